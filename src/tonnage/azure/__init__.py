@@ -1,0 +1,1 @@
+"""The Azure adapter: VM sizes, prices and quota."""

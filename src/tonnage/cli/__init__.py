@@ -1,0 +1,1 @@
+"""Commands, rendering, and the wiring that picks adapters."""

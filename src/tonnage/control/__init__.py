@@ -1,0 +1,1 @@
+"""Reconcilers that carry out plans through the ports."""

@@ -1,0 +1,1 @@
+"""The Kubernetes adapter: wire formats, and their decoding into the model."""

@@ -1,0 +1,20 @@
+"""The error that bad input ends in."""
+
+
+class InputError(Exception):
+    """Names the file, the object, the field and the remedy. Inner code raises; outer code adds the place."""
+
+    def __init__(self, problem: str, remedy: str, *, file: str = "", obj: str = "", field: str = "") -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy = problem, remedy
+        self.file, self.obj, self.field = file, obj, field
+
+    def within(self, *, file: str = "", obj: str = "", field: str = "") -> "InputError":
+        """The same error as seen from further out: `field` is put in front of the path known so far."""
+        joint = "." if field and self.field and not self.field.startswith("[") else ""
+        path = f"{field}{joint}{self.field}"
+        return InputError(self.problem, self.remedy, file=self.file or file, obj=self.obj or obj, field=path)
+
+    def __str__(self) -> str:
+        place = [part for part in (self.file, self.obj, self.field) if part]
+        return ": ".join([*place, f"{self.problem}. {self.remedy}."])

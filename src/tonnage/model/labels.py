@@ -1,0 +1,38 @@
+"""Well-known label, annotation and taint keys."""
+
+from tonnage.model.frozen import FrozenMap
+
+Labels = FrozenMap[str]
+
+HOSTNAME = "kubernetes.io/hostname"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+DISK_ZONE = "topology.disk.csi.azure.com/zone"  # The zone again, but empty on a regional node.
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+NODE_POOL = "karpenter.sh/nodepool"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+REGISTERED = "karpenter.sh/registered"
+INITIALIZED = "karpenter.sh/initialized"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+NODE_CLASS = "karpenter.azure.com/aksnodeclass"
+PLACEMENT_SCOPE = "karpenter.azure.com/placement-scope"
+SKU_FAMILY = "karpenter.azure.com/sku-family"
+
+ON_DEMAND, SPOT = "on-demand", "spot"
+ZONAL, REGIONAL = "zonal", "regional"
+REGIONAL_ZONE = "0"
+
+# Nodes carry both spellings; a pool's requirements are rewritten to the stable one.
+STABLE_KEYS = {
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+}
+ZONE_KEYS = frozenset({ZONE, DISK_ZONE, "failure-domain.beta.kubernetes.io/zone"})

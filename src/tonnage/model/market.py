@@ -1,0 +1,52 @@
+"""What the cloud sells, at what price, and how much of it the subscription may have."""
+
+from msgspec import Struct
+
+from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.labels import SPOT, Labels
+from tonnage.model.resources import Resources
+from tonnage.model.selectors import Selector
+
+REGIONAL_QUOTA = "cores"
+SPOT_QUOTA = "lowprioritycores"
+
+
+class Offering(Struct, frozen=True, kw_only=True):
+    zone: str
+    capacity_type: str
+    usd_per_hour: float
+    labels: Labels  # Those that depend on the zone or the capacity type.
+    available: bool = True
+
+
+class InstanceType(Struct, frozen=True, kw_only=True):
+    """A VM size as one node class would set it up."""
+
+    name: str
+    quota_family: str
+    vcpus: int
+    labels: Labels
+    capacity: Resources
+    allocatable: Resources
+    attach_limits: FrozenMap[int] = EMPTY  # By CSI driver. A driver that is absent has no limit.
+    offerings: tuple[Offering, ...] = ()
+
+    def quotas(self, capacity_type: str) -> tuple[str, ...]:
+        """The quotas that a VM of this size draws its vCPUs from."""
+        return (SPOT_QUOTA,) if capacity_type == SPOT else (self.quota_family.lower(), REGIONAL_QUOTA)
+
+
+class Quota(Struct, frozen=True):
+    name: str  # As Azure spells it.
+    used: int
+    limit: int
+
+
+class Market(Struct, frozen=True, kw_only=True):
+    instance_types: FrozenMap[tuple[InstanceType, ...]] = EMPTY  # By node class.
+    # Label keys that the cloud decides: where an offering lacks one, no pool can add it.
+    cloud_keys: frozenset[str] = frozenset()
+    # Labels that every node has and that can be chosen at launch. The first value is the default.
+    choices: Selector = ()
+    quotas: FrozenMap[Quota] = EMPTY  # By lower-case name. A quota that is absent does not limit.
+    price_note: str = ""  # Shown beside prices that are not live, such as "approximate list prices of ...".

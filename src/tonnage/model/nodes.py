@@ -1,0 +1,70 @@
+"""Nodes, and the claims that stand for them from purchase to deletion."""
+
+from msgspec import Struct
+
+from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.labels import NODE_POOL, Labels
+from tonnage.model.resources import Resources
+from tonnage.model.selectors import Selector
+from tonnage.model.taints import Taint
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    uid: str = ""
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY
+    taints: tuple[Taint, ...] = ()
+    capacity: Resources = EMPTY
+    allocatable: Resources = EMPTY
+    cordoned: bool = False
+    ready: bool = True
+    provider_id: str = ""
+    finalized: bool = False  # It carries Karpenter's termination finalizer.
+    created_at: float | None = None
+    deleted_at: float | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @property
+    def pool(self) -> str:
+        return self.labels.get(NODE_POOL, "")
+
+
+class NodeClaim(Struct, frozen=True, kw_only=True):
+    name: str
+    uid: str = ""
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY
+    node_class: str = ""  # Empty: its node class is not an AKSNodeClass, so the claim is not ours.
+    requirements: Selector = ()
+    min_values: FrozenMap[int] = EMPTY
+    requests: Resources = EMPTY
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    expire_after: float | None = None
+    termination_grace: float | None = None
+    planned_pods: tuple[str, ...] = ()  # Keys of the pods that it was bought for.
+    finalized: bool = False  # It carries Karpenter's termination finalizer.
+    created_at: float | None = None
+    deleted_at: float | None = None
+
+    provider_id: str = ""
+    node_name: str = ""
+    capacity: Resources = EMPTY
+    allocatable: Resources = EMPTY
+    # When each condition turned True.
+    launched_at: float | None = None
+    registered_at: float | None = None
+    initialized_at: float | None = None
+    last_pod_event_at: float | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @property
+    def pool(self) -> str:
+        return self.labels.get(NODE_POOL, "")

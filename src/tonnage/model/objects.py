@@ -1,0 +1,31 @@
+"""Every kind of object that the view keeps, and the events that carry them."""
+
+from msgspec import Struct
+
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Pod
+from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
+from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+
+Object = (
+    Pod
+    | DaemonSet
+    | Namespace
+    | DisruptionBudget
+    | Node
+    | NodeClaim
+    | NodePool
+    | NodeClass
+    | NodeOverlay
+    | Volume
+    | VolumeClaim
+    | StorageClass
+    | CsiNode
+)
+
+
+class Event(Struct, frozen=True):
+    """An object's present state or, with `gone`, its last one."""
+
+    obj: Object
+    gone: bool = False

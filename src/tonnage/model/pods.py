@@ -1,0 +1,183 @@
+"""Pods, reduced to what decides where they may run."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from tonnage.model.frozen import EMPTY
+from tonnage.model.labels import Labels
+from tonnage.model.resources import Resources
+from tonnage.model.selectors import NodeSelector, Selector, matches
+from tonnage.model.taints import Toleration
+from tonnage.model.volumes import Attachment
+
+SCHEDULER_NAME = "tonnage"
+
+
+class PodQuery(Struct, frozen=True, cache_hash=True):
+    """A set of pods. The default namespace and `matchLabelKeys` are already folded in."""
+
+    selector: Selector | None  # None matches no pod.
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None  # Adds to `namespaces`; None adds nothing.
+
+    def finds(self, namespace: str, namespace_labels: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+        if self.selector is None or not matches(self.selector, labels):
+            return False
+        by_label = self.namespace_selector is not None and matches(self.namespace_selector, namespace_labels)
+        return by_label or namespace in self.namespaces
+
+
+class AffinityTerm(Struct, frozen=True, cache_hash=True):
+    pods: PodQuery
+    topology_key: str
+    weight: int = 0  # 1 to 100 in a preferred term.
+
+
+class Spread(Struct, frozen=True, cache_hash=True):
+    pods: PodQuery
+    topology_key: str
+    max_skew: int
+    min_domains: int = 1
+    honor_node_affinity: bool = True
+    honor_taints: bool = False
+
+
+class NodePreference(Struct, frozen=True):
+    selector: Selector  # Never empty: the decoder drops terms that can match nothing.
+    weight: int
+
+
+class Exclusive(Struct, frozen=True):
+    """Something on a node that only one pod may have: a host port, or an inline iSCSI or RBD disk."""
+
+    name: str  # Such as "port 80/TCP".
+    address: str = ""  # Empty: every address.
+    shareable: bool = False  # A read-only disk.
+
+    def clashes(self, other: "Exclusive") -> bool:
+        overlap = not self.address or not other.address or self.address == other.address
+        return self.name == other.name and overlap and not (self.shareable and other.shareable)
+
+
+class PodSpec(Struct, frozen=True, cache_hash=True, kw_only=True):
+    """What replicas share. Decoders hand out one instance per distinct value."""
+
+    # Effective requests: init containers, sidecars, overhead and pod-level resources are counted in.
+    # Holds no zeros, and not the `pods` slot that every pod takes.
+    requests: Resources = EMPTY
+    priority: int = 0
+    priority_class: str = ""
+    scheduler_name: str = "default-scheduler"
+    node_selector: Labels = EMPTY
+    node_affinity: NodeSelector | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    exclusives: tuple[Exclusive, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    preferred_nodes: tuple[NodePreference, ...] = ()
+    preferred_affinity: tuple[AffinityTerm, ...] = ()
+    preferred_anti_affinity: tuple[AffinityTerm, ...] = ()
+    preferred_spread: tuple[Spread, ...] = ()
+    inline_attachments: tuple[Attachment, ...] = ()
+    gates: tuple[str, ...] = ()
+    # Hard constraints that Tonnage cannot honour, such as "spec.resourceClaims". Such a pod waits.
+    unsupported: tuple[str, ...] = ()
+    grace_seconds: int = 30
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+
+
+class Owner(Struct, frozen=True):
+    """The controller of a pod. A mirror pod's is its Node."""
+
+    kind: str
+    name: str
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    namespace: str
+    name: str
+    spec: PodSpec
+    uid: str = ""
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY  # Only those that Tonnage or a peer reads.
+    claims: tuple[str, ...] = ()  # Names of its PersistentVolumeClaims, generic ephemeral ones included.
+    owner: Owner | None = None
+    node_name: str = ""
+    nominated_node: str = ""
+    phase: Phase = Phase.PENDING
+    ready: bool = False
+    created_at: float | None = None
+    started_at: float | None = None
+    deleted_at: float | None = None  # The deletion timestamp: when its grace period ends.
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+    @property
+    def is_daemon(self) -> bool:
+        """Whether the pod belongs to its node: it neither buys nor keeps one."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    @property
+    def pending(self) -> bool:
+        return not self.node_name and not self.finished and self.deleted_at is None
+
+
+class DaemonSet(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    spec: PodSpec  # With the tolerations that the DaemonSet controller adds.
+    labels: Labels = EMPTY  # Of its pods.
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def pod_on(self, node: str) -> Pod:
+        owner = Owner("DaemonSet", self.name)
+        return Pod(
+            namespace=self.namespace,
+            name=f"{self.name}@{node}",
+            spec=self.spec,
+            labels=self.labels,
+            owner=owner,
+        )
+
+
+class Namespace(Struct, frozen=True):
+    name: str
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class DisruptionBudget(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    selector: Selector | None
+    min_available: int | str | None = None  # A count, or a percentage such as "50%".
+    max_unavailable: int | str | None = None
+    always_evict_unready: bool = False
+    disruptions_allowed: int | None = None  # None: it has no status yet.
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

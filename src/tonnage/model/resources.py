@@ -1,0 +1,37 @@
+"""Amounts of resources, as exact integers: millicores for `cpu`, whole units for all others."""
+
+from collections.abc import Iterable, Mapping
+
+from tonnage.model.frozen import FrozenMap
+
+Resources = FrozenMap[int]
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+EPHEMERAL_STORAGE = "ephemeral-storage"
+NVIDIA_GPU = "nvidia.com/gpu"
+AMD_GPU = "amd.com/gpu"
+GPUS = (NVIDIA_GPU, AMD_GPU)
+NODES = "nodes"  # Only in a pool's limits.
+
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+
+
+def total(parts: Iterable[Mapping[str, int]]) -> Resources:
+    summed: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            summed[name] = summed.get(name, 0) + amount
+    return FrozenMap(summed)
+
+
+def show_amount(resource: str, amount: int) -> str:
+    """An amount as a manifest would spell it. Bytes are rounded down to three or four digits."""
+    if resource == CPU:
+        return str(amount // 1000) if amount % 1000 == 0 else f"{amount}m"
+    if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-"):
+        for unit, suffix in ((TIB, "Ti"), (GIB, "Gi"), (MIB, "Mi"), (KIB, "Ki")):
+            if amount >= unit and (amount % unit == 0 or amount >= 100 * unit):
+                return f"{amount // unit}{suffix}"
+    return str(amount)

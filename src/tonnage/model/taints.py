@@ -1,0 +1,64 @@
+"""Taints and tolerations."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Effect(StrEnum):
+    NO_SCHEDULE = "NoSchedule"
+    PREFER_NO_SCHEDULE = "PreferNoSchedule"
+    NO_EXECUTE = "NoExecute"
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: Effect
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""  # Empty: any key.
+    value: str | None = None  # None: any value, which is the operator `Exists`.
+    effect: Effect | None = None  # None: any effect.
+
+    def covers(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.effect in (None, taint.effect)
+            and self.value in (None, taint.value)
+        )
+
+
+CORDONED = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
+NOT_READY = Taint("node.kubernetes.io/not-ready", Effect.NO_SCHEDULE)
+UNREGISTERED = Taint("karpenter.sh/unregistered", Effect.NO_EXECUTE)
+DISRUPTED = Taint("karpenter.sh/disrupted", Effect.NO_SCHEDULE)
+
+_TRANSIENT_KEYS = {
+    NOT_READY.key,
+    UNREGISTERED.key,
+    "node.kubernetes.io/unreachable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+}
+
+
+def is_transient(taint: Taint) -> bool:
+    """Whether a joining node sheds this taint by itself."""
+    return taint.key in _TRANSIENT_KEYS or taint.key.startswith("readiness.k8s.io/")
+
+
+def untolerated(
+    taints: Iterable[Taint], tolerations: Iterable[Toleration], *, soft: bool = False
+) -> list[Taint]:
+    """The taints that keep a pod off a node or, with `soft`, those that only discourage it."""
+    return [
+        taint
+        for taint in taints
+        if (taint.effect is Effect.PREFER_NO_SCHEDULE) == soft
+        and not any(t.covers(taint) for t in tolerations)
+    ]

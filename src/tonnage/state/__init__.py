@@ -1,0 +1,1 @@
+"""Events in, one incrementally kept view of the cluster out."""
