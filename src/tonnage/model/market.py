@@ -49,4 +49,5 @@ class Market(Struct, frozen=True, kw_only=True):
     # Labels that every node has and that can be chosen at launch. The first value is the default.
     choices: Selector = ()
     quotas: FrozenMap[Quota] = EMPTY  # By lower-case name. A quota that is absent does not limit.
+    quotas_read_at: float | None = None  # VMs launched later are not in `used` yet. None: all are.
     price_note: str = ""  # Shown beside prices that are not live, such as "approximate list prices of ...".

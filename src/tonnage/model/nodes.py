@@ -55,6 +55,7 @@ class NodeClaim(Struct, frozen=True, kw_only=True):
     node_name: str = ""
     capacity: Resources = EMPTY
     allocatable: Resources = EMPTY
+    attach_limits: FrozenMap[int] = EMPTY  # Expected, by CSI driver, until the node reports its own.
     # When each condition turned True.
     launched_at: float | None = None
     registered_at: float | None = None

@@ -1,0 +1,146 @@
+"""The nodes that exist or are coming, and the pods that take room on them."""
+
+import copy
+import heapq
+from collections.abc import Hashable, Iterable
+from enum import IntEnum
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from tonnage.model.pods import Exclusive
+from tonnage.model.resources import PODS
+from tonnage.model.taints import Taint
+from tonnage.model.volumes import Attachment
+from tonnage.state.census import Census, Resident
+from tonnage.state.table import Mask, NodeTable, Row, attach_slots
+
+K = TypeVar("K", bound=Hashable)
+_ONE_SLOT = {PODS: 1}
+
+
+class Stage(IntEnum):
+    """How real a row is. The order matters: everything up to `STARTING` has a Node object."""
+
+    LEAVING = 0  # Being deleted: its pods still count, and it takes no more.
+    READY = 1
+    STARTING = 2  # Joined, but not yet initialised.
+    COMING = 3  # A claim in flight.
+    PLANNED = 4  # A purchase that a draft plan considers.
+    TEMPLATE = 5  # Stands for any node of one kind that could be bought.
+    VACANT = 6
+
+
+class Holders(Generic[K]):
+    """On which rows, and by how many pods, each thing is held."""
+
+    def __init__(self) -> None:
+        self.rows: dict[K, dict[int, int]] = {}
+
+    def change(self, thing: K, row: int, change: int) -> bool:
+        """Returns whether the row has just gained its first holder or lost its last."""
+        holders = self.rows.setdefault(thing, {})
+        before = holders.pop(row, 0)
+        if before + change:
+            holders[row] = before + change
+        elif not holders:
+            del self.rows[thing]
+        return not before or not before + change
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.rows = {thing: holders.copy() for thing, holders in self.rows.items()}
+        return twin
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.table = NodeTable()
+        self.census = Census()
+        self.stage = np.zeros(0, dtype=np.int8)
+        self.row_of: dict[str, int] = {}
+        self.pods_on: list[dict[str, None]] = []
+        # Taints that a starting node has now and will shed. Planning looks past them.
+        self.passing_taints: dict[int, tuple[Taint, ...]] = {}
+        self.exclusives: Holders[Exclusive] = Holders()
+        self.attachments: Holders[Attachment] = Holders()
+        self.claims: Holders[str] = Holders()
+        self.promised_volumes: dict[str, str] = {}  # Volume -> the claim that is to get it.
+        self._vacant: list[int] = []
+
+    def set_node(self, row: Row, stage: Stage, passing_taints: tuple[Taint, ...] = ()) -> int:
+        index = self.row_of.get(row.name)
+        if index is None:
+            if not self._vacant:
+                self._grow()
+            index = self.row_of[row.name] = heapq.heappop(self._vacant)
+        self.table.put(index, row)
+        self.stage[index] = stage
+        self.passing_taints.pop(index, None)
+        if passing_taints:
+            self.passing_taints[index] = passing_taints
+        return index
+
+    def remove_node(self, name: str) -> None:
+        index = self.row_of.pop(name)
+        for key in list(self.pods_on[index]):
+            self.unseat(key)
+        self.table.put(index, None)
+        self.stage[index] = Stage.VACANT
+        self.passing_taints.pop(index, None)
+        heapq.heappush(self._vacant, index)
+
+    def seat(self, resident: Resident) -> None:
+        self.census.add(resident)
+        self.pods_on[resident.row][resident.pod.key] = None
+        self._account(resident, 1)
+        for claim, volume in resident.volumes.items():
+            self.promised_volumes[volume] = claim
+
+    def unseat(self, key: str) -> Resident:
+        resident = self.census.remove(key)
+        del self.pods_on[resident.row][key]
+        self._account(resident, -1)
+        for claim, volume in resident.volumes.items():
+            if claim not in self.claims.rows:
+                self.promised_volumes.pop(volume, None)
+        return resident
+
+    def residents(self, row: int) -> list[Resident]:
+        return [self.census.residents[key] for key in self.pods_on[row]]
+
+    def only(self, rows: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self.table), dtype=np.bool_)
+        mask[list(rows)] = True
+        return mask
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.table, twin.census, twin.stage = self.table.copy(), self.census.copy(), self.stage.copy()
+        twin.row_of, twin._vacant = self.row_of.copy(), self._vacant.copy()
+        twin.pods_on = [pods.copy() for pods in self.pods_on]
+        twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
+        twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
+        twin.claims = self.claims.copy()
+        return twin
+
+    def _account(self, resident: Resident, change: int) -> None:
+        pod, row = resident.pod, resident.row
+        self.table.use(row, pod.spec.requests, change)
+        self.table.use(row, _ONE_SLOT, change)
+        for exclusive in pod.spec.exclusives:
+            self.exclusives.change(exclusive, row, change)
+        for claim in pod.claims:
+            self.claims.change(f"{pod.namespace}/{claim}", row, change)
+        for attachment in resident.attachments:
+            if self.attachments.change(attachment, row, change):  # Pods on one node share an attachment.
+                self.table.use(row, {attach_slots(attachment.driver): 1}, change)
+
+    def _grow(self) -> None:
+        size = len(self.table)
+        extra = max(16, size // 2)
+        self.table.grow(extra)
+        self.census.grow(extra)
+        self.stage = np.pad(self.stage, (0, extra), constant_values=Stage.VACANT)
+        self.pods_on += [{} for _ in range(extra)]
+        self._vacant += range(size, size + extra)

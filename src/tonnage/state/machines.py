@@ -1,0 +1,100 @@
+"""A node and its claim seen as one machine, and the row that planning uses for it."""
+
+from msgspec import Struct
+
+from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.labels import HOSTNAME, INITIALIZED, REGISTERED, Labels
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.pods import PodSpec
+from tonnage.model.resources import Resources
+from tonnage.model.selectors import equal_to
+from tonnage.model.taints import NOT_READY, Taint, is_transient, untolerated
+from tonnage.state.fleet import Stage
+from tonnage.state.table import Row, with_attach_slots
+
+
+class Machine(Struct, frozen=True):
+    """At least one of the two is set."""
+
+    node: Node | None
+    claim: NodeClaim | None
+
+    @property
+    def _best_known(self) -> Node | NodeClaim:
+        known = self.node or self.claim
+        assert known is not None
+        return known
+
+    @property
+    def name(self) -> str:
+        return self._best_known.name
+
+    @property
+    def pool(self) -> str:
+        return (self.claim.pool if self.claim else "") or self._best_known.pool
+
+    @property
+    def labels(self) -> Labels:
+        if self.claim is None or self.stage <= Stage.READY:
+            return self._best_known.labels
+        # Until it is registered, a node may lack labels that its claim will give it.
+        return FrozenMap({HOSTNAME: self.name, **self.claim.labels, **self._best_known.labels})
+
+    @property
+    def capacity(self) -> Resources:
+        return self._expected(self.claim.capacity if self.claim else EMPTY, self._best_known.capacity)
+
+    @property
+    def stage(self) -> Stage:
+        node, claim = self.node, self.claim
+        if any(part is not None and part.deleted_at is not None for part in (node, claim)):
+            return Stage.LEAVING
+        if node is None:
+            return Stage.COMING
+        if node.labels.get(INITIALIZED) == "true":
+            return Stage.READY
+        starting = claim.initialized_at is None if claim else node.labels.get(REGISTERED) == "true"
+        return Stage.STARTING if starting else Stage.READY
+
+    @property
+    def counts(self) -> bool:
+        """Whether it belongs in the fleet. A claim that has lost its node, or never will have one, does not."""
+        claim = self.claim
+        return self.node is not None or (
+            claim is not None and claim.deleted_at is None and claim.initialized_at is None
+        )
+
+    def row(
+        self, attach_limits: FrozenMap[int], startup_taints: tuple[Taint, ...]
+    ) -> tuple[Row, tuple[Taint, ...]]:
+        """The machine as it will be once it is up, and the taints that it has only until then."""
+        node, claim = self.node, self.claim
+        taints = node.taints if node else ()
+        if node and not node.ready and NOT_READY not in taints:
+            taints += (NOT_READY,)
+        passing: tuple[Taint, ...] = ()
+        if self.stage > Stage.READY:
+            startup = {(t.key, t.effect) for t in (claim.startup_taints if claim else startup_taints)}
+            passing = tuple(t for t in taints if is_transient(t) or (t.key, t.effect) in startup)
+            taints = tuple(
+                t for t in dict.fromkeys(taints + (claim.taints if claim else ())) if t not in passing
+            )
+        promised = (claim.allocatable or claim.requests) if claim else EMPTY
+        allocatable = self._expected(promised, node.allocatable if node else EMPTY)
+        room = with_attach_slots(allocatable, attach_limits or (claim.attach_limits if claim else EMPTY))
+        cordoned = node is not None and node.cordoned
+        return Row(name=self.name, labels=self.labels, room=room, taints=taints, cordoned=cordoned), passing
+
+    def _expected(self, promised: Resources, reported: Resources) -> Resources:
+        """A starting node reports no GPU until its driver is up; until then the claim's word stands."""
+        if self.stage <= Stage.READY:
+            return reported
+        return FrozenMap({**promised, **{name: amount for name, amount in reported.items() if amount}})
+
+
+def runs_on(daemon: PodSpec, row: Row) -> bool:
+    """Whether a DaemonSet's controller would give this node a pod."""
+    terms = ((),) if daemon.node_affinity is None else daemon.node_affinity
+    wanted = equal_to(daemon.node_selector)
+    selected = any(all(need.allows(row.label(need.key)) for need in wanted + term) for term in terms)
+    return selected and not untolerated(row.taints, daemon.tolerations)

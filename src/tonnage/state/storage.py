@@ -1,0 +1,34 @@
+"""Volume claims, and what they resolve to."""
+
+from msgspec import Struct, field
+
+from tonnage.model.pods import Pod
+from tonnage.model.volumes import NO_PROVISIONER, Attachment, StorageClass, Volume, VolumeClaim
+
+
+class Storage(Struct):
+    claims: dict[str, VolumeClaim] = field(default_factory=dict)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    classes: dict[str, StorageClass] = field(default_factory=dict)
+
+    def attachments(self, pod: Pod) -> tuple[Attachment, ...]:
+        """The distinct volumes that the pod needs attached. One not yet made is known by its claim."""
+        if not pod.claims:
+            return pod.spec.inline_attachments
+        found = dict.fromkeys(pod.spec.inline_attachments)
+        for name in pod.claims:
+            claim = self.claims.get(f"{pod.namespace}/{name}")
+            if claim and (attachment := self._attachment(claim)):
+                found[attachment] = None
+        return tuple(found)
+
+    def _attachment(self, claim: VolumeClaim) -> Attachment | None:
+        if volume := self.volumes.get(claim.volume):
+            return volume.attachment
+        storage_class = self.classes.get(claim.storage_class)
+        if storage_class is None or storage_class.provisioner == NO_PROVISIONER:
+            return None
+        return Attachment(storage_class.provisioner, f"claim {claim.key}")
+
+    def copy(self) -> "Storage":
+        return Storage(self.claims.copy(), self.volumes.copy(), self.classes.copy())

@@ -1,0 +1,257 @@
+"""The one view of a cluster that every decision reads.
+
+Events may come in any order: a pod before its node, a node before its claim. Besides what the cluster has
+reported, the view keeps what Tonnage has decided and the cluster does not show yet: binds that are under
+way, and room held for pods on nodes that are still starting.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from tonnage.model.frozen import EMPTY
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.plan import Placement
+from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Pod
+from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
+from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.state.census import Resident
+from tonnage.state.fleet import Fleet, Stage
+from tonnage.state.machines import Machine, runs_on
+from tonnage.state.storage import Storage
+
+
+class View:
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self.fleet = Fleet()
+        self.storage = Storage()
+        self.pods: dict[str, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.claims: dict[str, NodeClaim] = {}
+        self.pools: dict[str, NodePool] = {}
+        self.node_classes: dict[str, NodeClass] = {}
+        self.overlays: dict[str, NodeOverlay] = {}
+        self.daemon_sets: dict[str, DaemonSet] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self.disruption_budgets: dict[str, DisruptionBudget] = {}
+        self.csi_nodes: dict[str, CsiNode] = {}
+
+        self.unplaced: dict[str, Pod] = {}  # Pending, with no room held.
+        self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
+        self.assumed: dict[str, Placement] = {}  # Being bound.
+
+        self._node_by_provider: dict[str, str] = {}
+        self._claim_by_provider: dict[str, str] = {}
+        self._pods_by_node: dict[str, dict[str, None]] = {}  # Bound pods, whether or not the node is known.
+        self._pods_by_claim: dict[str, dict[str, None]] = {}
+        self._daemon_room: dict[str, dict[str, None]] = {}  # Node -> stand-ins for daemon pods to come.
+        # Claims name the pods that they were bought for, so pods must be known first.
+        for obj in sorted(objects, key=lambda obj: (isinstance(obj, NodeClaim), obj.key)):
+            self.apply(Event(obj))
+
+    def apply(self, event: Event) -> None:
+        obj, shelf = event.obj, self._shelf(event.obj)
+        old, new = shelf.get(obj.key), None if event.gone else obj
+        if old == new:
+            return
+        if new is None:
+            del shelf[obj.key]
+        else:
+            shelf[obj.key] = new
+        match obj:
+            case Pod():
+                self._pod_changed(obj.key, old, None if event.gone else obj)
+            case Node() | NodeClaim():
+                self._machine_changed(obj, old, gone=event.gone)
+            case CsiNode():
+                self._refresh(obj.name)
+            case DaemonSet() | NodePool():
+                for name in list(self.fleet.row_of):
+                    self._refresh(name)
+            case Namespace():
+                self.fleet.census.set_namespace(obj.name, None if event.gone else obj.labels)
+            case VolumeClaim() | Volume() | StorageClass():
+                self._storage_changed(obj)
+
+    def machine(self, name: str) -> Machine | None:
+        """By the name of a node or of a claim."""
+        node, claim = self.nodes.get(name), self.claims.get(name)
+        if node and node.provider_id in self._claim_by_provider:
+            claim = self.claims[self._claim_by_provider[node.provider_id]]
+        elif claim and not node:
+            node = self.nodes.get(self._node_by_provider.get(claim.provider_id, ""))
+        return Machine(node, claim) if node or claim else None
+
+    def machines(self) -> Iterator[Machine]:
+        """Those that exist or are coming, in name order."""
+        for name in sorted(self.fleet.row_of):
+            if machine := self.machine(name):
+                yield machine
+
+    def pods_on(self, node: str) -> list[Pod]:
+        """The unfinished pods bound to a node."""
+        return [self.pods[key] for key in self._pods_by_node.get(node, ())]
+
+    def hold(self, placement: Placement) -> None:
+        """Keeps room for a pod, if it is still unplaced and the node is still there."""
+        if placement.pod in self.unplaced and (machine := self.machine(placement.node)):
+            self.holds[placement.pod] = Placement(placement.pod, machine.name, placement.volumes)
+            self._reseat(placement.pod)
+
+    def assume(self, placement: Placement) -> None:
+        """Counts a pod as bound until the cluster confirms it or it is released."""
+        self.holds.pop(placement.pod, None)
+        self.assumed[placement.pod] = placement
+        self._reseat(placement.pod)
+
+    def release(self, key: str) -> None:
+        self.holds.pop(key, None)
+        self.assumed.pop(key, None)
+        self._reseat(key)
+
+    def snapshot(self) -> Self:
+        """A copy that later events do not reach."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            setattr(twin, name, value.copy())
+        for name in ("_pods_by_node", "_pods_by_claim", "_daemon_room"):
+            setattr(twin, name, {key: members.copy() for key, members in getattr(self, name).items()})
+        return twin
+
+    def _shelf(self, obj: Object) -> dict[str, Any]:
+        shelves: dict[type, dict[str, Any]] = {
+            Pod: self.pods,
+            Node: self.nodes,
+            NodeClaim: self.claims,
+            NodePool: self.pools,
+            NodeClass: self.node_classes,
+            NodeOverlay: self.overlays,
+            DaemonSet: self.daemon_sets,
+            Namespace: self.namespaces,
+            DisruptionBudget: self.disruption_budgets,
+            CsiNode: self.csi_nodes,
+            VolumeClaim: self.storage.claims,
+            Volume: self.storage.volumes,
+            StorageClass: self.storage.classes,
+        }
+        return shelves[type(obj)]
+
+    def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        for pod, member in ((old, False), (new, True)):
+            if pod and not pod.finished:
+                if pod.node_name:
+                    _set_member(self._pods_by_node, pod.node_name, key, member)
+                for claim in pod.claims:
+                    _set_member(self._pods_by_claim, f"{pod.namespace}/{claim}", key, member)
+        if old and new and old.uid != new.uid:  # Another pod under the same name inherits nothing.
+            self.holds.pop(key, None)
+            self.assumed.pop(key, None)
+        self._reseat(key)
+        for pod in (old, new):
+            if pod and pod.is_daemon:
+                self._reserve_for_daemons(pod.node_name)
+
+    def _reseat(self, key: str) -> None:
+        """Puts one pod where all that is known now says it is."""
+        if key in self.fleet.census.residents:
+            self.fleet.unseat(key)
+        self.unplaced.pop(key, None)
+        pod = self.pods.get(key)
+        placement = self.assumed.get(key) or self.holds.get(key)
+        if placement and not (pod and pod.pending and placement.node in self.fleet.row_of):
+            self.holds.pop(key, None)
+            self.assumed.pop(key, None)
+            placement = None
+        if pod is None or pod.finished:
+            return
+        row = self.fleet.row_of.get(placement.node if placement else pod.node_name)
+        if row is not None:
+            volumes = placement.volumes if placement else EMPTY
+            self.fleet.seat(Resident(pod, row, key not in self.holds, self.storage.attachments(pod), volumes))
+        elif pod.pending and not pod.is_daemon:
+            self.unplaced[key] = pod
+
+    def _machine_changed(self, obj: Node | NodeClaim, old: Node | NodeClaim | None, *, gone: bool) -> None:
+        index = self._node_by_provider if isinstance(obj, Node) else self._claim_by_provider
+        if old and index.get(old.provider_id) == old.name:
+            del index[old.provider_id]
+        if obj.provider_id and not gone:
+            index[obj.provider_id] = obj.name
+        names = dict.fromkeys([obj.name])
+        for provider_id in (obj.provider_id, old.provider_id if old else ""):
+            for partners in (self._node_by_provider, self._claim_by_provider):
+                if provider_id in partners:
+                    names[partners[provider_id]] = None
+        # A node's row comes first, so that room held under its claim's name can move to it.
+        for name in sorted(names, key=lambda name: name not in self.nodes):
+            self._refresh(name)
+        if isinstance(obj, NodeClaim) and old is None and obj.initialized_at is None:
+            for key in obj.planned_pods:
+                self.hold(Placement(key, obj.name))
+
+    def _refresh(self, name: str) -> None:
+        machine = self.machine(name)
+        if machine is None or machine.name != name or not machine.counts:
+            self._drop_row(name, successor=machine.name if machine and machine.counts else None)
+            return
+        is_new = name not in self.fleet.row_of
+        csi_node, pool = self.csi_nodes.get(name), self.pools.get(machine.pool)
+        row, passing = machine.row(
+            csi_node.attach_limits if csi_node else EMPTY, pool.startup_taints if pool else ()
+        )
+        index = self.fleet.set_node(row, machine.stage, passing)
+        if is_new:
+            for key in self._pods_by_node.get(name, ()):
+                self._reseat(key)
+        if machine.stage is Stage.LEAVING:
+            for key in [key for key in self.fleet.pods_on[index] if key in self.holds]:
+                self.release(key)
+        self._reserve_for_daemons(name)
+
+    def _drop_row(self, name: str, successor: str | None) -> None:
+        if name not in self.fleet.row_of:
+            return
+        keys = list(self.fleet.pods_on[self.fleet.row_of[name]])
+        self.fleet.remove_node(name)
+        self._daemon_room.pop(name, None)
+        for key in keys:
+            if successor and key in self.holds:
+                self.holds[key] = Placement(key, successor, self.holds[key].volumes)
+            self._reseat(key)
+
+    def _reserve_for_daemons(self, name: str) -> None:
+        """Keeps room for each DaemonSet that belongs on a node and has no pod there yet."""
+        for key in self._daemon_room.pop(name, ()):
+            self.fleet.unseat(key)
+        index = self.fleet.row_of.get(name)
+        if index is None or not self.daemon_sets:
+            return
+        running = {
+            f"{pod.namespace}/{pod.owner.name}" for pod in self.pods_on(name) if pod.is_daemon and pod.owner
+        }
+        for daemon_set in self.daemon_sets.values():
+            if daemon_set.key not in running and runs_on(daemon_set.spec, self.fleet.table[index]):
+                stand_in = daemon_set.pod_on(name)
+                self.fleet.seat(Resident(stand_in, index, bound=False))
+                _set_member(self._daemon_room, name, stand_in.key, True)
+
+    def _storage_changed(self, obj: VolumeClaim | Volume | StorageClass) -> None:
+        if isinstance(obj, VolumeClaim):
+            claims = [obj.key]
+        elif isinstance(obj, Volume) and obj.claim:
+            claims = [obj.claim]
+        else:
+            claims = list(self._pods_by_claim)
+        for claim in claims:
+            for key in self._pods_by_claim.get(claim, ()):
+                self._reseat(key)
+
+
+def _set_member(groups: dict[str, dict[str, None]], group: str, key: str, member: bool) -> None:
+    if member:
+        groups.setdefault(group, {})[key] = None
+    elif group in groups:
+        groups[group].pop(key, None)
+        if not groups[group]:
+            del groups[group]
