@@ -1,0 +1,97 @@
+"""Reads `--catalog`: one VM size a row."""
+
+import re
+
+from tonnage.azure.sizes import USUAL_ZONES, Catalog, Size
+from tonnage.inputs.table import Row, Table, shown
+from tonnage.model.errors import InputError
+
+_REQUIRED = ("name", "family", "vcpus", "memory_mib", "gpus", "arch", "usd_per_hour")
+_OPTIONAL = (
+    "spot_usd_per_hour",
+    "zones",
+    "max_data_disks",
+    "ephemeral_os_disk_gb",
+    "premium_storage",
+    "accelerated_networking",
+    "encryption_at_host",
+    "trusted_launch",
+)
+
+# Each is a few times Azure's largest.
+_MAX_VCPUS = 10_000
+_MAX_MEMORY_MIB = 2**27
+_MAX_GPUS = 128
+_MAX_USD_PER_HOUR = 999
+_MAX_DATA_DISKS = 512
+_MAX_DISK_GB = 100_000
+
+_ARCHITECTURES = {"amd64": "amd64", "x64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
+_ZONE = re.compile(r"(?:[a-z][a-z0-9]*-)?([1-9])")
+
+
+def read_catalog(path: str) -> Catalog:
+    table = Table(path, required=_REQUIRED, optional=_OPTIONAL)
+    if not table.rows:
+        raise InputError("the catalogue lists no sizes", "Add a row under the header", file=table.file)
+    sizes: list[Size] = []
+    first_rows: dict[str, Row] = {}
+    for row in table.rows:
+        size = _size(row, _zones(row) if "zones" in table.columns else USUAL_ZONES)
+        # Azure matches size names in any case.
+        if (first := first_rows.setdefault(size.name.lower(), row)) is not row:
+            raise row.error("name", f"{size.name} is also in row {first.line}", "Keep one row for each size")
+        sizes.append(size)
+    return Catalog(tuple(sizes))
+
+
+def _size(row: Row, zones: tuple[int, ...]) -> Size:
+    return Size(
+        name=row.text("name"),
+        quota_family=row.cell("family"),
+        vcpus=row.whole("vcpus", at_most=_MAX_VCPUS),
+        memory_mib=row.whole("memory_mib", at_most=_MAX_MEMORY_MIB),
+        gpus=row.whole("gpus", at_most=_MAX_GPUS),
+        arch=_architecture(row),
+        usd_per_hour=_price(row, "usd_per_hour"),
+        spot_usd_per_hour=_price(row, "spot_usd_per_hour") if row.has("spot_usd_per_hour") else None,
+        zones=zones,
+        max_data_disks=_count_if_known(row, "max_data_disks", _MAX_DATA_DISKS),
+        ephemeral_os_disk_gb=_count_if_known(row, "ephemeral_os_disk_gb", _MAX_DISK_GB),
+        premium_storage=_flag_if_known(row, "premium_storage"),
+        accelerated_networking=_flag_if_known(row, "accelerated_networking"),
+        encryption_at_host=_flag_if_known(row, "encryption_at_host"),
+        trusted_launch=_flag_if_known(row, "trusted_launch"),
+    )
+
+
+def _architecture(row: Row) -> str:
+    spelled = row.text("arch")
+    if (arch := _ARCHITECTURES.get(spelled.lower())) is None:
+        raise row.error("arch", f"{shown(spelled)} is not an architecture", "Write amd64 or arm64")
+    return arch
+
+
+def _price(row: Row, column: str) -> float:
+    # Exports write 0 for a price that they lack. Taken at its word, that size would win every plan.
+    if not (price := row.dollars(column, at_most=_MAX_USD_PER_HOUR)):
+        otherwise = "remove the row" if column in _REQUIRED else "leave the cell empty"
+        raise row.error(column, "the price is 0", f"Give the real price, or {otherwise}")
+    return price
+
+
+def _zones(row: Row) -> tuple[int, ...]:
+    cell = row.cell("zones") if row.has("zones") else ""
+    zones = [_ZONE.fullmatch(word) for word in re.findall(r"""[^\s,;|\[\]"']+""", cell.lower())]
+    if not all(zones):
+        remedy = "Write zone numbers, such as 1 2 3, or leave the cell empty for a size without zones"
+        raise row.error("zones", f"{shown(cell)} is not a list of zones", remedy)
+    return tuple(sorted({int(zone[1]) for zone in zones if zone}))
+
+
+def _count_if_known(row: Row, column: str, at_most: int) -> int | None:
+    return row.whole(column, at_most=at_most) if row.has(column) else None
+
+
+def _flag_if_known(row: Row, column: str) -> bool | None:
+    return row.flag(column) if row.has(column) else None

@@ -1,0 +1,84 @@
+"""Reads `--trace`: one pod a row, with the times at which it came and went."""
+
+from math import ceil
+
+from msgspec.structs import replace
+
+from tonnage.azure.labels import GPU_NAME
+from tonnage.inputs.table import Row, Table, shown
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.pods import SCHEDULER_NAME, Pod, PodSpec
+from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
+from tonnage.model.selectors import NodeSelector, Operator, Requirement
+from tonnage.model.trace import TracedPod
+
+_REQUIRED = ("name", "cpu_milli", "memory_mib", "num_gpu", "creation_time", "deletion_time")
+_OPTIONAL = ("namespace", "gpu_spec")
+
+# Far above any node, so that a pod which merely fits nowhere waits and is explained.
+_MAX_CPU_MILLI = 10**8
+_MAX_MEMORY_MIB = 2**30
+_MAX_GPUS = 999
+_MAX_SECONDS = 10**10
+_UNIX_TIMES_FROM = 10**9  # No trace idles for 31 years before its first pod.
+
+
+def read_trace(path: str) -> tuple[TracedPod, ...]:
+    """In order of arrival, then of name."""
+    specs: dict[PodSpec, PodSpec] = {}
+    first_rows: dict[str, Row] = {}
+    trace = []
+    for row in Table(path, required=_REQUIRED, optional=_OPTIONAL).rows:
+        namespace = _name(row, "namespace") if row.cell("namespace") else "default"
+        name, spec = _name(row, "name"), _spec(row)
+        pod = Pod(namespace=namespace, name=name, spec=specs.setdefault(spec, spec))
+        if (first := first_rows.setdefault(pod.key, row)) is not row:
+            raise row.error("name", f"{pod.key} is also in row {first.line}", "Give each pod its own name")
+        trace.append(TracedPod(pod, *_lifetime(row)))
+    trace.sort(key=lambda traced: (traced.arrives, traced.pod.key))
+    if trace and trace[0].arrives >= _UNIX_TIMES_FROM:
+        return tuple(_earlier(traced, trace[0].arrives) for traced in trace)
+    return tuple(trace)
+
+
+def _name(row: Row, column: str) -> str:
+    if "/" in (name := row.text(column)):
+        raise row.error(column, f"{shown(name)} holds a slash", "Put the namespace in a column `namespace`")
+    return name
+
+
+def _spec(row: Row) -> PodSpec:
+    requests = {
+        CPU: row.whole("cpu_milli", at_most=_MAX_CPU_MILLI),
+        MEMORY: ceil(row.number("memory_mib", at_most=_MAX_MEMORY_MIB) * MIB),
+        NVIDIA_GPU: ceil(row.number("num_gpu", at_most=_MAX_GPUS)),  # A share takes a whole GPU.
+    }
+    return PodSpec(
+        requests=FrozenMap({resource: amount for resource, amount in requests.items() if amount}),
+        scheduler_name=SCHEDULER_NAME,
+        node_affinity=_gpu_affinity(row),
+    )
+
+
+def _gpu_affinity(row: Row) -> NodeSelector | None:
+    if not row.has("gpu_spec"):
+        return None
+    models = sorted({model.strip() for model in row.text("gpu_spec").split("|")} - {""})
+    return ((Requirement(GPU_NAME, Operator.IN, tuple(models)),),) if models else None
+
+
+def _lifetime(row: Row) -> tuple[float, float | None]:
+    arrives = row.number("creation_time", at_most=_MAX_SECONDS)
+    if not row.has("deletion_time"):
+        return float(arrives), None
+    leaves = row.number("deletion_time", at_most=_MAX_SECONDS)
+    if leaves < arrives:
+        problem = f"{leaves:f} is before creation_time ({arrives:f})"
+        remedy = "Give a time rather than a duration, or leave the cell empty for a pod that stays"
+        raise row.error("deletion_time", problem, remedy)
+    return float(arrives), float(leaves)
+
+
+def _earlier(traced: TracedPod, seconds: float) -> TracedPod:
+    leaves = None if traced.leaves is None else traced.leaves - seconds
+    return replace(traced, arrives=traced.arrives - seconds, leaves=leaves)
