@@ -18,6 +18,8 @@ _HEADER_WITHIN_LINES = 50
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "-", "n/a", "#n/a", "na", "none", "null"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_REMARK = re.compile(r"```|#(?![A-Z/0]+[!?]?\Z)")  # But not a failed formula, such as #N/A or #REF!.
+_TOTAL = re.compile(r"(Total|TOTAL|Grand [Tt]otal|Subtotal|Sum|SUM):?")  # No pod's name has a capital.
 
 
 class Table:
@@ -170,11 +172,8 @@ def _records(lines: list[str], header: _Header) -> Iterator[tuple[int, list[str]
     try:
         for record in reader:
             cells = _trimmed(map(str.strip, record))
-            if len(cells) > len(header.names):
-                problem = f"the row has {len(cells)} cells, but the header has {len(header.names)}"
-                remedy = f"Put quotes around any value that holds {header.delimiter!r}, or name the column"
-                raise InputError(problem, remedy, obj=f"row {line}")
             if _holds_data(cells, header):
+                _check_width(cells, header, line)
                 yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
@@ -182,9 +181,19 @@ def _records(lines: list[str], header: _Header) -> Iterator[tuple[int, list[str]
         raise InputError(problem, "Look for a stray or unclosed quote", obj=f"row {line}") from None
 
 
+def _check_width(cells: list[str], header: _Header, line: int) -> None:
+    if len(cells) > len(header.names):
+        problem = f"the row has {len(cells)} cells, but the header has {len(header.names)}"
+        remedy = f"Put quotes around any value that holds {header.delimiter!r}, or name the column"
+        raise InputError(problem, remedy, obj=f"row {line}")
+
+
 def _holds_data(cells: list[str], header: _Header) -> bool:
-    """Not so for blank rows, comments, and the header again where two files were joined."""
-    if not cells or cells[0].startswith("#"):
+    """Not so for blank rows, remarks, totals, and the header again where two files were joined."""
+    if not cells or _TOTAL.fullmatch(next(filter(None, cells))):
+        return False
+    # Under any other heading, `#1` may be a row number.
+    if _REMARK.match(cells[0]) and (len(cells) == 1 or header.names[0] == "name"):
         return False
     return _fold(cells[0]) != header.names[0] or list(map(_fold, cells)) != header.names
 
