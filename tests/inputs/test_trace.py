@@ -1,0 +1,74 @@
+import pytest
+
+from tests.build import need, pod
+from tonnage.inputs.trace import read_trace
+from tonnage.model.errors import InputError
+from tonnage.model.trace import TracedPod
+
+HEADER = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time,namespace,gpu_spec,qos\n"
+ONE_GPU = {"nvidia.com/gpu": 1}
+A100_OR_T4 = ((need("karpenter.azure.com/sku-gpu-name", "In", "A100", "T4"),),)
+
+
+def read(tmp_path, rows):
+    (path := tmp_path / "trace.csv").write_text(HEADER + rows)
+    return read_trace(str(path))
+
+
+TRACES = {
+    "a pod comes and goes": ("a,500,2048,0,10,20.5,,,LS", [(pod("a", 0.5, 2), 10, 20.5)]),
+    "no deletion time means never": ("a,1000,0,0,10,", [(pod("a"), 10, None)]),
+    "a pod may leave as it arrives": ("a,1000,0,0,10,10", [(pod("a"), 10, 10)]),
+    "a shared GPU counts as whole": ("a,1000,0,0.25,0,1", [(pod("a", more=ONE_GPU), 0, 1)]),
+    "GPU models become node affinity": (
+        "a,1000,0,1,0,1,,T4|A100",
+        [(pod("a", more=ONE_GPU, node_affinity=A100_OR_T4), 0, 1)],
+    ),
+    "a name may repeat in another namespace": (
+        "a,1000,0,0,0,1,etl\na,1000,0,0,0,1",
+        [(pod("a"), 0, 1), (pod("a", namespace="etl"), 0, 1)],
+    ),
+    "pods come in order of arrival": (
+        "a,1000,0,0,9,\nb,1000,0,0,3,",
+        [(pod("b"), 3, None), (pod("a"), 9, None)],
+    ),
+    "Unix times count from the first arrival": (
+        "a,1000,0,0,1780000000,1780000060\nb,1000,0,0,1780000005,",
+        [(pod("a"), 0, 60), (pod("b"), 5, None)],
+    ),
+    "no rows, no pods": ("", []),
+}
+
+
+@pytest.mark.parametrize(("rows", "want"), TRACES.values(), ids=list(TRACES))
+def test_rows_become_pods(tmp_path, rows, want):
+    assert read(tmp_path, rows) == tuple(TracedPod(*fields) for fields in want)
+
+
+def test_equal_pods_share_one_spec(tmp_path):
+    first, second = read(tmp_path, "a,1000,64,0,0,1\nb,1000.0,64,0,5,9")
+    assert first.pod.spec is second.pod.spec
+
+
+BAD = {
+    "a name twice": ("a,1,1,0,0,1\na,1,1,0,5,9", "row 3: name: default/a is also in row 2"),
+    "a slash in a name": ("etl/a,1,1,0,0,1", "row 2: name: 'etl/a' holds a slash"),
+    "leaving before arriving": ("a,1,1,0,10,5", "row 2: deletion_time: 5 is before creation_time"),
+    "a negative time": ("a,1,1,0,-1,5", "row 2: creation_time"),
+    "a date": ("a,1,1,0,2026-06-01,", "row 2: creation_time"),
+    "milliseconds since 1970": ("a,1,1,0,1780000000000,", "row 2: creation_time"),
+    "cores for millicores": ("a,0.5,1,0,0,1", "row 2: cpu_milli"),
+    "bytes for MiB": ("a,1,8589934592,0,0,1", "row 2: memory_mib"),
+}
+
+
+@pytest.mark.parametrize(("rows", "message"), BAD.values(), ids=list(BAD))
+def test_a_bad_row_is_refused(tmp_path, rows, message):
+    with pytest.raises(InputError, match=f"trace.csv: {message}"):
+        read(tmp_path, rows)
+
+
+def test_the_openb_trace_reads_whole(shared):
+    trace = read_trace(str(shared / "data" / "openb_pod_list_default.csv"))
+    assert len(trace) == 8152
+    assert sum("nvidia.com/gpu" not in traced.pod.spec.requests for traced in trace) == 1088
