@@ -6,9 +6,6 @@ python3 dev.py test [ARGS]   run the linters, the type checker and the tests; AR
 python3 dev.py lock [ARGS]   pin the dependencies again; ARGS go to `uv pip compile`, such as --upgrade
 """
 
-# Older Pythons must be able to parse this file, to be told that they are too old.
-from __future__ import annotations
-
 import hashlib
 import importlib.util
 import os
@@ -23,6 +20,13 @@ PINS = "requirements/dev.txt"
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 
+# Before any annotation is evaluated. The rest of the file keeps to syntax that Python 3.6 can parse.
+if sys.version_info < OLDEST_PYTHON:
+    sys.exit(
+        f"dev.py: Tonnage needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}. "
+        "Run this with a newer one, such as `python3.12 dev.py demo`."
+    )
+
 
 def demo(args: list[str]) -> int:
     install("demo", ["--constraint", PINS, "--editable", "."])
@@ -35,7 +39,7 @@ def test(args: list[str]) -> int:
         "ruff check": ["ruff", "check", "."],
         "ruff format": ["ruff", "format", "--check", "."],
         "mypy": ["mypy"],
-        "lint-imports": ["lint-imports"],
+        "lint-imports": ["lint-imports", "--no-logo"],
         "pytest": ["pytest", "-n", "2", *args],
     }
     failed = []
@@ -116,11 +120,6 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def main(argv: list[str]) -> int:
-    if sys.version_info < OLDEST_PYTHON:
-        sys.exit(
-            f"dev.py: Tonnage needs Python {dotted(OLDEST_PYTHON)} or later, and {sys.executable} is "
-            f"{dotted(sys.version_info[:3])}. Run this with a newer one, such as `python3.12 dev.py demo`."
-        )
     commands = {"demo": demo, "test": test, "lock": lock}
     if argv and argv[0] in commands:
         return commands[argv[0]](argv[1:])
