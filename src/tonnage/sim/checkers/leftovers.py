@@ -1,0 +1,67 @@
+"""What must not remain in a cluster once its controllers have nothing more to do."""
+
+import math
+from collections.abc import Iterator
+
+from tonnage.model.labels import DO_NOT_DISRUPT
+from tonnage.model.pools import NodePool
+from tonnage.model.taints import DISRUPTED
+from tonnage.sim.checkers.rules import breaches
+from tonnage.sim.checkers.supply import is_buying
+from tonnage.sim.checkers.world import World
+
+
+def leftovers(world: World) -> Iterator[str]:
+    yield from _stuck_claims(world)
+    yield from _stuck_nodes(world)
+    yield from _idle_nodes(world)
+    yield from _overlooked_pods(world)
+
+
+def _stuck_claims(world: World) -> Iterator[str]:
+    for name, claim in sorted(world.node_claims.items()):
+        pool = world.pools.get(claim.pool)
+        if not claim.node_class and not (pool and pool.node_class):
+            continue
+        if claim.deleted_at is not None:
+            yield f"claim {name} is stuck in deletion"
+        elif claim.initialized_at is None:
+            yield f"claim {name} is stuck before initialization"
+        elif world.node_of(claim) is None:
+            yield f"claim {name} is stuck without its Node"
+
+
+def _stuck_nodes(world: World) -> Iterator[str]:
+    for name, node in sorted(world.nodes.items()):
+        if any(taint.key == DISRUPTED.key for taint in node.taints):
+            yield f"node {name} still has the disrupted taint"
+        if node.finalized and node.deleted_at is not None:
+            yield f"node {name} is stuck in deletion"
+
+
+def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:
+    if not is_buying(pool) or pool.consolidate_after is None:
+        return False
+    nodes = [node for node in world.nodes.values() if node.pool == pool.name]
+    unavailable = sum(not node.ready or node.deleted_at is not None for node in nodes)
+    # A budget with a schedule counts as active: the question is whether it could be holding a node back.
+    return all(
+        (math.ceil(budget.nodes * len(nodes) / 100) if budget.percent else budget.nodes) > unavailable
+        for budget in pool.budgets
+        if not budget.reasons or "Empty" in budget.reasons
+    )
+
+
+def _idle_nodes(world: World) -> Iterator[str]:
+    willing = {name for name, pool in world.pools.items() if _lets_empty_nodes_go(world, pool)}
+    for name, node in sorted(world.nodes.items()):
+        protected = node.annotations.get(DO_NOT_DISRUPT) == "true"
+        if node.pool in willing and not protected and not world.tenants(name):
+            yield f"node {name} is empty, and pool {node.pool} would let it go"
+
+
+def _overlooked_pods(world: World) -> Iterator[str]:
+    nodes = [node for _, node in sorted(world.nodes.items()) if node.ready and node.deleted_at is None]
+    for pod in world.pending():
+        if home := next((node for node in nodes if not breaches(world, pod, node)), None):
+            yield f"pod {pod.key} still waits, though it fits on {home.name}"

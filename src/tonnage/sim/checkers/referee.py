@@ -1,0 +1,199 @@
+"""Judges a simulated run from the changes that the fake cluster and the fake cloud report."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from tonnage.model.labels import DO_NOT_DISRUPT
+from tonnage.model.market import InstanceType, Market, Offering
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodeOverlay, NodePool
+from tonnage.sim.checkers.ceilings import (
+    Draw,
+    ceilings,
+    labelled_quota_draw,
+    overdrafts,
+    pool_draw,
+    quota_draw,
+)
+from tonnage.sim.checkers.leftovers import leftovers
+from tonnage.sim.checkers.matching import unmet
+from tonnage.sim.checkers.rules import breaches
+from tonnage.sim.checkers.supply import Supply, find_offering, fixed_labels, pool_faults
+from tonnage.sim.checkers.world import World
+
+MAX_VIOLATIONS = 100
+
+
+class _Vm(Struct):
+    pool: str
+    provider_id: str  # Copied from its claim, which may go first.
+    capacity: Draw
+    quota: Draw
+
+
+class Referee:
+    def __init__(self, market: Market) -> None:
+        self.violations: list[str] = []
+        self._market = market
+        self._world = World()
+        self._supply = Supply(self._world, market)
+        self._vms: dict[str, _Vm] = {}
+        self._served_claims: set[str] = set()  # Those that have, or once had, a VM.
+        self._our_pools: set[str] = set()  # Deleted ones too: their nodes go after them.
+        self._quota_taken: Draw = Counter()  # Relative to the market's usage, which covers the seeded VMs.
+
+    def seed(self, objects: Iterable[Object]) -> None:
+        """Takes a starting state as given. A claim with a provider ID already has its VM."""
+        for obj in objects:
+            self._record(Event(obj))
+        for claim in self._world.node_claims.values():
+            if claim.provider_id:
+                node = self._world.node_of(claim)
+                capacity = pool_draw(claim.pool, claim.capacity or (node.capacity if node else {}))
+                quota = labelled_quota_draw(self._market, claim)
+                self._vms[claim.name] = _Vm(claim.pool, claim.provider_id, capacity, quota)
+                self._served_claims.add(claim.name)
+
+    def observe(self, event: Event, now: float) -> None:
+        if isinstance(event.obj, Pod) and not event.gone:
+            self._report(now, self._binding_faults(event.obj))
+        elif isinstance(event.obj, Node):
+            self._report(now, self._node_deletion_faults(event.obj, event.gone))
+        self._record(event)
+
+    def vm_created(
+        self, name: str, instance_type: str, zone: str, capacity_type: str, pool: str, now: float
+    ) -> None:
+        claim, owner = self._world.node_claims.get(name), self._world.pools.get(pool)
+        size = self._supply.sizes(owner).get(instance_type) if owner else None
+        offering = find_offering(size, zone, capacity_type) if size else None
+        vm = _Vm(pool, claim.provider_id if claim else "", Counter(), Counter())
+        faults = list(self._claim_faults(name, claim, pool))
+        if not owner:
+            faults.append(f"there is no pool {pool!r}")
+        elif not size or not offering or not offering.available:
+            faults.append(f"{capacity_type} {instance_type} in {zone} is not on sale")
+        else:
+            vm.capacity, vm.quota = pool_draw(pool, size.capacity), quota_draw(size, capacity_type)
+            faults += self._requirement_faults(claim, owner, size, offering)
+            faults += overdrafts(
+                ceilings(self._world, self._market), self._taken(owner), vm.capacity + vm.quota
+            )
+        self._report(now, (f"VM {name}: {fault}" for fault in faults))
+        self._vms[name] = vm
+        self._quota_taken.update(vm.quota)
+        if claim:
+            self._served_claims.add(name)
+
+    def vm_deleted(self, name: str, now: float) -> None:
+        if vm := self._vms.pop(name, None):
+            node = self._node_of(vm)
+            self._quota_taken.subtract(vm.quota)
+        elif node := self._world.nodes.get(name):  # A seeded node that has no claim.
+            self._quota_taken.subtract(labelled_quota_draw(self._market, node))
+        if node and (tenants := self._world.tenants(node.name)):
+            self._report(now, [f"VM {name} was deleted under {tenants[0]}"])
+
+    def finish(self, now: float, settled: bool) -> None:
+        """`settled` says that the controllers had nothing more to do. A run cut short may leave anything."""
+        if settled:
+            orphans = [name for name, vm in sorted(self._vms.items()) if not self._node_of(vm)]
+            self._report(now, (f"VM {name} has no Node" for name in orphans))
+            self._report(now, leftovers(self._world))
+
+    def _report(self, now: float, faults: Iterable[str]) -> None:
+        for fault in faults:
+            if len(self.violations) >= MAX_VIOLATIONS:
+                return
+            is_last = len(self.violations) == MAX_VIOLATIONS - 1
+            self.violations.append(f"{now:.1f}s: {fault}{' (later ones are not listed)' if is_last else ''}")
+
+    def _record(self, event: Event) -> None:
+        obj = event.obj
+        if event.gone:
+            self._world.remove(obj)
+        else:
+            self._world.put(obj)
+        if isinstance(obj, NodeClaim):
+            if obj.provider_id and obj.name in self._vms:
+                self._vms[obj.name].provider_id = obj.provider_id
+            if event.gone:
+                self._served_claims.discard(obj.name)
+        elif isinstance(obj, NodePool | NodeOverlay):
+            self._supply = Supply(self._world, self._market)
+            self._our_pools.update(name for name, pool in self._world.pools.items() if pool.node_class)
+
+    def _node_of(self, vm: _Vm) -> Node | None:
+        nodes = self._world.nodes.values()
+        return next((node for node in nodes if vm.provider_id and node.provider_id == vm.provider_id), None)
+
+    def _binding_faults(self, pod: Pod) -> Iterator[str]:
+        before = self._world.pods.get(pod.key)
+        if before is None or before.uid != pod.uid or before.node_name == pod.node_name:
+            return
+        what = f"bind of {pod.key} to {pod.node_name or 'no node'}"
+        node = self._world.nodes.get(pod.node_name)
+        if before.node_name:
+            yield f"{what}: it was already bound to {before.node_name}"
+        elif not before.pending:
+            yield f"{what}: the pod is finished or being deleted"
+        elif node is None:
+            yield f"{what}: there is no such node"
+        elif not pod.is_daemon:
+            yield from (f"{what}: {breach}" for breach in breaches(self._world, before, node))
+
+    def _node_deletion_faults(self, node: Node, gone: bool) -> Iterator[str]:
+        before = self._world.nodes.get(node.name)
+        if before is None:
+            return
+        # Whether it may go is settled when deletion starts. It must be drained only by the time it is gone.
+        if before.deleted_at is None and (gone or node.deleted_at is not None):
+            if before.pool not in self._our_pools:
+                yield f"node {node.name} was deleted, but belongs to no pool of ours"
+            if before.annotations.get(DO_NOT_DISRUPT) == "true":
+                yield f"node {node.name} was deleted, but is marked do-not-disrupt"
+        if gone and (tenants := self._world.tenants(node.name)):
+            yield f"node {node.name} was deleted under {tenants[0]}"
+
+    def _claim_faults(self, name: str, claim: NodeClaim | None, pool: str) -> Iterator[str]:
+        if name in self._vms or name in self._served_claims:
+            yield "it is the second for its claim"
+        if claim is None:
+            yield "it has no claim"
+        elif claim.pool != pool:
+            yield f"it is in pool {pool!r}, and its claim in {claim.pool!r}"
+
+    def _requirement_faults(
+        self, claim: NodeClaim | None, pool: NodePool, size: InstanceType, offering: Offering
+    ) -> Iterator[str]:
+        labels = {choice.key: choice.values[0] for choice in self._market.choices if choice.values}
+        # The claim may describe its first choice of size, and the VM be a fallback.
+        decided = self._market.cloud_keys - labels.keys()
+        labels.update(
+            {key: value for key, value in claim.labels.items() if key not in decided} if claim else {}
+        )
+        labels.update(fixed_labels(pool, size, offering))
+        yield from pool_faults(self._market, pool, labels)
+        for requirement in unmet(labels, claim.requirements if claim else ()):
+            yield f"it does not meet {requirement} of its claim"
+
+    def _taken(self, pool: NodePool) -> Draw:
+        """Quota in use, and the pool's machines that are not being deleted."""
+        taken = self._quota_taken.copy()
+        if not pool.limits:
+            return taken
+        nodes = [node for node in self._world.nodes.values() if node.pool == pool.name]
+        going = {node.provider_id for node in nodes if node.provider_id and node.deleted_at is not None}
+        for name, vm in self._vms.items():
+            claim = self._world.node_claims.get(name)
+            if vm.pool == pool.name and claim and claim.deleted_at is None and vm.provider_id not in going:
+                taken.update(vm.capacity)
+        claimed = {claim.provider_id for claim in self._world.node_claims.values()} - {""}
+        for node in nodes:
+            if node.provider_id not in claimed and node.deleted_at is None:
+                taken.update(pool_draw(pool.name, node.capacity))
+        return taken

@@ -1,0 +1,204 @@
+"""A cluster as plain dictionaries, with just enough indexes to judge thousands of bindings."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Object
+from tonnage.model.pods import AffinityTerm, DaemonSet, Namespace, Pod, PodQuery, PodSpec, Spread
+from tonnage.model.pools import NodeOverlay, NodePool
+from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.sim.checkers.matching import is_welcome, repelling_taints, satisfies, selects_node, unmet
+
+K = TypeVar("K")
+
+# The pods that all these queries find, and whether terminating ones are among them.
+_Census = tuple[tuple[PodQuery, ...], bool]
+
+
+def _count(counts: Counter[K], key: K, change: int) -> None:
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]
+
+
+class World:
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self.pods: dict[str, Pod] = {}
+        self.nodes: dict[str, Node] = {}
+        self.node_claims: dict[str, NodeClaim] = {}
+        self.pools: dict[str, NodePool] = {}
+        self.overlays: dict[str, NodeOverlay] = {}
+        self.daemon_sets: dict[str, DaemonSet] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.volume_claims: dict[str, VolumeClaim] = {}
+        self.storage_classes: dict[str, StorageClass] = {}
+        self.csi_nodes: dict[str, CsiNode] = {}
+        self._tables: dict[type, dict[str, Any]] = {
+            Pod: self.pods,
+            Node: self.nodes,
+            NodeClaim: self.node_claims,
+            NodePool: self.pools,
+            NodeOverlay: self.overlays,
+            DaemonSet: self.daemon_sets,
+            Namespace: self.namespaces,
+            Volume: self.volumes,
+            VolumeClaim: self.volume_claims,
+            StorageClass: self.storage_classes,
+            CsiNode: self.csi_nodes,
+        }
+        # Anti-affinity term -> node name -> how many pods there carry the term.
+        self.repellers: dict[AffinityTerm, Counter[str]] = {}
+        self._residents: dict[str, dict[str, Pod]] = {}
+        self._censuses: dict[_Census, Counter[str]] = {}
+        self._domains: dict[Hashable, dict[str, str]] = {}
+        for obj in objects:
+            self.put(obj)
+
+    def put(self, obj: Object) -> None:
+        self.remove(obj)
+        if type(obj) in self._tables:
+            self._tables[type(obj)][obj.key] = obj
+        if isinstance(obj, Pod):
+            self._index(obj, +1)
+
+    def remove(self, obj: Object) -> None:
+        known = self._tables.get(type(obj), {}).pop(obj.key, None)
+        if isinstance(known, Pod):
+            self._index(known, -1)
+        elif isinstance(obj, Node):
+            self._domains.clear()
+        elif isinstance(obj, Namespace):
+            self._censuses.clear()
+
+    def _index(self, pod: Pod, change: int) -> None:
+        if not pod.node_name or pod.finished:
+            return
+        residents = self._residents.setdefault(pod.node_name, {})
+        if change > 0:
+            residents[pod.key] = pod
+        else:
+            del residents[pod.key]
+            if not residents:
+                del self._residents[pod.node_name]
+        for term in pod.spec.anti_affinity:
+            _count(self.repellers.setdefault(term, Counter()), pod.node_name, change)
+            if not self.repellers[term]:
+                del self.repellers[term]
+        for census, counts in self._censuses.items():
+            if self._is_counted(census, pod):
+                _count(counts, pod.node_name, change)
+
+    def residents(self, node: str) -> list[Pod]:
+        """The pods that hold room on a node: terminating ones do, finished ones do not."""
+        return list(self._residents.get(node, {}).values())
+
+    def tenants(self, node: str) -> list[str]:
+        """Keys of the pods that keep a node from being empty."""
+        return sorted(pod.key for pod in self.residents(node) if not pod.is_daemon)
+
+    def pending(self) -> list[Pod]:
+        return [pod for _, pod in sorted(self.pods.items()) if pod.pending and not pod.is_daemon]
+
+    def is_found(self, query: PodQuery, pod: Pod) -> bool:
+        if query.selector is None:
+            return False
+        for requirement in query.selector:
+            if not satisfies(pod.labels, requirement):
+                return False
+        if pod.namespace in query.namespaces:
+            return True
+        if query.namespace_selector is None:
+            return False
+        namespace = self.namespaces.get(pod.namespace)
+        labels = {**(namespace.labels if namespace else {}), NAMESPACE_NAME: pod.namespace}
+        return not unmet(labels, query.namespace_selector)
+
+    def _is_counted(self, census: _Census, pod: Pod) -> bool:
+        queries, terminating = census
+        for query in queries:
+            if not self.is_found(query, pod):
+                return False
+        return terminating or pod.deleted_at is None
+
+    def census(self, *queries: PodQuery, terminating: bool) -> Counter[str]:
+        """Node name -> how many pods there all the queries find. Holds no zeros."""
+        census = (queries, terminating)
+        if census not in self._censuses:
+            self._censuses[census] = Counter(
+                node
+                for node, pods in self._residents.items()
+                for pod in pods.values()
+                if self._is_counted(census, pod)
+            )
+        return self._censuses[census]
+
+    def spread_domains(self, spec: PodSpec, spread: Spread) -> dict[str, str]:
+        """Node name -> domain, for the nodes that take part in one of a pod's spread constraints."""
+        keys = tuple(each.topology_key for each in spec.spread)
+        question = (
+            spread.topology_key,
+            keys,
+            spread.honor_node_affinity and (spec.node_selector, spec.node_affinity),
+            spread.honor_taints and spec.tolerations,
+        )
+        if question not in self._domains:
+            self._domains[question] = {
+                node.name: node.labels[spread.topology_key]
+                for node in self.nodes.values()
+                if all(key in node.labels for key in keys)
+                and (not spread.honor_node_affinity or selects_node(spec, node))
+                and not (spread.honor_taints and repelling_taints(spec, node))
+            }
+        return self._domains[question]
+
+    def node_of(self, claim: NodeClaim) -> Node | None:
+        if claim.node_name in self.nodes:
+            return self.nodes[claim.node_name]
+        if not claim.provider_id:
+            return None
+        return next((node for node in self.nodes.values() if node.provider_id == claim.provider_id), None)
+
+    def daemons_for(self, node: Node) -> list[DaemonSet]:
+        return [daemon for _, daemon in sorted(self.daemon_sets.items()) if is_welcome(daemon.spec, node)]
+
+    def claims_in_flight(self) -> list[NodeClaim]:
+        return [
+            claim
+            for _, claim in sorted(self.node_claims.items())
+            if claim.deleted_at is None and claim.initialized_at is None
+        ]
+
+    def once_joined(self, claim: NodeClaim) -> Node:
+        """The node that a claim in flight will be when it has started."""
+        node = self.node_of(claim) or Node(name=claim.name, labels=FrozenMap({HOSTNAME: claim.name}))
+        return replace(
+            node,
+            labels=FrozenMap({**claim.labels, **node.labels}),
+            taints=claim.taints,
+            allocatable=claim.allocatable or node.allocatable,
+            ready=True,
+        )
+
+    def join(self, node: Node) -> list[Pod]:
+        """Adds a node with its daemon pods, and returns those that it did not have yet."""
+        self.put(node)
+        running = {
+            (pod.namespace, pod.owner.name)
+            for pod in self.residents(node.name)
+            if pod.owner and pod.owner.kind == "DaemonSet"
+        }
+        started = [
+            replace(daemon.pod_on(node.name), node_name=node.name)
+            for daemon in self.daemons_for(node)
+            if (daemon.namespace, daemon.name) not in running
+        ]
+        for pod in started:
+            self.put(pod)
+        return started
