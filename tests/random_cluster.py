@@ -150,7 +150,9 @@ class _Generator:
             self.machine(f"node-{index}", self.rng.choice(pools), supply)
         self.run_pods(apps)
         for index in range(pods):
-            app = self.rng.choice(apps)
+            app = apps[index] if index < len(apps) else self.rng.choice(apps)
+            if self.on("gates", 0.04):
+                app = replace(app, spec=replace(app.spec, gates=("example.com/hold",)))
             self.objects.append(replace(app, name=f"{app.name}-{index}", claims=self.claims(app, index)))
         return Case(self.objects, market)
 
@@ -164,7 +166,7 @@ class _Generator:
         for family, cores in shapes:
             per_core = {"E": 0.065, "F": 0.042, "P": 0.04, "N": 0.2}.get(family, 0.05)
             price = round(cores * per_core * rng.uniform(0.75, 1.3), 3)
-            lacks_a_zone = family != "D" and rng.random() < 0.3
+            lacks_a_zone = family not in "DN" and rng.random() < 0.3
             sizes.append(
                 Size(
                     f"{family}{cores}",
@@ -258,9 +260,8 @@ class _Generator:
             fields["exclusives"] = [Exclusive("port 80/TCP")]
         if self.on("priorities", 0.5):
             fields["priority"] = rng.choice((-10, 100, 1000))
-        if self.on("gates", 0.04):
-            fields["gates"] = ["example.com/hold"]
-        if self.on("volumes", 0.3):
+        is_pinned = ZONE in fields["node_selector"] or "node_affinity" in fields
+        if self.on("volumes", 0.05 if is_pinned else 0.35):
             fields["claims"] = [rng.choice(2 * ["bound", "disk", "near", "static"] + ["solo"])]
         cpu, gib = rng.choice((0.25, 0.5, 0.9, 1, 1.5, 1.9, 2.5, 3.5)), rng.choice((0, 0.5, 1, 2, 4, 7, 12))
         return pod(name, cpu, gib, more=more, labels={"app": name}, **fields)
@@ -289,7 +290,7 @@ class _Generator:
     def pod_rules(self, name, names):
         rng, fields, needed = self.rng, {}, None
         if self.on("affinity", 0.2):
-            needed = rng.choice(names)
+            needed = rng.choice(names[: names.index(name) + 1])  # Never a cycle, which could not start.
             fields["affinity"] = [term(needed, rng.choice((HOSTNAME, ZONE, ZONE)))]
         if self.on("anti_affinity", 0.3):
             # An app that both needs and avoids the same pods could never run.
