@@ -12,6 +12,7 @@ from tonnage.model.taints import Taint
 class Node(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
+    version: int = 0  # The resource version: higher is newer.
     labels: Labels = EMPTY
     annotations: Labels = EMPTY
     taints: tuple[Taint, ...] = ()
@@ -36,6 +37,7 @@ class Node(Struct, frozen=True, kw_only=True):
 class NodeClaim(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
+    version: int = 0  # The resource version: higher is newer.
     labels: Labels = EMPTY
     annotations: Labels = EMPTY
     node_class: str = ""  # Empty: its node class is not an AKSNodeClass, so the claim is not ours.

@@ -8,9 +8,9 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import PodSpec
 from tonnage.model.resources import Resources
 from tonnage.model.selectors import equal_to
-from tonnage.model.taints import NOT_READY, Taint, is_transient, untolerated
+from tonnage.model.taints import NOT_READY, Taint, is_transient
 from tonnage.state.fleet import Stage
-from tonnage.state.table import Row, with_attach_slots
+from tonnage.state.table import Mask, NodeTable, Row, with_attach_slots
 
 
 class Machine(Struct, frozen=True):
@@ -58,7 +58,7 @@ class Machine(Struct, frozen=True):
 
     @property
     def counts(self) -> bool:
-        """Whether it belongs in the fleet. A claim that has lost its node, or never will have one, does not."""
+        """Whether it belongs in the fleet: not a claim that has lost its node or never will have one."""
         claim = self.claim
         return self.node is not None or (
             claim is not None and claim.deleted_at is None and claim.initialized_at is None
@@ -92,9 +92,7 @@ class Machine(Struct, frozen=True):
         return FrozenMap({**promised, **{name: amount for name, amount in reported.items() if amount}})
 
 
-def runs_on(daemon: PodSpec, row: Row) -> bool:
-    """Whether a DaemonSet's controller would give this node a pod."""
-    terms = ((),) if daemon.node_affinity is None else daemon.node_affinity
-    wanted = equal_to(daemon.node_selector)
-    selected = any(all(need.allows(row.label(need.key)) for need in wanted + term) for term in terms)
-    return selected and not untolerated(row.taints, daemon.tolerations)
+def daemon_rows(daemon: PodSpec, table: NodeTable) -> Mask:
+    """The nodes that a DaemonSet's controller would give a pod."""
+    mask = table.meets_all(equal_to(daemon.node_selector)) & table.tolerated(daemon.tolerations)
+    return mask if daemon.node_affinity is None else mask & table.meets_any(daemon.node_affinity)

@@ -18,8 +18,9 @@ from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
-from tonnage.state.machines import Machine, runs_on
+from tonnage.state.machines import Machine, daemon_rows
 from tonnage.state.storage import Storage
+from tonnage.state.table import NodeTable
 
 
 class View:
@@ -40,6 +41,7 @@ class View:
         self.unplaced: dict[str, Pod] = {}  # Pending, with no room held.
         self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
         self.assumed: dict[str, Placement] = {}  # Being bound.
+        self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
 
         self._node_by_provider: dict[str, str] = {}
         self._claim_by_provider: dict[str, str] = {}
@@ -94,10 +96,12 @@ class View:
         return [self.pods[key] for key in self._pods_by_node.get(node, ())]
 
     def hold(self, placement: Placement) -> None:
-        """Keeps room for a pod, if it is still unplaced and the node is still there."""
-        if placement.pod in self.unplaced and (machine := self.machine(placement.node)):
+        """Keeps room for a pod, last in the order, if it is still pending and the node is still there."""
+        is_pending = self.holds.pop(placement.pod, None) or placement.pod in self.unplaced
+        machine = self.machine(placement.node)
+        if is_pending and machine and machine.stage is not Stage.LEAVING:
             self.holds[placement.pod] = Placement(placement.pod, machine.name, placement.volumes)
-            self._reseat(placement.pod)
+        self._reseat(placement.pod)
 
     def assume(self, placement: Placement) -> None:
         """Counts a pod as bound until the cluster confirms it or it is released."""
@@ -155,7 +159,7 @@ class View:
     def _reseat(self, key: str) -> None:
         """Puts one pod where all that is known now says it is."""
         if key in self.fleet.census.residents:
-            self.fleet.unseat(key)
+            self.vacated[self.fleet.table[self.fleet.unseat(key).row].name] = None
         self.unplaced.pop(key, None)
         pod = self.pods.get(key)
         placement = self.assumed.get(key) or self.holds.get(key)
@@ -215,6 +219,7 @@ class View:
         keys = list(self.fleet.pods_on[self.fleet.row_of[name]])
         self.fleet.remove_node(name)
         self._daemon_room.pop(name, None)
+        self.vacated.pop(name, None)
         for key in keys:
             if successor and key in self.holds:
                 self.holds[key] = Placement(key, successor, self.holds[key].volumes)
@@ -230,8 +235,9 @@ class View:
         running = {
             f"{pod.namespace}/{pod.owner.name}" for pod in self.pods_on(name) if pod.is_daemon and pod.owner
         }
+        alone = NodeTable([self.fleet.table[index]])
         for daemon_set in self.daemon_sets.values():
-            if daemon_set.key not in running and runs_on(daemon_set.spec, self.fleet.table[index]):
+            if daemon_set.key not in running and daemon_rows(daemon_set.spec, alone)[0]:
                 stand_in = daemon_set.pod_on(name)
                 self.fleet.seat(Resident(stand_in, index, bound=False))
                 _set_member(self._daemon_room, name, stand_in.key, True)

@@ -1,0 +1,138 @@
+"""Placing pods one at a time, each where it adds least. Pods that must be near each other go as a group."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tonnage.decide.arrange.draft import Draft, Move
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.topology import PLANNED
+from tonnage.model.labels import HOSTNAME
+from tonnage.model.resources import CPU
+from tonnage.model.selectors import NODE_NAME, Operator, Requirement
+from tonnage.state.fleet import Stage
+from tonnage.state.table import Mask
+
+_PLACEMENTS_PER_GROUP = 4000  # The work that trying a group in different places may take.
+_HOSTS_TRIED = 8
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    """Where a pass may put pods."""
+
+    old_nodes: bool = True
+    new_nodes: bool = True
+    within: Requirement | None = None
+    # Spread as kube-scheduler does, over the nodes that there are. Otherwise domains in which a node could
+    # be bought count too, so that three zones on offer mean three zones used.
+    settle_for_less: bool = False
+
+
+ANYWHERE = Scope()
+
+
+def fill_existing(draft: Draft, groups: Sequence[Sequence[Ask]]) -> None:
+    """Uses room that exists or is coming. A group takes it only if all of its members fit."""
+    for group in groups:
+        keep = len(draft.steps)
+        place_group(draft, group, Scope(new_nodes=False, settle_for_less=True))
+        if draft.unplaced(group):
+            draft.undo(keep)
+
+
+def place_all(draft: Draft, asks: Sequence[Ask], scope: Scope = ANYWHERE) -> None:
+    """Goes round until no more fit, since one pod can make way for another by affinity or spread."""
+    ties = draft.shop.ties
+    while asks:
+        before = len(draft.steps)
+        stuck: set[object] = set()  # Replicas of a pod that has just failed need no try of their own.
+        for ask in asks:
+            if ask.kind not in stuck and (move := _best_move(draft, ask, scope)):
+                draft.apply(move)
+            else:
+                stuck.add(ask.kind)
+        asks = draft.unplaced(asks) if ties.rules and len(draft.steps) > before else ()
+
+
+def place_group(draft: Draft, group: Sequence[Ask], scope: Scope = ANYWHERE) -> None:
+    """The first member decides for the rest, so each domain that it could choose is tried in turn."""
+    if len(group) == 1:
+        place_all(draft, group, scope)
+        return
+    keep, spent = len(draft.steps), (draft.regret, draft.price)
+    best = None
+    for number, first in enumerate(_starts(draft, group, scope)):
+        _attempt(draft, group, first, scope)
+        score = draft.score(group)
+        if not any(score.unplaced) and (score.regret, score.price) == spent:
+            return
+        if best is None or score < best[0]:
+            best = score, first
+        draft.undo(keep)
+        if number >= 3 and number * len(group) > _PLACEMENTS_PER_GROUP:
+            break
+    assert best is not None
+    _attempt(draft, group, best[1], scope)
+
+
+def _attempt(draft: Draft, group: Sequence[Ask], first: Scope, then: Scope) -> None:
+    place_all(draft, group, first)
+    if first != then:
+        place_all(draft, draft.unplaced(group), then)
+
+
+def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]:
+    def within(key: str, value: str, *, old_nodes: bool = True) -> Scope:
+        need = Requirement(key, Operator.IN, (value,))
+        return Scope(
+            old_nodes=old_nodes, new_nodes=scope.new_nodes, within=need, settle_for_less=scope.settle_for_less
+        )
+
+    yield scope
+    table = draft.fleet.table
+    keys = sorted({term.topology_key for ask in group for term in ask.spec.affinity} - {HOSTNAME})
+    by_host = not keys or any(term.topology_key == HOSTNAME for ask in group for term in ask.spec.affinity)
+    if by_host and scope.new_nodes:
+        yield Scope(old_nodes=False, settle_for_less=scope.settle_for_less)
+    for key in keys or draft.shop.topology_keys:
+        column = table.column(key)
+        for value in sorted(str(column.values[code]) for code in np.unique(column.codes) if code):
+            yield within(key, value)
+            if by_host and scope.new_nodes:
+                yield within(key, value, old_nodes=False)
+    if by_host:
+        rows = np.flatnonzero(draft.fit.nodes_for(group[0], PLANNED))
+        for row in rows[np.argsort(-table.free(CPU)[rows], kind="stable")][:_HOSTS_TRIED]:
+            yield within(NODE_NAME, table[int(row)].name)
+
+
+def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
+    fleet = draft.fleet
+    lens = PLANNED if scope.settle_for_less else draft.shop.choices(ask).lens
+    allowed = draft.allowed(ask, lens) if scope.new_nodes else draft.fit.nodes_for(ask, lens)
+    if scope.within:
+        allowed = allowed & fleet.table.meets(scope.within)
+    old = allowed & (fleet.stage <= Stage.COMING.value)
+    if scope.old_nodes and old.any():
+        return Move(ask, draft.fit.ranked(ask, old, lens)[0])
+    return (
+        min(_purchases(draft, ask, allowed & ~old), key=draft.cost, default=None) if scope.new_nodes else None
+    )
+
+
+def _purchases(draft: Draft, ask: Ask, allowed: Mask) -> Iterator[Move]:
+    """Joining the most promising new node, and opening one in each cell."""
+    rows = np.flatnonzero(allowed)
+    if not len(rows):
+        return
+    missed = draft.missed(ask)
+    is_open = draft.fleet.stage[rows] == Stage.PLANNED.value
+    latest_first = rows[is_open][::-1]
+    for row in latest_first[np.argsort(missed[latest_first], kind="stable")].tolist():
+        if move := draft.move(ask, row, int(missed[row])):
+            yield move
+            break
+    for row in rows[~is_open].tolist():
+        if move := draft.move(ask, row, int(missed[row])):
+            yield move

@@ -1,0 +1,114 @@
+"""Packing any number of pods by price."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import structs
+
+from tonnage.decide.arrange.draft import Draft, Layout
+from tonnage.decide.arrange.items import Item, items_of, problem_of
+from tonnage.decide.arrange.units import units_of
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.ties import Rule
+from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem, reduced
+from tonnage.decide.packing.solve import solve
+from tonnage.decide.supply.offers import MICRO
+from tonnage.decide.supply.shop import LIGHTER_POOL, Shop
+from tonnage.state.table import Ints, Mask
+
+_NODE_TIE_BREAK = 2e-5  # Dollars an hour: at equal prices, fewer nodes win.
+# Under tight budgets the objective's order is approximated by weights, as multiples of the dearest bin.
+_PER_REGRET, _PER_POD, _PER_ADMITTED_POD = 4.0, 400.0, 2e5
+_MOST_PRIORITY_LEVELS = 6
+
+
+def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule]) -> Layout:
+    """Extends a draft that has bought nothing. `keep_apart` are the rules about hosts to honour."""
+    shop = base.shop
+    greedy = base.copy(budgets=False)
+    units = list(units_of(greedy, asks))
+    items = items_of(shop, units)
+    layout = Layout([(step.ask, step.row) for step in greedy.steps], [])
+    places: dict[str, int] = {}
+    if items:
+        problem = problem_of(shop, items, shop.offers.price / MICRO + _NODE_TIE_BREAK, keep_apart)
+        problem = structs.replace(problem, allowed=problem.allowed & _flexible(shop, problem))
+        remaining = [iter(item.units) for item in items]
+        for pattern, times in _pack(shop, items, problem):
+            for _ in range(times):
+                for item, copies in zip(pattern.items, pattern.copies, strict=True):
+                    for _ in range(copies):
+                        places.update((ask.key, ~len(layout.offers)) for ask in next(remaining[item]).asks)
+                layout.offers.append(pattern.bin)
+    # Pods keep the order in which the greedy pass found that their rules hold.
+    steps = [(ask, places.get(ask.key) if row in greedy.nodes else row) for ask, row in layout.steps]
+    steps += [(ask, places.get(ask.key)) for ask in greedy.unplaced(asks)]
+    return Layout([(ask, target) for ask, target in steps if target is not None], layout.offers)
+
+
+def _flexible(shop: Shop, problem: Problem) -> Mask:
+    """By offer and item: whether minValues would still hold with the offer filled to the brim."""
+    offers = shop.offers
+    allowed = np.ones_like(problem.allowed)
+    if not offers.has_min_values:
+        return allowed
+    room = np.minimum(problem.capacity, problem.count @ problem.size)
+    kinds, kind_of = np.unique(problem.allowed.T, axis=0, return_inverse=True)
+    for offer in np.flatnonzero(problem.allowed.any(axis=1)):
+        if offers.all[offer].pool.min_values:
+            fallbacks = np.flatnonzero(offers.shelf_ids == offers.shelf_ids[offer])
+            fallbacks = fallbacks[(room[fallbacks] >= room[offer]).all(axis=1)]
+            allowed[offer] = np.array([offers.flexible(fallbacks[able[fallbacks]]).any() for able in kinds])[
+                kind_of
+            ]
+    return allowed
+
+
+def _pack(shop: Shop, items: Sequence[Item], problem: Problem) -> Packing:
+    """Gives every item its best pool and preferences. Only if that breaks a budget is there more to weigh."""
+    regret = np.array([item.regret for item in items]).T
+    least = np.where(problem.allowed, regret, np.iinfo(np.int64).max).min(axis=0)
+    best_only = structs.replace(problem, allowed=problem.allowed & (regret == least))
+    packing = _solved(best_only)
+    budgeted = structs.replace(
+        problem, draws=shop.allowance.cost.astype(np.float64), budget=shop.allowance.left.astype(np.float64)
+    )
+    if (budgeted.without(packing).budget >= 0).all():
+        return packing
+    dearest = float(problem.price[problem.allowed.any(axis=1)].max())
+    penalty = _regret_steps(np.where(problem.allowed, regret - least, 0)) * (_PER_REGRET * dearest)
+    return _by_priority(items, structs.replace(budgeted, penalty=penalty), dearest)
+
+
+def _regret_steps(regret: Ints) -> Floats:
+    """Regret on a scale that an LP can bear: up to 1 for preferences, 2 for each lighter pool."""
+    pools = (regret + LIGHTER_POOL // 2) // LIGHTER_POOL
+    missed = regret - pools * LIGHTER_POOL
+    steps: Floats = 2.0 * pools + missed / max(1, np.abs(missed).max())
+    return steps
+
+
+def _by_priority(items: Sequence[Item], problem: Problem, dearest: float) -> Packing:
+    """Admits one priority at a time, and never gives up a pod that is in for one of a lower priority."""
+    priority = np.array([item.priority for item in items])
+    pods = np.array([len(item.asks) for item in items])
+    floors = sorted(set(priority.tolist()), reverse=True)
+    floors = [*floors[:-1][: _MOST_PRIORITY_LEVELS - 1], floors[-1]]
+    packing: Packing = []
+    admitted, decided = np.zeros_like(problem.count), np.zeros(len(items), dtype=np.bool_)
+    for floor in floors:
+        level = (priority >= floor) & ~decided
+        count = np.where(level, problem.count, admitted)
+        skip_cost = np.where(level, _PER_POD, _PER_ADMITTED_POD) * pods * dearest
+        attempt = structs.replace(problem, count=count, skip_cost=skip_cost)
+        candidate = _solved(attempt)
+        packed = count - attempt.without(candidate).count
+        if (packed >= admitted).all():
+            packing, admitted = candidate, packed
+        decided |= level
+    return packing
+
+
+def _solved(problem: Problem) -> Packing:
+    smaller, bins = reduced(problem)
+    return [(Pattern(int(bins[p.bin]), p.items, p.copies), times) for p, times in solve(smaller)]

@@ -1,0 +1,56 @@
+"""Turns a proposed layout into one that is known to work, by replaying it as it will happen.
+
+Pods that can be bound now go first. Then every new node joins, and the other pods follow, each through
+the fit. A pod that fails is placed again, and a node that ends up empty is not bought.
+"""
+
+from collections.abc import Sequence
+
+from tonnage.decide.arrange.draft import Draft, Layout, Move
+from tonnage.decide.arrange.greedy import Scope, place_all
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.topology import NOW, PLANNED
+from tonnage.decide.supply.shop import Shop
+from tonnage.state.fleet import Stage
+
+_REPAIRS = 2
+
+
+def settle(shop: Shop, layout: Layout, asks: Sequence[Ask]) -> Draft:
+    repairs = _REPAIRS
+    while True:
+        draft = _replay(shop, layout)
+        verified = len(draft.steps)
+        if len(draft.layout().offers) == len(draft.nodes):
+            draft.economise()
+            if repairs:
+                repairs -= 1
+                place_all(draft, draft.unplaced(asks))
+                if any(spec.spread for spec in shop.ties.specs):
+                    place_all(draft, draft.unplaced(asks), Scope(settle_for_less=True))
+            if len(draft.steps) == verified:
+                return draft
+        layout = draft.layout()
+
+
+def _replay(shop: Shop, layout: Layout) -> Draft:
+    draft = Draft(shop)
+    later = []
+    for ask, row in layout.steps:
+        ready = row >= 0 and draft.fleet.stage[row] == Stage.READY
+        if ready and draft.fit.nodes_for(ask, PLANNED)[row] and draft.fit.nodes_for(ask, NOW)[row]:
+            draft.apply(Move(ask, row), bound=True)
+        else:
+            later.append((ask, row))
+    rows = [draft.open(offer) for offer in layout.offers]
+    while len(failed := [step for step in later if not _take(draft, *step, rows)]) < len(later):
+        later = failed
+    return draft
+
+
+def _take(draft: Draft, ask: Ask, target: int, new_rows: list[int]) -> bool:
+    row = target if target >= 0 else new_rows[~target]
+    move = draft.allowed(ask, PLANNED)[row] and draft.fill(ask, row, int(draft.missed(ask)[row]))
+    if move:
+        draft.apply(move)
+    return bool(move)

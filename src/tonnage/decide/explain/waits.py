@@ -1,0 +1,129 @@
+"""Finds the rule that blocks a pod.
+
+The fit's checks are applied in turn, to each pool's offers and to the cluster's nodes. The rule that
+removes the last candidate blocks that source, and the source that got furthest is the one worth fixing.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tonnage.decide.arrange.draft import Draft
+from tonnage.decide.explain.wording import Candidates, describe, tally
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
+from tonnage.decide.fit.topology import PLANNED, topology_checks
+from tonnage.model.plan import Placement, Reason, Wait
+from tonnage.state.fleet import Stage
+from tonnage.state.table import Mask
+from tonnage.state.view import View
+
+
+class _Block(NamedTuple):
+    passed: int  # How many checks came before it.
+    check: Check
+    candidates: Candidates  # Those that it removed last.
+
+
+def explain_held(hold: Placement, view: View) -> Wait:
+    machine = view.machine(hold.node)
+    if machine and machine.stage is not Stage.READY:
+        return Wait(
+            hold.pod, Reason.NODE_STARTING, f"it holds room on {hold.node}, which is starting", node=hold.node
+        )
+    message = f"it holds room on {hold.node} until the pods that its affinity or spread counts on are bound"
+    return Wait(hold.pod, Reason.PEER_PENDING, message, node=hold.node)
+
+
+def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[Wait]:
+    known: dict[Hashable, tuple[Reason, str, str]] = {}
+    for ask in asks:
+        kind = (
+            ask.shape,
+            ask.pod.claims,
+            draft.shop.ties.finders[ask.key],
+            *draft.fleet.census.terms_against(ask.pod),
+        )
+        if kind not in known:
+            known[kind] = _explain(draft, ask, view)
+        yield Wait(ask.key, *known[kind])
+
+
+def _explain(draft: Draft, ask: Ask, view: View) -> tuple[Reason, str, str]:
+    fleet, offers = draft.fleet, draft.shop.offers
+    nodes = (fleet.stage >= Stage.READY.value) & (fleet.stage <= Stage.COMING.value)
+    on_nodes = [*node_checks(ask.shape, fleet.table), *draft.fit.neighbour_checks(ask, PLANNED)]
+    on_offers = list(_purchase_checks(draft, ask)) if len(offers) else []
+    on_sale = offers.on_sale_to(ask.shape)
+    blocks = [
+        block
+        for pool_id, (pool, _) in enumerate(offers.stock.pools)
+        if (
+            block := _block(on_offers, Candidates(offers.table, on_sale & (offers.pool_ids == pool_id), pool))
+        )
+    ]
+    node_block = _block(on_nodes, Candidates(fleet.table, nodes, None))
+    best = max(blocks, key=lambda block: block.passed, default=None)
+    # Nodes are the story when only they have the labels or the volume that the pod asks for.
+    if node_block and (best is None or (_is_selection(best.check) and not _is_selection(node_block.check))):
+        best = node_block
+    if best is None:
+        return Reason.NO_SUPPLY, *_no_supply(draft, view)
+    message, fix = describe(best.check, ask, best.candidates, draft)
+    if nodes.any() and (best.candidates.pool or not np.array_equal(best.candidates.rows, nodes)):
+        message += f". {tally(_first_failures(on_nodes, nodes))}"
+    return best.check.reason, message, fix
+
+
+def _is_selection(check: Check) -> bool:
+    return check.reason in (Reason.NODE_SELECTOR, Reason.VOLUME_TOPOLOGY)
+
+
+def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
+    shop = draft.shop
+    yield from shop.offers.checks(ask)
+    template_of = np.array(shop.templates)[shop.cell_of]
+    for check in (*sharing_checks(ask, draft.fleet), *topology_checks(ask, draft.fleet, PLANNED)):
+        yield check._replace(passed=check.passed[template_of])
+    yield Check(Reason.MIN_VALUES, None, shop.choices(ask).able)
+    for number, budget in enumerate(shop.allowance.budgets):
+        yield Check(budget.reason, number, shop.allowance.cost[number] <= draft.left[number])
+
+
+def _block(checks: Iterable[Check], candidates: Candidates) -> _Block | None:
+    rows = candidates.rows
+    for place, check in enumerate(checks if rows.any() else ()):
+        if not (rows & check.passed).any():
+            return _Block(place, check, candidates._replace(rows=rows))
+        rows = rows & check.passed
+    return None
+
+
+def _first_failures(checks: Iterable[Check], rows: Mask) -> Counter[tuple[Reason, object]]:
+    failures: Counter[tuple[Reason, object]] = Counter()
+    for check in checks:
+        resource = check.clause if check.reason is Reason.RESOURCES else None
+        failures[check.reason, resource] += int(np.count_nonzero(rows & ~check.passed))
+        rows = rows & check.passed
+    return +failures
+
+
+def _no_supply(draft: Draft, view: View) -> tuple[str, str]:
+    pools = [pool.name for pool, _ in draft.shop.offers.stock.pools]
+    if not view.pools:
+        return "there is no node, and no NodePool to buy one from", "Add a NodePool"
+    if not pools:
+        names = ", ".join(sorted(view.pools))
+        fix = "Add a NodePool that has no replicas and whose AKSNodeClass exists"
+        return f"there is no node, and no NodePool ({names}) can buy one for a pod", fix
+    if not len(draft.shop.offers):
+        return (
+            f"no size in the catalogue meets the requirements of {', '.join(pools)}",
+            "Widen the pool's requirements",
+        )
+    message = (
+        "every node that could be bought for it would break the topology rules of this pod or of another"
+    )
+    return message, "Relax its spread or affinity, or let its pool buy in every zone"

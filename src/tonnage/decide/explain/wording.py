@@ -1,0 +1,314 @@
+"""Puts a failed check into words: what blocks, with its numbers, and the smallest change that lifts it."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tonnage.decide.arrange.draft import Draft
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.rules import Check
+from tonnage.decide.fit.topology import PLANNED, Repelled, skew
+from tonnage.model.labels import HOSTNAME
+from tonnage.model.plan import Reason
+from tonnage.model.pods import AffinityTerm, Exclusive, PodQuery, Spread
+from tonnage.model.pools import NodePool
+from tonnage.model.resources import CPU, MEMORY, NODES, PODS, show_amount
+from tonnage.model.selectors import NodeSelector, Operator, Requirement, show_selector
+from tonnage.model.taints import untolerated
+from tonnage.state.table import CEILING, Mask, NodeTable, attach_driver
+
+_MOST_LISTED = 6
+
+
+class Candidates(NamedTuple):
+    table: NodeTable
+    rows: Mask
+    pool: NodePool | None  # None: the rows are the cluster's nodes.
+
+    @property
+    def one(self) -> str:
+        return f"size of pool {self.pool.name}" if self.pool else "node"
+
+    def values(self, key: str) -> list[str]:
+        column = self.table.column(key)
+        return sorted(str(column.values[code]) for code in np.unique(column.codes[self.rows]) if code)
+
+
+class _Case(NamedTuple):
+    ask: Ask
+    where: Candidates
+    draft: Draft
+
+
+Words = tuple[str, str]
+
+
+def describe(check: Check, ask: Ask, where: Candidates, draft: Draft) -> Words:
+    return _WORDINGS[check.reason](check.clause, _Case(ask, where, draft))
+
+
+def tally(failures: Counter[tuple[Reason, object]]) -> str:
+    """Why the cluster's nodes will not do, as counts by the first rule that each fails."""
+    parts = [
+        f"{count} {f'short of {resource}' if resource else _FAULTS[reason]}"
+        for (reason, resource), count in failures.most_common()
+    ]
+    return f"Existing nodes: {', '.join(parts)}" if parts else "Existing nodes are taken by this plan"
+
+
+def _listed(values: Iterable[str]) -> str:
+    names = list(values)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _terms(terms: NodeSelector) -> str:
+    return " or ".join(show_selector(term) for term in terms) or "an empty list of terms, which no node meets"
+
+
+def _pods(query: PodQuery) -> str:
+    return "an absent selector" if query.selector is None else show_selector(query.selector)
+
+
+def _selector(clause: Requirement | NodeSelector, case: _Case) -> Words:
+    where = case.where
+    if not isinstance(clause, Requirement):
+        message = f"no {where.one} meets any term of its node affinity ({_terms(clause)})"
+        return message, "Add a term that one meets, or a NodePool that meets one"
+    message, offered = f"it needs {clause}, which no suitable {where.one} has", where.values(clause.key)
+    if where.pool and clause.key == HOSTNAME:
+        return (
+            f"it needs {clause}, which a new node cannot have",
+            "Select by another label, or bring that node back",
+        )
+    allow = f"allow it in NodePool {where.pool.name}" if where.pool else "label a node so"
+    if not offered:
+        keys = {key for row in np.flatnonzero(where.rows)[:50] for key in where.table[int(row)].labels}
+        if close := difflib.get_close_matches(clause.key, sorted(keys), n=1, cutoff=0.9):
+            return message, f"Check the key: {close[0]} exists"
+        return message, f"Drop the requirement, or {allow}"
+    wanted = clause.values[0] if clause.operator is Operator.IN else ""
+    nearest = difflib.get_close_matches(wanted, offered, n=1, cutoff=0.5) or offered
+    return f"{message} (found: {_listed(offered)})", f"Accept {clause.key}={nearest[0]}, or {allow}"
+
+
+def _volume_topology(clause: str | NodeSelector, case: _Case) -> Words:
+    where = case.where
+    if isinstance(clause, str):
+        if clause in case.draft.fleet.claims.rows:
+            message = f"it shares unbound claim {clause} with a pod on a node that cannot take it too"
+            return message, "Give each pod its own claim, or make the claim ReadWriteMany"
+        return (
+            f"no free volume for claim {clause} is within reach of a {where.one}",
+            "Add a PersistentVolume for it",
+        )
+    claim = next(part.claim for part in case.ask.reach if part.nodes == clause)
+    if not clause:
+        return (
+            f"no volume suits claim {claim}, and its class cannot make one",
+            "Add a PersistentVolume for it",
+        )
+    message = f"the volume of claim {claim} needs {_terms(clause)}, which no suitable {where.one} has"
+    return (
+        message,
+        f"Let {f'NodePool {where.pool.name} buy' if where.pool else 'a node run'} there, or move the volume",
+    )
+
+
+def _cordoned(_: None, case: _Case) -> Words:
+    name = case.where.table[int(case.where.rows.argmax())].name
+    return "every node that suits it is cordoned", f"Uncordon {name}"
+
+
+def _taint(_: None, case: _Case) -> Words:
+    where, column = case.where, case.where.table.taints
+    sets = [
+        untolerated(column.values[code], case.ask.spec.tolerations)
+        for code in np.unique(column.codes[where.rows])
+    ]
+    fewest = min(sets, key=len)
+    taints = _listed(map(str, fewest))
+    owner = f"pool {where.pool.name}" if where.pool else "the nodes that suit it"
+    return f"it does not tolerate {taints} on {owner}", f"Add a toleration for {taints}"
+
+
+def _resources(resource: str, case: _Case) -> Words:
+    where, need = case.where, case.ask.shape.needs[resource]
+    free = where.table.free(resource)
+    row = int(np.where(where.rows, free, -CEILING - 1).argmax())
+    most, wanted = max(int(free[row]), 0), show_amount(resource, case.ask.spec.requests.get(resource, need))
+    room = show_amount(resource, most)
+    if where.pool is None:
+        name = where.table[row].name
+        if resource == PODS:
+            return (
+                "every node that suits it runs as many pods as it may",
+                f"Remove a pod from {name}, or add a node",
+            )
+        message = f"it requests {wanted} {resource}, and the roomiest node, {name}, has {room} free"
+        return (
+            message,
+            f"Free {show_amount(resource, need - most)} {resource} on {name}, or add a node or a NodePool",
+        )
+    if not most:
+        message = f"it requests {wanted} {resource}, which no suitable {where.one} has free"
+        how = (
+            "Declare it in a NodeOverlay"
+            if "gpu" not in resource and "/" in resource
+            else "Allow sizes that have it"
+        )
+        return message, f"{how} for NodePool {where.pool.name}"
+    size = case.draft.shop.offers.all[row].size.name
+    message = (
+        f"it requests {wanted} {resource}, and the largest suitable {where.one}, {size}, has {room} for pods"
+    )
+    if resource == CPU and need % 1000 == 0 and need >= max(100_000, 2 * most):
+        return message, f"Write {need // 1000}m if millicores were meant, or request at most {room}"
+    knob = (
+        "allow larger sizes in"
+        if resource in (CPU, MEMORY) or "/" in resource
+        else "give more to the nodes of"
+    )
+    return message, f"Request at most {room}, or {knob} NodePool {where.pool.name}"
+
+
+def _attach_limit(resource: str, case: _Case) -> Words:
+    where, need = case.where, case.ask.shape.needs[resource]
+    most, driver = max(int(where.table.free(resource)[where.rows].max()), 0), attach_driver(resource)
+    message = f"it attaches {need} {driver} volumes, and no suitable {where.one} takes more than {most}"
+    return message, f"Use at most {most} volumes, or allow a size that attaches {need}"
+
+
+def _host_port(wanted: Exclusive, case: _Case) -> Words:
+    if case.where.pool:
+        message = f"a DaemonSet holds {wanted.name} on every node of pool {case.where.pool.name}"
+        return message, "Use another one, or keep the DaemonSet off some nodes"
+    return f"{wanted.name} is in use on every node that suits it", "Use another one, or add a node"
+
+
+def _volume_in_use(claim: str, _: _Case) -> Words:
+    return (
+        f"claim {claim} is ReadWriteOncePod, and another pod uses it",
+        "Stop that pod, or give this one its own claim",
+    )
+
+
+def _affinity(term: AffinityTerm, case: _Case) -> Words:
+    message = f"it must share a {term.topology_key} with a pod that has {_pods(term.pods)}"
+    if not case.where.values(term.topology_key):
+        return f"{message}, and no {case.where.one} has that label", "Use a topologyKey that nodes have"
+    census = case.draft.fleet.census
+    if not any(census.finds(term.pods, resident.pod) for resident in census.residents.values()):
+        return (
+            f"{message}, and no such pod has a node",
+            "Start that pod first, or make the affinity preferred",
+        )
+    return (
+        f"{message}, and there is no room beside one",
+        "Make room beside that pod, or make the affinity preferred",
+    )
+
+
+def _anti_affinity(clause: AffinityTerm | Repelled, case: _Case) -> Words:
+    term = clause.term if isinstance(clause, Repelled) else clause
+    domains = case.where.values(term.topology_key)
+    places = "every suitable node" if term.topology_key == HOSTNAME else f"each of {_listed(domains)}"
+    if isinstance(clause, Repelled):
+        message = f"{places} has a pod whose anti-affinity bars pods with {_pods(term.pods)}"
+        return message, f"Add a {term.topology_key} without such a pod, or change this pod's labels"
+    message = (
+        f"it may not share a {term.topology_key} with pods that have {_pods(term.pods)}, and {places} has one"
+    )
+    return message, f"Add one more {term.topology_key}, or make the anti-affinity preferred"
+
+
+def _spread(spread: Spread, case: _Case) -> Words:
+    key, fleet = spread.topology_key, case.draft.fleet
+    if not (reachable := case.where.values(key)):
+        return (
+            f"it spreads over {key}, which no suitable {case.where.one} has",
+            "Use a topologyKey that nodes have",
+        )
+    state, column = skew(case.ask, spread, case.ask.spec.spread, fleet, PLANNED), fleet.table.column(key)
+    counts = {str(column.values[code]): int(state.counts[code]) for code in np.flatnonzero(state.domains)}
+    emptiest = sorted(counts, key=lambda domain: (counts[domain], domain))
+    needed = min(counts.get(domain, 0) for domain in reachable) + 1 - state.floor
+    stands = _listed(f"{domain}={counts[domain]}" for domain in emptiest)
+    message = f"its pods stand {stands} over {key}; where it can go, the skew would be {needed}"
+    message += f", and maxSkew is {spread.max_skew}"
+    if len(counts) < spread.min_domains:
+        fix = f"Lower minDomains to {len(counts)}, or raise maxSkew to {needed}"
+        return f"{message} (minDomains is {spread.min_domains})", fix
+    return message, f"Make room for it in {emptiest[0]}, or raise maxSkew to {needed}"
+
+
+def _min_values(_: None, case: _Case) -> Words:
+    pool, able = case.where.pool, np.flatnonzero(case.where.rows)
+    assert pool is not None
+    for key, wanted in pool.min_values.items():
+        if (have := int(case.draft.shop.offers.distinct_values(able, key).max())) < wanted:
+            message = (
+                f"pool {pool.name} wants {wanted} values of {key}, and the sizes that hold it have {have}"
+            )
+            return message, f"Lower minValues to {have}, or allow more sizes"
+    return f"the sizes of pool {pool.name} that hold it are too few for its minValues", "Lower minValues"
+
+
+def _unavailable(_: None, case: _Case) -> Words:
+    message = f"Azure has no capacity now for any {case.where.one} that holds it"
+    return message, "Allow more sizes, zones or capacity types in the pool, or wait"
+
+
+def _budget(number: int, case: _Case) -> Words:
+    allowance = case.draft.shop.allowance
+    budget, need = allowance.budgets[number], int(allowance.cost[number][case.where.rows].min())
+    planned = int(allowance.left[number] - case.draft.left[number])
+
+    def shown(amount: int) -> str:
+        return show_amount(budget.resource, amount)
+
+    use = f"{shown(budget.used)} in use" + (f" and {shown(planned)} more in this plan" if planned else "")
+    takes = "" if budget.resource == NODES else f"; the smallest node for it takes {shown(need)}"
+    enough = shown(budget.used + planned + need)
+    if budget.reason is Reason.POOL_LIMIT:
+        message = (
+            f"pool {budget.owner} is limited to {shown(budget.limit)} {budget.resource}, with {use}{takes}"
+        )
+        return message, f"Raise spec.limits.{budget.resource} of NodePool {budget.owner} to {enough}"
+    message = f"Azure quota {budget.owner} allows {budget.limit} vCPUs, with {use}{takes}"
+    return message, f"Have quota {budget.owner} raised to {enough}, or allow other families or capacity types"
+
+
+_WORDINGS: dict[Reason, Callable[[Any, _Case], Words]] = {
+    Reason.NODE_SELECTOR: _selector,
+    Reason.VOLUME_TOPOLOGY: _volume_topology,
+    Reason.CORDONED: _cordoned,
+    Reason.TAINT: _taint,
+    Reason.RESOURCES: _resources,
+    Reason.ATTACH_LIMIT: _attach_limit,
+    Reason.HOST_PORT: _host_port,
+    Reason.VOLUME_IN_USE: _volume_in_use,
+    Reason.POD_AFFINITY: _affinity,
+    Reason.POD_ANTI_AFFINITY: _anti_affinity,
+    Reason.TOPOLOGY_SPREAD: _spread,
+    Reason.MIN_VALUES: _min_values,
+    Reason.UNAVAILABLE: _unavailable,
+    Reason.POOL_LIMIT: _budget,
+    Reason.AZURE_QUOTA: _budget,
+}
+
+_FAULTS = {
+    Reason.NODE_SELECTOR: "not matching its selector",
+    Reason.VOLUME_TOPOLOGY: "out of its volume's reach",
+    Reason.CORDONED: "cordoned",
+    Reason.TAINT: "with a taint that it does not tolerate",
+    Reason.ATTACH_LIMIT: "at the attach limit",
+    Reason.HOST_PORT: "with its port or disk in use",
+    Reason.VOLUME_IN_USE: "barred while its volume is in use",
+    Reason.POD_AFFINITY: "failing its pod affinity",
+    Reason.POD_ANTI_AFFINITY: "barred by anti-affinity",
+    Reason.TOPOLOGY_SPREAD: "breaking its spread",
+}

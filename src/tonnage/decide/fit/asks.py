@@ -1,0 +1,197 @@
+"""The pre-filter: what a pending pod asks of a node, worked out once."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from msgspec import Struct
+
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.plan import Reason, Wait
+from tonnage.model.pods import Pod, PodSpec
+from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, PODS, Resources
+from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, matches
+from tonnage.model.volumes import (
+    NO_PROVISIONER,
+    READ_WRITE_ONCE,
+    READ_WRITE_ONCE_POD,
+    Attachment,
+    Volume,
+    VolumeClaim,
+)
+from tonnage.state.storage import Storage
+from tonnage.state.table import CEILING, attach_slots
+
+_ANYWHERE: NodeSelector = ((),)
+# Azure's general-purpose sizes have this much memory per core, so it weighs the two against each other.
+BYTES_PER_MILLICORE = 4 * GIB / 1000
+
+
+class Reach(Struct, frozen=True):
+    """The nodes from which a claim's volume can be used."""
+
+    claim: str
+    nodes: NodeSelector
+
+
+class Shape(Struct, frozen=True, cache_hash=True):
+    """All that matters about a pod on an empty node. Replicas share one."""
+
+    spec: PodSpec
+    needs: Resources  # Requests, the pod slot and attach slots.
+    reach: tuple[NodeSelector, ...] = ()
+
+
+class OpenClaim(Struct, frozen=True):
+    """A claim that waits for its first consumer and could be bound to a volume that exists."""
+
+    key: str
+    volumes: tuple[Volume, ...]  # Smallest first.
+    provision_on: NodeSelector  # Where a new volume can be made instead.
+
+
+class Ask(Struct, frozen=True, eq=False):
+    pod: Pod
+    key: str
+    shape: Shape
+    attachments: tuple[Attachment, ...] = ()
+    reach: tuple[Reach, ...] = ()
+    open_claims: tuple[OpenClaim, ...] = ()
+    sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod: no other pod may use them.
+    one_node_claims: tuple[str, ...] = ()  # Not yet bound, so they end up wherever their first user goes.
+
+    @property
+    def spec(self) -> PodSpec:
+        return self.shape.spec
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for pods that no rule can tell apart."""
+        return self.shape, self.pod.namespace, self.pod.labels, self.pod.claims
+
+
+def prefilter(pods: Iterable[Pod], storage: Storage) -> tuple[list[Ask], list[Wait]]:
+    """Splits pods into asks, in the order to place them, and those that no node could help."""
+    shapes: dict[object, Shape] = {}
+    asks, waits = [], []
+    for pod in pods:
+        if wait := _held_back(pod) or _unusable_claim(pod, storage):
+            waits.append(wait)
+        else:
+            asks.append(_ask(pod, storage, shapes))
+    urgency = {shape: _urgency(shape) for shape in shapes.values()}
+    asks.sort(key=lambda ask: (urgency[ask.shape], ask.pod.created_at or 0, ask.key))
+    return asks, waits
+
+
+def follows_others(spec: PodSpec) -> bool:
+    """Such a pod is placed after those that it may want to be near."""
+    return bool(spec.affinity or spec.preferred_affinity)
+
+
+def _urgency(shape: Shape) -> tuple[int, bool, bool, bool, float]:
+    """Priority first; then the pods with the fewest places to go, so that others do not take them."""
+    spec, requests = shape.spec, shape.spec.requests
+    ordinary = requests.keys() <= {CPU, MEMORY, EPHEMERAL_STORAGE}
+    roams = not (spec.node_selector or spec.node_affinity or shape.reach)
+    bulk = shape.needs.get(CPU, 0) + shape.needs.get(MEMORY, 0) / BYTES_PER_MILLICORE
+    return -spec.priority, follows_others(spec), ordinary, roams, -bulk
+
+
+def _held_back(pod: Pod) -> Wait | None:
+    if pod.spec.gates:
+        gates = ", ".join(pod.spec.gates)
+        fix = "Have the controller that set the gate remove it"
+        return Wait(pod.key, Reason.SCHEDULING_GATE, f"it is held by scheduling gate {gates}", fix)
+    if pod.spec.unsupported:
+        message = f"it has a constraint that Tonnage cannot honour: {'; '.join(pod.spec.unsupported)}"
+        fix = "Remove the constraint, or leave the pod to a scheduler that supports it"
+        return Wait(pod.key, Reason.UNSUPPORTED, message, fix)
+    return None
+
+
+def _unusable_claim(pod: Pod, storage: Storage) -> Wait | None:
+    for name in pod.claims:
+        if fault := _claim_fault(storage.claims.get(f"{pod.namespace}/{name}"), storage):
+            return Wait(pod.key, Reason.VOLUME_NOT_READY, f"volume claim {name} {fault[0]}", fault[1])
+    return None
+
+
+def _claim_fault(claim: VolumeClaim | None, storage: Storage) -> tuple[str, str] | None:
+    if claim is None:
+        return "does not exist", "Create it, or add it to the input"
+    if claim.deleting or claim.lost:
+        return "is being deleted" if claim.deleting else "has lost its volume", "Give the pod a new claim"
+    if claim.volume:
+        if claim.volume not in storage.volumes:
+            return f"names volume {claim.volume}, which does not exist", "Create it, or add it to the input"
+        return (
+            None if claim.bound else (f"is not yet bound to {claim.volume}", "Wait for the volume controller")
+        )
+    storage_class = storage.classes.get(claim.storage_class)
+    if storage_class is None:
+        if claim.storage_class:
+            return f"names storage class {claim.storage_class}, which does not exist", "Create the class"
+        return (
+            "is unbound and has no storage class",
+            "Set its storageClassName, or mark a class as the default",
+        )
+    if not storage_class.waits_for_consumer:
+        fix = "Wait for its volume, or use a class with volumeBindingMode WaitForFirstConsumer"
+        return f"is unbound, and class {storage_class.name} binds before scheduling", fix
+    return None
+
+
+def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
+    claims = [storage.claims[f"{pod.namespace}/{name}"] for name in dict.fromkeys(pod.claims)]
+    reach: list[Reach] = []
+    open_claims, one_node = [], []
+    for claim in sorted(claims, key=lambda claim: claim.size_bytes):
+        if claim.volume:
+            reach += [Reach(claim.key, nodes) for nodes in storage.volumes[claim.volume].reachable_from]
+            continue
+        option = _open_claim(claim, storage)
+        if claim.selected_node:
+            reach.append(Reach(claim.key, ((Requirement(NODE_NAME, Operator.IN, (claim.selected_node,)),),)))
+        if option.volumes:
+            open_claims.append(option)
+        elif option.provision_on != _ANYWHERE:
+            reach.append(Reach(claim.key, option.provision_on))
+        if option.volumes or READ_WRITE_ONCE in claim.access_modes:
+            one_node.append(claim.key)
+    attachments = storage.attachments(pod)
+    drivers = tuple(sorted(attachment.driver for attachment in attachments))
+    nodes = tuple(dict.fromkeys(part.nodes for part in reach))
+    if (shape := shapes.get((pod.spec, drivers, nodes))) is None:
+        needs = {**pod.spec.requests, PODS: 1, **Counter(map(attach_slots, drivers))}
+        # One above the most that a node can have, so that saturating never makes a pod fit.
+        saturated = FrozenMap({name: min(amount, CEILING + 1) for name, amount in needs.items()})
+        shape = shapes[pod.spec, drivers, nodes] = Shape(pod.spec, saturated, nodes)
+    sole = tuple(claim.key for claim in claims if READ_WRITE_ONCE_POD in claim.access_modes)
+    return Ask(pod, pod.key, shape, attachments, tuple(reach), tuple(open_claims), sole, tuple(one_node))
+
+
+def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:
+    storage_class = storage.classes[claim.storage_class]
+    provision_on = storage_class.allowed_topologies or _ANYWHERE
+    if storage_class.provisioner == NO_PROVISIONER:
+        provision_on = ()
+    if claim.selected_node:  # Provisioning has begun.
+        return OpenClaim(claim.key, (), provision_on)
+    suitable = [
+        volume
+        for volume in storage.volumes.values()
+        if volume.storage_class == claim.storage_class
+        and volume.size_bytes >= claim.size_bytes
+        and volume.mode == claim.mode
+    ]
+    if reserved := [volume for volume in suitable if volume.claim == claim.key]:
+        return OpenClaim(claim.key, tuple(reserved[:1]), provision_on)
+    free = [
+        volume
+        for volume in suitable
+        if volume.available
+        and not volume.claim
+        and set(claim.access_modes) <= set(volume.access_modes)
+        and matches(claim.selector, volume.labels)
+    ]
+    return OpenClaim(claim.key, tuple(sorted(free, key=lambda v: (v.size_bytes, v.name))), provision_on)

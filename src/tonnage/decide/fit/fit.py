@@ -1,0 +1,67 @@
+"""All hard rules together, over one fleet."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonnage.decide.fit.asks import BYTES_PER_MILLICORE, Ask, Shape
+from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node
+from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, sharing_checks, volumes_on
+from tonnage.decide.fit.topology import Lens, topology_checks
+from tonnage.model.resources import CPU, GPUS, MEMORY
+from tonnage.state.census import Resident
+from tonnage.state.fleet import Fleet, Stage
+from tonnage.state.table import Mask
+
+
+class Fit:
+    """Valid while the cluster's own nodes stay as they are; pods and planned nodes may come and go."""
+
+    def __init__(self, fleet: Fleet, *, preferences: bool) -> None:
+        self.fleet = fleet
+        self.preferences = preferences
+        self._suitable: dict[Shape, Mask] = {}
+
+    def neighbour_checks(self, ask: Ask, lens: Lens) -> Iterator[Check]:
+        """The rules that depend on other pods."""
+        yield from room_checks(ask, self.fleet.table, self.fleet)
+        yield from sharing_checks(ask, self.fleet)
+        yield from topology_checks(ask, self.fleet, lens)
+
+    def suitable(self, shape: Shape) -> Mask:
+        """The nodes, present or in flight, that would take such a pod if they were empty."""
+        stage = self.fleet.stage
+        mask = self._suitable.get(shape)
+        if mask is None or len(mask) != len(stage):
+            usable = (stage >= Stage.READY.value) & (stage <= Stage.COMING.value)
+            mask = self._suitable[shape] = all_pass(node_checks(shape, self.fleet.table), usable)
+        return mask
+
+    def nodes_for(self, ask: Ask, lens: Lens) -> Mask:
+        """The nodes, present or in flight, that the pod may go to."""
+        suitable = self.suitable(ask.shape)
+        return all_pass(self.neighbour_checks(ask, lens), suitable) if suitable.any() else suitable
+
+    def ranked(self, ask: Ask, allowed: Mask, lens: Lens, most: int = 1) -> list[int]:
+        """The best of the allowed rows: by preferences, Ready first, sparing GPUs, then the tightest.
+
+        Packing tightly lets other nodes run empty, and an empty node can go.
+        """
+        rows = np.flatnonzero(allowed)
+        if len(rows) > 1:
+            table = self.fleet.table
+            order: list[NDArray[Any]] = [self.fleet.stage[rows]]
+            if self.preferences:
+                missed = missed_on_node(ask.spec, table) + missed_among_pods(ask, self.fleet, lens)
+                order.insert(0, missed[rows])
+            order += [table.free(gpu)[rows] for gpu in GPUS]
+            order.append(table.free(CPU)[rows] + table.free(MEMORY)[rows] / BYTES_PER_MILLICORE)
+            rows = rows[np.lexsort(order[::-1])]
+        return [int(row) for row in rows[:most]]
+
+    def seat(self, ask: Ask, row: int, *, bound: bool = False) -> Resident:
+        resident = Resident(ask.pod, row, bound, ask.attachments, volumes_on(ask, self.fleet, row))
+        self.fleet.seat(resident)
+        return resident

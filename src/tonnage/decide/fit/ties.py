@@ -1,0 +1,68 @@
+"""Which pods of one batch constrain each other."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from tonnage.decide.fit.asks import Ask
+from tonnage.model.pods import AffinityTerm, PodQuery, PodSpec, Spread
+from tonnage.state.census import Census, QueryIndex
+
+Rule = AffinityTerm | Spread
+
+
+def rules_of(spec: PodSpec, *, preferences: bool) -> tuple[Rule, ...]:
+    hard: tuple[Rule, ...] = (*spec.affinity, *spec.anti_affinity, *spec.spread)
+    if not preferences:
+        return hard
+    return (*hard, *spec.preferred_affinity, *spec.preferred_anti_affinity, *spec.preferred_spread)
+
+
+class Ties:
+    def __init__(self, asks: Sequence[Ask], census: Census, *, preferences: bool) -> None:
+        self.asks = asks
+        self.specs = list(dict.fromkeys(ask.spec for ask in asks))
+        self.rules = list(
+            dict.fromkeys(r for spec in self.specs for r in rules_of(spec, preferences=preferences))
+        )
+        self.found: dict[PodQuery, list[Ask]] = {rule.pods: [] for rule in self.rules}
+        self.finders: dict[str, tuple[PodQuery, ...]] = {}  # Pod key -> the batch's queries that find it.
+        index: QueryIndex[PodQuery] = QueryIndex()
+        for query in self.found:
+            index.add(query, query)
+        verdicts: dict[object, tuple[PodQuery, ...]] = {}
+        for ask in asks:
+            pod = ask.pod
+            if (finders := verdicts.get((pod.namespace, pod.labels))) is None:
+                finders = tuple(query for query in index.candidates(pod.labels) if census.finds(query, pod))
+                verdicts[pod.namespace, pod.labels] = finders
+            self.finders[ask.key] = finders
+            for query in finders:
+                self.found[query].append(ask)
+
+    def groups(self, asks: Sequence[Ask]) -> list[list[Ask]]:
+        """The asks in order, with those that must end up near each other gathered at their first member."""
+        sought = {term.pods for spec in self.specs for term in spec.affinity}
+        return connected(asks, lambda ask: self._links(ask, sought))
+
+    def _links(self, ask: Ask, sought: set[PodQuery]) -> Iterator[object]:
+        yield from (term.pods for term in ask.spec.affinity if self.found[term.pods])
+        yield from (query for query in self.finders[ask.key] if query in sought)
+        yield from ask.one_node_claims
+
+
+def connected(asks: Sequence[Ask], links: Callable[[Ask], Iterable[object]]) -> list[list[Ask]]:
+    """Groups the asks that share a link, directly or through others. Order is kept."""
+    leader: dict[object, object] = {}
+
+    def root(member: object) -> object:
+        while (parent := leader.setdefault(member, member)) != member:
+            leader[member] = leader[parent]
+            member = parent
+        return member
+
+    for ask in asks:
+        for link in links(ask):
+            leader[root(ask)] = root(link)
+    groups: dict[object, list[Ask]] = {}
+    for ask in asks:
+        groups.setdefault(root(ask), []).append(ask)
+    return list(groups.values())

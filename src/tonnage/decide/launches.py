@@ -1,0 +1,128 @@
+"""A draft's new nodes, as claims to create."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tonnage.decide.arrange.draft import Draft, NewNode
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.supply.offers import MICRO, Offer, Offers
+from tonnage.model import labels as keys
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.plan import Launch
+from tonnage.model.resources import PODS, total
+from tonnage.model.selectors import Operator, Requirement, equal_to
+from tonnage.state.view import View
+
+_FALLBACK_SIZES = 20  # More where minValues needs them.
+
+
+def launches(draft: Draft, view: View) -> dict[int, Launch]:
+    """By the draft's rows; in order of pool, then dearest first."""
+    offers = draft.shop.offers
+    asks_on: dict[int, list[Ask]] = {row: [] for row in draft.nodes}
+    for step in draft.steps:
+        asks_on.get(step.row, []).append(step.ask)
+    in_zone = Counter(row.labels.get(keys.ZONE) for row in view.fleet.table.rows if row)
+    names = {pool.name: _free_names(pool.name, view) for pool, _ in offers.stock.pools}
+
+    def order(row: int) -> tuple[int, int, str]:
+        offer = draft.nodes[row].offer
+        return int(offers.pool_ids[offer]), -int(offers.price[offer]), min(ask.key for ask in asks_on[row])
+
+    result = {}
+    for row in sorted(draft.nodes, key=order):
+        index = _emptiest_zone(offers, draft.nodes[row], in_zone)
+        offer = offers.all[index]
+        in_zone[offer.offering.zone] += 1
+        name = next(names[offer.pool.name])
+        result[row] = _launch(offers, index, name, asks_on[row], _fallbacks(offers, draft.nodes[row], index))
+    return result
+
+
+def _free_names(pool: str, view: View) -> Iterator[str]:
+    names = (f"{pool}-{number}" for number in itertools.count(1))
+    return (name for name in names if view.machine(name) is None)
+
+
+def _emptiest_zone(offers: Offers, node: NewNode, in_zone: Counter[str | None]) -> int:
+    """Where no rule picks the zone, nodes take turns, so that losing one zone does not lose them all."""
+    chosen = offers.all[node.offer]
+    same = (offers.price[node.able] == offers.price[node.offer]) & (node.regrets == node.regret)
+    same &= offers.regional[node.able] == offers.regional[node.offer]
+
+    def is_twin(offer: Offer) -> bool:
+        alike = (
+            offer.offering.capacity_type == chosen.offering.capacity_type and offer.variant == chosen.variant
+        )
+        return offer.size is chosen.size and offer.pool is chosen.pool and alike
+
+    twins = [int(index) for index in node.able[same] if is_twin(offers.all[index])]
+    return min(twins, key=lambda index: in_zone[offers.all[index].offering.zone])
+
+
+def _fallbacks(offers: Offers, node: NewNode, index: int) -> list[str]:
+    """The chosen size, then the next cheapest that would hold the same pods in the same place."""
+    shelf = node.able[offers.shelf_ids[node.able] == offers.shelf_ids[index]]
+    shelf = np.concatenate([[index], shelf[shelf != index]])
+    kept = dict.fromkeys(shelf[:_FALLBACK_SIZES].tolist())
+    for key, wanted in offers.all[index].pool.min_values.items():
+        firsts: dict[str | None, int] = {}
+        for other in shelf.tolist():
+            firsts.setdefault(offers.all[other].labels.get(key), other)
+        firsts.pop(None, None)
+        kept.update(dict.fromkeys(list(firsts.values())[:wanted]))
+    return [offers.all[other].size.name for other in kept]
+
+
+def _launch(offers: Offers, index: int, name: str, asks: list[Ask], sizes: list[str]) -> Launch:
+    offer = offers.all[index]
+    pool, offering = offer.pool, offer.offering
+    daemons = [ds for ds in offers.stock.daemon_sets if ds.key in offers.daemons_on(index)]
+    specs = [ask.spec for ask in asks] + [daemon_set.spec for daemon_set in daemons]
+    pods = tuple(sorted(ask.key for ask in asks))
+    settled = {**offer.variant, keys.ZONE: offering.zone, keys.CAPACITY_TYPE: offering.capacity_type}
+    inherited = [need for need in pool.requirements if need.key not in (*settled, keys.INSTANCE_TYPE)]
+    claim = NodeClaim(
+        name=name,
+        labels=FrozenMap({key: value for key, value in offer.labels.items() if key != keys.HOSTNAME}),
+        annotations=pool.annotations,
+        node_class=pool.node_class,
+        requirements=(
+            Requirement(keys.INSTANCE_TYPE, Operator.IN, tuple(sizes)),
+            *equal_to(settled),
+            *inherited,
+        ),
+        min_values=FrozenMap({key: n for key, n in pool.min_values.items() if offers.varies_by_size(key)}),
+        requests=total([*(spec.requests for spec in specs), {PODS: len(specs)}]),
+        taints=pool.taints,
+        startup_taints=pool.startup_taints,
+        expire_after=pool.expire_after,
+        termination_grace=pool.termination_grace,
+        planned_pods=pods,
+        capacity=offer.capacity,
+        allocatable=offer.allocatable,
+        attach_limits=offer.size.attach_limits,
+    )
+    labels = FrozenMap({**offer.labels, keys.HOSTNAME: name})
+    return Launch(
+        claim=claim,
+        node=Node(
+            name=name,
+            labels=labels,
+            taints=pool.taints,
+            capacity=offer.capacity,
+            allocatable=offer.allocatable,
+        ),
+        attach_limits=offer.size.attach_limits,
+        instance_type=offer.size.name,
+        zone=offering.zone,
+        capacity_type=offering.capacity_type,
+        usd_per_hour=offering.usd_per_hour,
+        effective_usd_per_hour=int(offers.price[index]) / MICRO,
+        pods=pods,
+        daemons=tuple(daemon_set.key for daemon_set in daemons),
+    )

@@ -1,0 +1,49 @@
+"""A price that no packing of all the items can beat.
+
+Farley's bound: give each item any non-negative value. If no way of filling any bin is worth more than `r`
+times the bin's price, every packing costs at least the items' total value over `r`. The values come from
+column generation, but its objective is no bound, as it has seen only some patterns; the proof is the
+knapsack ceiling for each bin. Budgets enter through their duals, as in a Lagrangian relaxation.
+"""
+
+import numpy as np
+
+from tonnage.decide.packing.knapsack import best_fill
+from tonnage.decide.packing.master import Master, single_item_patterns
+from tonnage.decide.packing.problem import Pattern, Problem
+
+_PROOFS = 4
+_CLOSE_ENOUGH = 0.004
+_SOLVER_SLACK = 1e-6  # HiGHS proves its ceilings to about a tenth of this.
+
+
+def lower_bound(problem: Problem) -> float:
+    if not len(problem.price):
+        return 0.0
+    rng = np.random.default_rng(0)
+    master = Master(problem, single_item_patterns(problem))
+    # Whatever else is bought, some bin holds the item that is dearest to house.
+    housing = np.where(master.most > 0, problem.price[:, None], np.inf).min(axis=0)
+    bound = float(housing[np.isfinite(housing)].max(initial=0))
+    for _ in range(_PROOFS):
+        master.improve(60, rng, patience=4, gain=1e-5)
+        proven, patterns = _farley(master)
+        bound = max(bound, proven)
+        if bound >= master.objective * (1 - _CLOSE_ENOUGH) or not master.add(patterns):
+            break
+        master.solve()
+    return bound
+
+
+def _farley(master: Master) -> tuple[float, list[Pattern]]:
+    problem, cost = master.problem, master.bin_cost
+    value = np.where(
+        (master.most[cost <= 0] > 0).any(axis=0), 0, master.item_value
+    )  # A free bin holds these.
+    ratio, patterns = 1.0, []
+    for bin_ in np.flatnonzero(cost > 0).tolist():
+        pattern, ceiling = best_fill(problem, bin_, value / cost[bin_], master.most[bin_], enough=ratio)
+        ratio = max(ratio, ceiling)
+        patterns += [pattern] if pattern else []
+    worth = float(value @ problem.count) / (ratio * (1 + _SOLVER_SLACK))
+    return worth - float(master.budget_value @ problem.budget), patterns

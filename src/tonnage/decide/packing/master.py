@@ -1,0 +1,95 @@
+"""Column generation: the cheapest fractional mix of patterns, growing the set of patterns as it goes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tonnage.decide.packing.highs import INFINITY, Entries, Program
+from tonnage.decide.packing.knapsack import good_fills
+from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
+
+_WORTH_ADDING = 1e-4  # A pattern must beat its price by this share.
+_CELLS_PER_ROUND = 60_000  # Fills times items: how wide one round of pricing may be.
+
+
+class Master:
+    """Rows: one per item, then one per budget. Columns: leaving each item out, then the patterns."""
+
+    def __init__(self, problem: Problem, patterns: Iterable[Pattern]) -> None:
+        self.problem = problem
+        self.most = problem.most_copies()
+        self.patterns: dict[Pattern, None] = {}
+        self._items = len(problem.count)
+        lower = np.concatenate([problem.count, np.full(len(problem.budget), -INFINITY)])
+        self._program = Program(lower, np.concatenate([np.full(self._items, INFINITY), problem.budget]))
+        self._program.add_columns(
+            problem.skip_cost.tolist(), [([item], [1.0]) for item in range(self._items)]
+        )
+        self.add(patterns)
+        self.solve()
+
+    def add(self, patterns: Iterable[Pattern]) -> int:
+        new = [pattern for pattern in dict.fromkeys(patterns) if pattern not in self.patterns]
+        self.patterns.update(dict.fromkeys(new))
+        self._program.add_columns(
+            [self.problem.cost(pattern) for pattern in new], [self._column(p) for p in new]
+        )
+        return len(new)
+
+    def solve(self) -> None:
+        values, duals, self.objective = self._program.solve()
+        self.mix = values[self._items :]
+        self.item_value = np.maximum(duals[: self._items], 0)
+        self.budget_value = np.maximum(-duals[self._items :], 0)
+
+    @property
+    def bin_cost(self) -> Floats:
+        """Prices, with what the budgets that a bin draws on are worth."""
+        return self.problem.price + self.budget_value @ self.problem.draws
+
+    def improve(
+        self, rounds: int, rng: np.random.Generator, *, patience: int = 2, gain: float = 1e-4
+    ) -> None:
+        """Adds patterns until `patience` rounds in a row have each saved less than the share `gain`."""
+        width = max(1, int((self.most > 0).any(axis=1).sum() * (self.most > 0).sum(axis=1).max(initial=0)))
+        tries, idle = int(np.clip(_CELLS_PER_ROUND // width, 3, 16)), 0
+        for _ in range(rounds):
+            before, cost = self.objective, self.bin_cost
+            fills = good_fills(self.problem, self.item_value - self.problem.penalty, self.most, tries, rng)
+            if self.add(fill for fill, value in fills if value > cost[fill.bin] * (1 + _WORTH_ADDING)):
+                self.solve()
+            # Skipped items would swamp the objective, so gains are judged against what the bins cost.
+            spent = sum(
+                cost[p.bin] * share for p, share in zip(self.patterns, self.mix, strict=True) if share
+            )
+            idle = idle + 1 if before - self.objective <= gain * spent else 0
+            if idle >= patience:
+                return
+
+    def used(self) -> list[tuple[Pattern, float]]:
+        return [(p, float(share)) for p, share in zip(self.patterns, self.mix, strict=True) if share > 1e-6]
+
+    def solve_whole(self, most_nodes: int) -> Packing:
+        """The best whole mix of the patterns at hand. It may hold more copies than are wanted."""
+        values, _ = self._program.solve_whole(gap=1e-6, most_nodes=most_nodes)
+        times = [] if values is None else values[self._items :].astype(int).tolist()
+        return [(pattern, n) for pattern, n in zip(self.patterns, times, strict=False) if n]
+
+    def _column(self, pattern: Pattern) -> Entries:
+        draws = self.problem.draws[:, pattern.bin]
+        budgets = np.flatnonzero(draws)
+        return [*pattern.items, *(self._items + budgets).tolist()], [
+            *pattern.copies,
+            *draws[budgets].tolist(),
+        ]
+
+
+def single_item_patterns(problem: Problem) -> list[Pattern]:
+    """For each item, the bin that holds it at the least cost per copy: enough to start from."""
+    most = problem.most_copies()
+    each = np.where(most > 0, problem.price[:, None] / np.maximum(most, 1) + problem.penalty, np.inf)
+    return [
+        Pattern(int(bin_), (item,), (int(most[bin_, item]),))
+        for item, bin_ in enumerate(each.argmin(axis=0))
+        if most[bin_, item]
+    ]

@@ -1,0 +1,123 @@
+"""Items to pack, bins to buy, and the patterns that say which items share a bin."""
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from tonnage.state.table import Ints, Mask
+
+Floats = NDArray[np.float64]  # Whole numbers below 2**53 are exact in it, and sizes are such numbers.
+
+
+class Pattern(Struct, frozen=True, cache_hash=True):
+    bin: int
+    items: tuple[int, ...]
+    copies: tuple[int, ...]
+
+
+Packing = list[tuple[Pattern, int]]  # Each pattern with the number of bins filled that way.
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    size: Floats  # By item and resource.
+    count: Ints  # By item.
+    per_bin: Ints  # By item: the most copies that one bin may hold.
+    conflict: Mask  # By item and item: they may not share a bin. False on the diagonal.
+    capacity: Floats  # By bin and resource.
+    price: Floats  # By bin.
+    allowed: Mask  # By bin and item.
+    penalty: Floats  # By bin and item: added to the price for each copy.
+    draws: Floats  # By budget and bin.
+    budget: Floats
+    skip_cost: Floats  # By item: the price of leaving one copy out.
+
+    def cost(self, pattern: Pattern) -> float:
+        return float(
+            self.price[pattern.bin] + self.penalty[pattern.bin, list(pattern.items)] @ pattern.copies
+        )
+
+    def total(self, packing: Packing) -> float:
+        left_out = self.without(packing).count
+        return sum(self.cost(pattern) * times for pattern, times in packing) + float(
+            self.skip_cost @ left_out
+        )
+
+    def without(self, packing: Packing) -> "Problem":
+        """What remains once these bins are bought."""
+        count, budget = self.count.copy(), self.budget.copy()
+        for pattern, times in packing:
+            count[list(pattern.items)] -= np.array(pattern.copies) * times
+            budget -= self.draws[:, pattern.bin] * times
+        return structs.replace(self, count=count, budget=budget)
+
+    def affordable(self) -> Mask:
+        return (self.draws <= self.budget[:, None]).all(axis=0)  # type: ignore[return-value]
+
+    def most_copies(self) -> Ints:
+        """By bin and item, how many copies the bin could take if it held nothing else."""
+        most = np.minimum(self.count, self.per_bin) * (self.allowed & self.affordable()[:, None])
+        for need, room in zip(self.size.T, self.capacity.T, strict=True):
+            used = need > 0
+            most[:, used] = np.minimum(most[:, used], room[:, None] // need[used])
+        return most
+
+    def trimmed(self, pattern: Pattern) -> Pattern | None:
+        """The pattern without copies that are not wanted, moved to a cheaper bin if one now holds it."""
+        items = np.array(pattern.items)
+        copies = np.minimum(pattern.copies, self.count[items])
+        items, copies = items[copies > 0], copies[copies > 0]
+        holds = (self.capacity >= copies @ self.size[items]).all(axis=1) & self.allowed[:, items].all(axis=1)
+        if len(self.budget):
+            holds &= self.affordable() & (
+                holds[pattern.bin] & (self.draws <= self.draws[:, [pattern.bin]]).all(axis=0)
+            )
+        if not len(items) or not holds.any():
+            return None
+        costs = np.where(holds, self.price + self.penalty[:, items] @ copies, np.inf)
+        return Pattern(int(costs.argmin()), tuple(items.tolist()), tuple(copies.tolist()))
+
+
+def reduced(problem: Problem) -> tuple[Problem, Ints]:
+    """Drops bins that another beats in every way, and resources that never run out. Names the bins kept."""
+    most = problem.most_copies()
+    allowed = most > 0
+    capacity = np.minimum(problem.capacity, most @ problem.size)  # Room that cannot be used is no advantage.
+    order = np.lexsort((-capacity.sum(axis=1), problem.price))
+    candidates = order[allowed[order].any(axis=1)]
+    packed = np.packbits(allowed, axis=1)
+    kept = []
+    while len(candidates):
+        best, rest = candidates[0], candidates[1:]
+        kept.append(best)
+        beaten = (capacity[rest] <= problem.capacity[best]).all(axis=1) & ~(packed[rest] & ~packed[best]).any(
+            axis=1
+        )
+        beaten &= (problem.draws[:, rest] >= problem.draws[:, [best]]).all(axis=0)
+        if problem.penalty[best].any():
+            beaten &= ((problem.penalty[rest] >= problem.penalty[best]) | ~allowed[rest]).all(axis=1)
+        candidates = rest[~beaten]
+    bins = np.array(kept, dtype=np.int64)
+    scarce = _scarce_resources(problem.size, problem.capacity[bins], most[bins])
+    smaller = structs.replace(
+        problem,
+        size=problem.size[:, scarce],
+        capacity=problem.capacity[bins][:, scarce],
+        price=problem.price[bins],
+        allowed=allowed[bins],
+        penalty=problem.penalty[bins],
+        draws=problem.draws[:, bins],
+    )
+    return smaller, bins
+
+
+def _scarce_resources(size: Floats, capacity: Floats, most: Ints) -> Mask:
+    """A resource is not scarce if all copies fit in it, or if another one always runs out first."""
+    scarce: Mask = np.logical_or.reduce(most @ size > capacity)
+    shares = [
+        np.where(most > 0, need / np.maximum(room, 1)[:, None], 0)
+        for need, room in zip(size.T, capacity.T, strict=True)
+    ]
+    for resource in np.flatnonzero(scarce):
+        others = (other for other in np.flatnonzero(scarce) if other != resource)
+        scarce[resource] = not any((shares[other] >= shares[resource]).all() for other in others)
+    return scarce

@@ -1,0 +1,118 @@
+"""From the fractional mix to whole bins: dive, then repack the bins that waste most."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tonnage.decide.packing.master import Master, single_item_patterns
+from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
+
+_FIRST_ROUNDS = 60
+_DIVE_ROUNDS = 4
+_FEW_BINS = 6  # A remainder this small is also tried as an integer program.
+_REPACKS = 4
+_GOOD_ENOUGH = 1.002  # Of the fractional price.
+
+
+def solve(problem: Problem) -> Packing:
+    """Every copy appears at most once, and the budgets hold."""
+    if not len(problem.price):
+        return []
+    rng = np.random.default_rng(0)
+    root = Master(problem, single_item_patterns(problem))
+    root.improve(_FIRST_ROUNDS, rng, patience=3)
+    known = dict(root.patterns)
+    best = _dive(root, known, rng)
+    for attempt in range(_REPACKS):
+        if problem.total(best) <= root.objective * _GOOD_ENOUGH:
+            break
+        kept = _without_wasteful(problem, best, root, _FEW_BINS * (1 + attempt % 2), rng)
+        repacked = kept + _dive(_priced(problem.without(kept), known, rng), known, rng)
+        best = min(best, repacked, key=problem.total)
+    return best
+
+
+def _dive(master: Master, known: dict[Pattern, None], rng: np.random.Generator) -> Packing:
+    """Buys the whole part of the mix, or else its likeliest patterns, and prices what remains afresh."""
+    problem = master.problem
+    bought: Packing = []
+    finished: list[Packing] = []
+    while used := sorted(master.used(), key=lambda entry: -entry[1]):
+        bins_left = sum(share for _, share in used)
+        if bins_left <= _FEW_BINS and not finished:
+            whole = Master(master.problem, [*master.patterns, *_fitted(master.problem, known)]).solve_whole(
+                50
+            )
+            finished.append(bought + _take(master.problem, whole))
+        step = [(pattern, int(share + 1e-6)) for pattern, share in used if share > 1 - 1e-6]
+        step = step or _likeliest(master.problem, used, int(bins_left // 5) + 1)
+        if not (taken := _take(master.problem, step)):
+            break
+        bought += taken
+        rest = master.problem.without(taken)
+        if not rest.count.any():
+            break
+        master = _priced(rest, known, rng, (pattern for pattern, _ in used))
+    return min([bought, *finished], key=problem.total)
+
+
+def _priced(
+    problem: Problem, known: dict[Pattern, None], rng: np.random.Generator, start: Iterable[Pattern] = ()
+) -> Master:
+    count, affordable = problem.count.tolist(), problem.affordable()
+    still_whole = (
+        p
+        for p in known
+        if affordable[p.bin] and all(count[i] >= n for i, n in zip(p.items, p.copies, strict=True))
+    )
+    master = Master(problem, [*single_item_patterns(problem), *_fitted(problem, start), *still_whole])
+    master.improve(_DIVE_ROUNDS, rng, patience=1, gain=1e-3)
+    known.update(master.patterns)
+    return master
+
+
+def _fitted(problem: Problem, patterns: Iterable[Pattern]) -> list[Pattern]:
+    count = problem.count.tolist()
+    relevant = (pattern for pattern in patterns if any(count[item] for item in pattern.items))
+    return [fitted for pattern in relevant if (fitted := problem.trimmed(pattern))]
+
+
+def _likeliest(problem: Problem, used: list[tuple[Pattern, float]], most: int) -> Packing:
+    """The patterns with the largest shares, as long as they do not compete for the same copies."""
+    chosen: Packing = []
+    count = problem.count.copy()
+    for pattern, share in used:
+        items = list(pattern.items)
+        if not chosen or (share >= 0.5 and len(chosen) < most and (count[items] >= pattern.copies).all()):
+            chosen.append((pattern, 1))
+            count[items] -= pattern.copies
+    return chosen
+
+
+def _take(problem: Problem, wanted: Packing) -> Packing:
+    """As much of `wanted` as there are copies and budget for."""
+    taken: Packing = []
+    for pattern, times in wanted:
+        while times and (fitted := problem.trimmed(pattern)):
+            draws = problem.draws[:, fitted.bin]
+            limits = [
+                problem.count[list(fitted.items)] // fitted.copies,
+                problem.budget[draws > 0] // draws[draws > 0],
+            ]
+            repeats = int(min(times, *np.concatenate(limits)))
+            taken.append((fitted, repeats))
+            problem, times = problem.without(taken[-1:]), times - repeats
+    return taken
+
+
+def _without_wasteful(
+    problem: Problem, packing: Packing, root: Master, bins: int, rng: np.random.Generator
+) -> Packing:
+    """Gives up the bins that cost most beyond what their items are worth, and a few more to mix them with."""
+    waste: Floats = np.array(
+        [problem.cost(p) - root.item_value[list(p.items)] @ p.copies for p, _ in packing]
+    )
+    worst = np.argsort(-waste, kind="stable")[: bins // 2].tolist()
+    freed = {*worst, *rng.permutation(len(packing))[: bins - len(worst)].tolist()}
+    kept = [(pattern, times - (place in freed)) for place, (pattern, times) in enumerate(packing)]
+    return [(pattern, times) for pattern, times in kept if times]

@@ -1,0 +1,86 @@
+"""Pool limits and Azure quota, as one set of budgets that every purchase draws on."""
+
+import numpy as np
+from msgspec import Struct
+
+from tonnage.decide.supply.offers import Offers
+from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND
+from tonnage.model.market import Market
+from tonnage.model.plan import Reason
+from tonnage.model.resources import NODES
+from tonnage.state.fleet import Stage
+from tonnage.state.table import CEILING, Ints
+from tonnage.state.view import View
+
+
+class Budget(Struct, frozen=True):
+    reason: Reason  # POOL_LIMIT or AZURE_QUOTA.
+    owner: str  # The pool, or the quota's name.
+    resource: str
+    limit: int
+    used: int
+
+
+class Allowance(Struct, frozen=True):
+    budgets: tuple[Budget, ...]
+    left: Ints  # By budget.
+    cost: Ints  # By budget and offer.
+
+
+def allowance(view: View, market: Market, offers: Offers, most_nodes: int) -> Allowance:
+    """Only the budgets that `most_nodes` purchases could exhaust."""
+    entries = _pool_limits(view, offers) + _quotas(view, market, offers)
+    tight = [
+        (b, cost) for b, cost in entries if max(b.limit - b.used, 0) < most_nodes * int(cost.max(initial=0))
+    ]
+    return Allowance(
+        tuple(budget for budget, _ in tight),
+        np.array([min(max(budget.limit - budget.used, 0), CEILING) for budget, _ in tight], dtype=np.int64),
+        np.array([cost for _, cost in tight], dtype=np.int64).reshape(len(tight), len(offers)),
+    )
+
+
+def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
+    entries = []
+    for pool_id, (pool, _) in enumerate(offers.stock.pools):
+        if not pool.limits:
+            continue
+        members = [m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING]
+        for resource, limit in sorted(pool.limits.items()):
+            used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
+            cost = offers.capacity(resource) * (offers.pool_ids == pool_id)
+            entries.append((Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used), cost))
+    return entries
+
+
+def _quotas(view: View, market: Market, offers: Offers) -> list[tuple[Budget, Ints]]:
+    if not market.quotas:
+        return []
+    unreported = _unreported_vcpus(view, market)
+    return [
+        (
+            Budget(
+                Reason.AZURE_QUOTA, quota.name, "vCPUs", quota.limit, quota.used + unreported.get(name, 0)
+            ),
+            cost,
+        )
+        for name, cost in offers.quota_costs.items()
+        if (quota := market.quotas.get(name))
+    ]
+
+
+def _unreported_vcpus(view: View, market: Market) -> dict[str, int]:
+    """By quota, the vCPUs of claims that Azure had not yet seen when its usage was read."""
+    vcpus: dict[str, int] = {}
+    for claim in view.claims.values():
+        read_at = market.quotas_read_at
+        if claim.launched_at is None:
+            if claim.provider_id or claim.deleted_at is not None:
+                continue
+        elif read_at is None or claim.launched_at < read_at:
+            continue
+        sizes = market.instance_types.get(claim.node_class, ())
+        if size := next((size for size in sizes if size.name == claim.labels.get(INSTANCE_TYPE)), None):
+            for name in size.quotas(claim.labels.get(CAPACITY_TYPE, ON_DEMAND)):
+                vcpus[name] = vcpus.get(name, 0) + size.vcpus
+    return vcpus

@@ -1,0 +1,104 @@
+"""What the same pods would cost at the very least, and by first fit."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import structs
+
+from tonnage.decide.arrange.best import Arrangement
+from tonnage.decide.arrange.draft import Draft, Move
+from tonnage.decide.arrange.first_fit import first_fit
+from tonnage.decide.arrange.items import Unit, items_of, problem_of, separating_rules
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.ties import Rule
+from tonnage.decide.packing.bound import lower_bound
+from tonnage.decide.packing.problem import reduced
+from tonnage.decide.supply.offers import MICRO
+from tonnage.model.plan import Yardstick
+from tonnage.model.pods import Spread
+from tonnage.state.table import Ints, attach_driver
+
+
+def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
+    """In catalogue prices, and in effective ones."""
+    best, offers = arrangement.best, arrangement.shop.offers
+    launched = [step.ask for step in best.steps if step.row in best.nodes]
+    if not launched:
+        return Yardstick(), Yardstick()
+    baseline = _baseline(arrangement, launched)
+    comparable = not baseline.unplaced(launched) and baseline.regret <= best.regret
+
+    def measure(prices: Ints, proven: bool) -> Yardstick:
+        price = sum(int(prices[node.offer]) for node in best.nodes.values())
+        return Yardstick(
+            usd_per_hour=price / MICRO,
+            lower_bound=(price if proven else _floor(best, prices)) / MICRO,
+            baseline=sum(int(prices[node.offer]) for node in baseline.nodes.values()) / MICRO,
+            baseline_nodes=len(baseline.nodes),
+            baseline_comparable=comparable,
+        )
+
+    effective = measure(offers.price, arrangement.proven)
+    return effective if np.array_equal(offers.price, offers.list_price) else measure(
+        offers.list_price, False
+    ), effective
+
+
+def _baseline(arrangement: Arrangement, launched: Sequence[Ask]) -> Draft:
+    best, known = arrangement.best, arrangement.baseline
+    if known and {step.ask for step in known.steps if step.row in known.nodes} == set(launched):
+        return known
+    draft = Draft(best.shop)
+    for step in best.steps:
+        if step.row not in best.nodes:
+            draft.apply(Move(step.ask, step.row))
+    first_fit(draft, launched, old_nodes=False)
+    return draft
+
+
+def _floor(best: Draft, prices: Ints) -> int:
+    """A bound for plans that give each pod a pool and preferences no worse than this one does.
+
+    Rules over zones and minValues are left out, which can only lower it.
+    """
+    shop = best.shop
+    steps = [step for step in best.steps if step.row in best.nodes]
+    regret = {step.ask: shop.choices(step.ask).regret[best.nodes[step.row].offer] for step in steps}
+    items = items_of(shop, [Unit((step.ask,)) for step in steps], round_up=False)
+    for item in items:
+        worst: dict[object, tuple[Ask, int]] = {}
+        for ask in (unit.asks[0] for unit in item.units):
+            worst[ask.shape] = ask, max(regret[ask], worst.get(ask.shape, (ask, 0))[1])
+        item.able = item.able & np.logical_or.reduce(
+            [shop.choices(a).regret <= most for a, most in worst.values()]
+        )
+    problem = problem_of(shop, items, prices / MICRO, _rules_kept(best))
+    if max(Counter(a for step in steps for a in step.ask.attachments).values(), default=0) > 1:
+        # Pods that share a volume share its slot, so adding up their slots would overstate the need.
+        problem.size[:, [n for n, name in enumerate(shop.resources) if attach_driver(name)]] = 0
+    budgeted = structs.replace(
+        problem, draws=shop.allowance.cost.astype(np.float64), budget=shop.allowance.left.astype(np.float64)
+    )
+    return int(lower_bound(reduced(budgeted)[0]) * MICRO + 1e-6)
+
+
+def _rules_kept(best: Draft) -> list[Rule]:
+    """The rules about hosts that hold on every new node: soft ones and spread may have been given up."""
+    ties = best.shop.ties
+    row_of = {step.ask: step.row for step in best.steps if step.row in best.nodes}
+    carriers: dict[Rule, list[Ask]] = {}
+    for ask in row_of:
+        for term in ask.spec.anti_affinity + ask.spec.preferred_anti_affinity:
+            carriers.setdefault(term, []).append(ask)
+    kept: list[Rule] = []
+    for rule in separating_rules(best.shop, preferences=best.shop.preferences):
+        found = Counter(row_of[ask] for ask in ties.found[rule.pods] if ask in row_of)
+        if isinstance(rule, Spread):
+            holds = max(found.values(), default=0) <= rule.max_skew
+        else:
+            holds = all(
+                found[row_of[ask]] == (rule.pods in ties.finders[ask.key]) for ask in carriers.get(rule, ())
+            )
+        kept += [rule] if holds else []
+    return kept
