@@ -1,6 +1,7 @@
 """Reads a file as text, however an editor, a shell or a spreadsheet encoded it."""
 
 import codecs
+import io
 import os
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ _MARKS = {
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF8: "utf-8",
 }
 # Without a mark, the zero bytes of the first character, which is ASCII, give the encoding away.
 _ZEROS = {
@@ -36,13 +37,18 @@ def show_path(path: str) -> str:
 
 def read_text(path: str) -> str:
     """The text of a file, or of standard input for "-", without a byte order mark."""
+    return read_utf8(path).decode()
+
+
+def read_utf8(path: str) -> bytes:
+    """The same text as valid UTF-8, which for a large dump is the only copy held in memory."""
     try:
-        return _decode(_read_bytes(path))
+        return _as_utf8(_read_bytes(path))
     except InputError as error:
         raise error.within(file=show_path(path)) from None
 
 
-def _read_bytes(path: str) -> bytearray:
+def _read_bytes(path: str) -> bytes:
     try:
         if path == STDIN:
             if sys.stdin is None:
@@ -59,15 +65,15 @@ def _read_bytes(path: str) -> bytearray:
         raise InputError(f"cannot be read ({error.strerror})", "Check the path and its permissions") from None
 
 
-def _drain(file: BinaryIO) -> bytearray:
+def _drain(file: BinaryIO) -> bytes:
     """Reads in pieces, as a pipe has no size to check beforehand."""
-    data = bytearray()
+    data = io.BytesIO()
     while piece := file.read(MIB):
-        if not data and piece.startswith(b"\0\0\0\0"):
+        if not data.tell() and piece.startswith(b"\0\0\0\0"):
             raise InputError("this is not a text file", _SAVE_AS_TEXT)
-        data += piece
-        _check_size(len(data))
-    return data
+        data.write(piece)
+        _check_size(data.tell())
+    return data.getvalue()
 
 
 def _check_size(size: int) -> None:
@@ -76,19 +82,31 @@ def _check_size(size: int) -> None:
         raise InputError(f"is larger than the limit of {limit}", "Split it into several files")
 
 
-def _decode(data: bytearray) -> str:
-    encoding = _encoding(bytes(data[:4]))
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding.startswith("utf-8") and 0 not in data:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            problem = f"line {line} is not UTF-8 (byte 0x{error.object[error.start]:02x})"
-            raise InputError(problem, "Save the file as UTF-8") from None
-        raise InputError("this is not a text file", _SAVE_AS_TEXT) from None
-    if "\0" in text:
+def _as_utf8(data: bytes) -> bytes:
+    if (encoding := _encoding(data[:4])) != "utf-8":
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeError:
+            raise InputError(f"this is not valid {encoding.upper()} text", _SAVE_AS_TEXT) from None
+    if b"\0" in data:
         raise InputError("this is not a text file", _SAVE_AS_TEXT)
-    return text
+    if not data.isascii():
+        _check_utf8(data)
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _check_utf8(data: bytes) -> None:
+    checked = 0
+    while checked < len(data):
+        end = checked + MIB
+        try:
+            checked += codecs.utf_8_decode(data[checked:end], "strict", end >= len(data))[1]
+        except UnicodeDecodeError as error:
+            offset = checked + error.start
+            line = data.count(b"\n", 0, offset) + 1
+            raise InputError(
+                f"line {line} is not UTF-8 (byte 0x{data[offset]:02x})", "Save the file as UTF-8"
+            ) from None
 
 
 def _encoding(head: bytes) -> str:

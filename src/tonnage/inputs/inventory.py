@@ -1,0 +1,214 @@
+"""Takes in documents from any number of files, and keeps each object once."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from tonnage.inputs.documents import Document
+from tonnage.inputs.notes import Notes
+from tonnage.kube import schema
+from tonnage.kube.decoder import Decoder
+from tonnage.kube.kinds import KINDS, Kind, find_kind, group_of, kind_of
+from tonnage.kube.wire import pods as wire
+from tonnage.kube.wire.meta import Manifest, Metadata
+from tonnage.kube.wording import nearest, show_value
+from tonnage.model.errors import InputError
+from tonnage.model.pods import Pod
+
+M = TypeVar("M", bound=Manifest)
+
+MAX_PODS = 1_000_000
+HELM_TESTS = "Helm test"
+NOT_MANIFESTS = "other document"
+
+_POD_MAKERS = {
+    "": "ReplicationController",
+    "batch": "CronJob",
+    "apps.kruise.io": "CloneSet DaemonSet StatefulSet",
+    "apps.openshift.io": "DeploymentConfig",
+    "argoproj.io": "CronWorkflow Rollout Workflow",
+    "batch.volcano.sh": "Job",
+    "flink.apache.org": "FlinkDeployment",
+    "helm.toolkit.fluxcd.io": "HelmRelease",
+    "jobset.x-k8s.io": "JobSet",
+    "keda.sh": "ScaledJob",
+    "kubeflow.org": "MPIJob Notebook PyTorchJob TFJob XGBoostJob",
+    "leaderworkerset.x-k8s.io": "LeaderWorkerSet",
+    "monitoring.coreos.com": "Alertmanager Prometheus",
+    "ray.io": "RayCluster RayJob RayService",
+    "serving.knative.dev": "Service",
+    "sparkoperator.k8s.io": "ScheduledSparkApplication SparkApplication",
+}
+_SCALERS = (("autoscaling", "HorizontalPodAutoscaler"), ("keda.sh", "ScaledObject"))
+_QUEUES_NOT_ENFORCED = ("queues are not enforced yet", "Expect every pod to be admitted")
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.decoder = Decoder()
+        self.notes = Notes()
+        self.passed_over: Counter[str] = Counter()
+        # A dump's pods are decoded as they are read. All else waits, as it may depend on a later file.
+        self.stored_pods: dict[str, Pod] = {}
+        self._manifests: defaultdict[type[Manifest], dict[str, Any]] = defaultdict(dict)
+        self._files: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._generated: Counter[str] = Counter()
+
+    def all(self, wire_type: type[M]) -> Iterator[M]:
+        """In the order of their keys."""
+        manifests = self._manifests[wire_type]
+        return (manifests[key] for key in sorted(manifests))
+
+    def file_of(self, manifest: Manifest) -> str:
+        kind = kind_of(manifest)
+        return self._files[kind.name][kind.key(manifest.metadata)]
+
+    @contextmanager
+    def reading(self, manifest: Manifest) -> Iterator[None]:
+        """Puts the file and the object on any error."""
+        try:
+            yield
+        except InputError as error:
+            raise self._locate(error, manifest) from None
+
+    def warn(self, note: InputError, manifest: Manifest) -> None:
+        self.notes.add(self._locate(note, manifest))
+
+    def _locate(self, error: InputError, manifest: Manifest) -> InputError:
+        return error.within(file=self.file_of(manifest), obj=kind_of(manifest).title(manifest.metadata))
+
+    def add(self, document: Document, file: str, *, named: bool) -> None:
+        """A file that the user `named` must hold manifests. One that was found in a folder need not."""
+        api_version, name = document.api_version, document.kind
+        try:
+            if not (isinstance(api_version, str) and isinstance(name, str) and api_version and name):
+                self._add_untyped(document, file, named=named)
+            elif kind := find_kind(api_version, name):
+                self._add_object(kind, document, file)
+            else:
+                self._pass_over(group_of(api_version), name, document, file)
+        except InputError as error:
+            raise error.within(obj=_title(document)) from None
+
+    def add_empty_file(self, file: str) -> None:
+        problem = f"is empty; that is valid as a queues.yaml, but {_QUEUES_NOT_ENFORCED[0]}"
+        self.notes.add(InputError(problem, "If it should hold manifests, check what wrote it", file=file))
+
+    def _add_object(self, kind: Kind, document: Document, file: str) -> None:
+        if kind.name == "Pod" and document.stored and self._add_stored_pod(document, file):
+            return
+        notes: list[InputError] = []
+        manifest = schema.inspect(kind.wire, document.parsed(notes.append), on_unknown=notes.append)
+        if _is_helm_test(manifest.metadata):
+            self.passed_over[HELM_TESTS] += 1
+            return
+        if not manifest.metadata.name:
+            manifest = self._with_generated_name(kind, manifest)
+        for note in notes:
+            self.notes.add(note.within(file=file, obj=kind.title(manifest.metadata)))
+        self._keep(kind, kind.key(manifest.metadata), manifest, self._manifests[kind.wire], file)
+
+    def _add_stored_pod(self, document: Document, file: str) -> bool:
+        """The fast way, for a pod that needs nothing from any other object."""
+        manifest = schema.parse(wire.Pod, document.body)
+        spec = manifest.spec
+        needs_claims = not spec.node_name and any(volume.ephemeral for volume in spec.volumes)
+        if spec.priority is None or needs_claims or not manifest.metadata.name:
+            return False
+        pod = self.decoder.pod(manifest)
+        self._keep(KINDS["Pod"], pod.key, pod, self.stored_pods, file)
+        return True
+
+    def _keep(self, kind: Kind, key: str, value: object, kept: dict[str, Any], file: str) -> None:
+        files = self._files[kind.name]
+        if key in files and kept.get(key) != value:
+            where = "earlier in this file" if files[key] == file else f"in {files[key]}"
+            raise InputError(
+                f"differs from the {kind.name} of the same name {where}", "Keep only one of them"
+            )
+        kept[key] = value
+        files[key] = min(file, files.get(key, file))
+        if len(files) > MAX_PODS:
+            raise InputError(
+                f"the input has more than {MAX_PODS:,} of this kind", "Plan one cluster at a time"
+            )
+
+    def _with_generated_name(self, kind: Kind, manifest: Manifest) -> Manifest:
+        if not (prefix := manifest.metadata.generate_name):
+            raise InputError("is missing", "Give the object a name", field="metadata.name")
+        # Each document is a new object, as with `kubectl create`, but its name must not depend on order.
+        stem = prefix + digest(manifest)[:5]
+        copies = self._generated[stem]
+        self._generated[stem] += 1
+        return replace(manifest, metadata=replace(manifest.metadata, name=f"{stem}{copies or ''}"))
+
+    def _add_untyped(self, document: Document, file: str, *, named: bool) -> None:
+        body = document.parsed(lambda _: None)
+        fields = body if isinstance(body, dict) else {}
+        keys = fields.keys()
+        if "partitions" in keys:
+            self.notes.add(InputError(*_QUEUES_NOT_ENFORCED, file=file))
+        elif not isinstance(body, dict) and named:
+            problem = f"{show_value(body)} is not a Kubernetes object"
+            raise InputError(problem, "Give manifests, or the output of kubectl get -o yaml or -o json")
+        elif named or ("metadata" in keys and keys & {"kind", "apiVersion"}):
+            field = "apiVersion" if document.kind and isinstance(document.kind, str) else "kind"
+            typo = nearest(field, keys - {field})
+            remedy = f"Rename {show_value(typo)}" if typo else "Give every object an apiVersion and a kind"
+            raise InputError("must be text" if fields.get(field) else "is missing", remedy, field=field)
+        else:
+            self.passed_over[NOT_MANIFESTS] += 1
+
+    def _pass_over(self, group: str, kind: str, document: Document, file: str) -> None:
+        if (group, kind) == ("", "ConfigMap") and _metadata(document).name == "yunikorn-configs":
+            self.notes.add(InputError(*_QUEUES_NOT_ENFORCED, file=file, obj=_title(document)))
+            return
+        ambiguous = group and kind in (*KINDS, "Service")
+        name = f"{kind}.{group}" if ambiguous else kind
+        self.passed_over[name] += 1
+        if kind in _POD_MAKERS.get(group, "").split():
+            problem = f"a {name} makes pods, and only those that are in the input are planned"
+            note = InputError(problem, "To count more, add them as a Job or a Deployment")
+        elif (group, kind) in _SCALERS and not document.stored:
+            note = InputError(
+                "autoscaling of replicas is not modelled", "Set spec.replicas to the count to plan for"
+            )
+        elif group == "kustomize.config.k8s.io":
+            note = InputError(
+                "Kustomize is not run", "To apply it: kubectl kustomize DIR | tonnage plan -f -"
+            )
+        else:
+            return
+        self.notes.add(note.within(file=file, obj=_title(document)))
+
+
+def digest(value: object) -> str:
+    """Stands in for the hashes and random suffixes that Kubernetes makes up."""
+    return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:10]
+
+
+def _is_helm_test(metadata: Metadata) -> bool:
+    hooks = metadata.annotations.get("helm.sh/hook", "").split(",")
+    return all(hook.strip() in ("test", "test-success", "test-failure") for hook in hooks)
+
+
+def _metadata(document: Document) -> Metadata:
+    """As much as can be read, from a document that may be broken."""
+    try:
+        return schema.parse(Manifest, document.body, on_fault=lambda _: None).metadata
+    except InputError:
+        return Metadata()
+
+
+def _title(document: Document) -> str:
+    metadata, name = _metadata(document), document.kind
+    if not (metadata.name and isinstance(name, str) and name.isidentifier()):
+        return document.place
+    if name in KINDS:
+        return KINDS[name].title(metadata)
+    return "/".join(filter(None, (name, metadata.namespace, metadata.name)))

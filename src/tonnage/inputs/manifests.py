@@ -1,0 +1,129 @@
+"""Reads manifests as people have them, and gives the objects that a cluster would hold."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import get_args
+
+from msgspec import Struct
+
+from tonnage.inputs.claims import Claims
+from tonnage.inputs.documents import blame_helm, read_documents
+from tonnage.inputs.inventory import Inventory
+from tonnage.inputs.text import STDIN, read_utf8, show_path
+from tonnage.inputs.workloads import Controllers
+from tonnage.inputs.yaml_stream import too_deep
+from tonnage.kube.wire import cluster, karpenter, storage
+from tonnage.kube.wire.meta import Manifest
+from tonnage.model.errors import InputError
+from tonnage.model.objects import Object
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_TAKEN_AS_THEY_ARE: tuple[type[Manifest], ...] = (
+    cluster.Node,
+    cluster.Namespace,
+    cluster.PodDisruptionBudget,
+    storage.PersistentVolume,
+    storage.StorageClass,
+    storage.CsiNode,
+    karpenter.NodePool,
+    karpenter.NodeClaim,
+    karpenter.NodeOverlay,
+    karpenter.NodeClass,
+)
+_NUMA_BOUND = ("restricted", "single-numa-node")
+_RANKS = {model: rank for rank, model in enumerate(get_args(Object))}
+
+
+class Manifests(Struct, frozen=True, kw_only=True):
+    objects: tuple[Object, ...]  # By type, then key, whatever the order of the input.
+    passed_over: dict[str, int]  # By kind.
+    warnings: tuple[str, ...]
+    files: int
+    # The file of each object, by model type and key. Pods, DaemonSets and volume claims are left out.
+    origins: Mapping[tuple[type, str], str]
+
+
+def read_manifests(paths: Sequence[str]) -> Manifests:
+    """Each path is a file, a folder or "-". Raises InputError, and nothing else, for bad input."""
+    inventory = Inventory()
+    files = _find_files(paths)
+    for path, named in files.items():
+        _read_file(path, inventory, named=named)
+
+    objects: list[Object] = []
+    origins: dict[tuple[type, str], str] = {}
+    for wire_type in _TAKEN_AS_THEY_ARE:
+        for manifest in inventory.all(wire_type):
+            with inventory.reading(manifest):
+                decoded = inventory.decoder.convert(manifest)
+            objects.append(decoded)
+            origins[type(decoded), decoded.key] = inventory.file_of(manifest)
+            for doubt in _doubts(manifest):
+                inventory.warn(doubt, manifest)
+    claims = Claims(inventory)
+    controllers = Controllers(inventory, claims)
+    objects += [*controllers.pods(), *controllers.daemon_sets(), *claims]
+
+    return Manifests(
+        objects=tuple(sorted(objects, key=lambda obj: (_RANKS[type(obj)], obj.key))),
+        passed_over=dict(sorted(inventory.passed_over.items())),
+        warnings=inventory.notes.lines(),
+        files=len(files),
+        origins=origins,
+    )
+
+
+def _find_files(paths: Sequence[str]) -> dict[str, bool]:
+    """Each file once, and whether the user named it rather than its folder."""
+    files: dict[str, bool] = {}
+    for path in paths:
+        if not path:
+            raise InputError("the path is empty", "Name a file, a folder, or - for standard input")
+        if path != STDIN and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir can raise)
+            found = sorted(_walk(path))
+            if not found:
+                raise InputError("holds no .yaml, .yml or .json file", "Check the path", file=path)
+            files = dict.fromkeys(found, False) | files
+        else:
+            files[path] = True
+    return dict(sorted(files.items()))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot be listed ({error.strerror})", "Check its permissions", file=error.filename)
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield str(Path(parent, name))
+
+
+def _read_file(path: str, inventory: Inventory, *, named: bool) -> None:
+    data, file, empty = read_utf8(path), show_path(path), True
+    try:
+        for document in read_documents(data, lambda note: inventory.notes.add(note.within(file=file))):
+            inventory.add(document, file, named=named)
+            empty = False
+    except InputError as error:
+        raise blame_helm(error, data).within(file=file) from None
+    except RecursionError:
+        raise too_deep().within(file=file) from None
+    if empty and named:
+        inventory.add_empty_file(file)
+
+
+def _doubts(manifest: Manifest) -> Iterator[InputError]:
+    """What is read without trouble, but is unlikely to do what its author expects."""
+    match manifest:
+        case karpenter.NodePool(spec=spec) if spec.disruption.consolidate_after is None:
+            problem = "is missing, which Karpenter's CRD refuses; 0s is assumed"
+            yield InputError(problem, "Add it", field="spec.disruption.consolidateAfter")
+        case karpenter.NodeClass(spec=spec) if spec.kubelet.topology_manager_policy in _NUMA_BOUND:
+            problem = "NUMA alignment is not modelled, so the kubelet may turn away a pod that fits its node"
+            yield InputError(problem, "Use best-effort", field="spec.kubelet.topologyManagerPolicy")
+        case cluster.Node(status=status) if "pods" not in (status.allocatable or status.capacity):
+            problem = "is missing, so the node takes no pod"
+            yield InputError(problem, "Add it, such as 110", field="status.allocatable.pods")

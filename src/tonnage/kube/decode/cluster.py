@@ -1,0 +1,55 @@
+"""Nodes, namespaces and disruption budgets."""
+
+from tonnage.kube.decode.fields import annotations, at, condition, finalized, seconds, taints
+from tonnage.kube.decode.selectors import label_selector
+from tonnage.kube.quantity import parse_resources
+from tonnage.kube.wire import cluster as wire
+from tonnage.model.errors import InputError
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.labels import NAMESPACE_NAME
+from tonnage.model.nodes import Node
+from tonnage.model.pods import DisruptionBudget, Namespace
+
+
+def node(manifest: wire.Node) -> Node:
+    metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
+    capacity = parse_resources(status.capacity, "status.capacity")
+    ready = condition(status.conditions, "Ready")
+    return Node(
+        name=metadata.name,
+        uid=metadata.uid,
+        labels=FrozenMap(metadata.labels),
+        annotations=annotations(metadata),
+        taints=taints(spec.taints),
+        capacity=capacity,
+        allocatable=parse_resources(status.allocatable, "status.allocatable") or capacity,
+        cordoned=spec.unschedulable,
+        ready=ready is None or ready.status == "True",
+        provider_id=spec.provider_id,
+        finalized=finalized(metadata),
+        created_at=seconds(metadata.creation_timestamp),
+        deleted_at=seconds(metadata.deletion_timestamp),
+    )
+
+
+def namespace(manifest: wire.Namespace) -> Namespace:
+    metadata = manifest.metadata
+    labels = FrozenMap(metadata.labels | {NAMESPACE_NAME: metadata.name})
+    return Namespace(metadata.name, labels, annotations(metadata))
+
+
+def disruption_budget(manifest: wire.PodDisruptionBudget) -> DisruptionBudget:
+    spec, status = manifest.spec, manifest.status
+    if spec.min_available is not None and spec.max_unavailable is not None:
+        raise InputError("sets both minAvailable and maxUnavailable", "Keep one of them", field="spec")
+    # `kubectl create --dry-run` prints a status of zeros that no controller has computed.
+    placeholder = status.expected_pods == 0 and not status.observed_generation
+    return DisruptionBudget(
+        namespace=manifest.metadata.home,
+        name=manifest.metadata.name,
+        selector=at("spec.selector", label_selector, spec.selector),
+        min_available=spec.min_available,
+        max_unavailable=spec.max_unavailable,
+        always_evict_unready=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        disruptions_allowed=None if placeholder else status.disruptions_allowed,
+    )

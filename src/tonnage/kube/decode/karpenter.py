@@ -1,0 +1,301 @@
+"""Karpenter's kinds. The rules of their CRDs that span several fields are checked here."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from cronsim import CronSim, CronSimError
+
+from tonnage.kube.decode import label_keys
+from tonnage.kube.decode.fields import annotations, at, condition, each, finalized, seconds, taints
+from tonnage.kube.duration import parse_duration
+from tonnage.kube.quantity import parse_resources
+from tonnage.kube.wire import karpenter as wire
+from tonnage.kube.wording import show_value
+from tonnage.model.errors import InputError
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.labels import NODE_POOL, STABLE_KEYS
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.pools import Consolidation, NodeBudget, NodeClass, NodeOverlay, NodePool
+from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
+from tonnage.model.selectors import Operator, Requirement, Selector
+
+PLANNED_PODS = "tonnage.sh/pods"
+
+KeyCheck = Callable[[str], None]
+
+_CRON_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_COMPARISONS = ("Gt", "Lt", "Gte", "Lte")
+
+
+def node_pool(manifest: wire.NodePool, faults: list[InputError], *, trusted: bool) -> NodePool:
+    """A `trusted` pool passed a CRD, perhaps a newer one, so its choice of label keys is not questioned."""
+    spec, template = manifest.spec, manifest.spec.template
+    node_class = _node_class_name(template.spec)
+    check_key = label_keys.check_open if node_class and not trusted else label_keys.check_syntax
+    _check_static(spec)
+    _check_pool_keys(template, check_key)
+    at("spec.template.spec", _check_taints, template.spec)
+    requirements = _requirements(template.spec.requirements, "spec.template.spec.requirements", check_key)
+    return NodePool(
+        name=manifest.metadata.name,
+        uid=manifest.metadata.uid,
+        node_class=node_class,
+        labels=FrozenMap(template.metadata.labels),
+        annotations=FrozenMap(template.metadata.annotations),
+        requirements=requirements,
+        min_values=_min_values(template.spec.requirements),
+        taints=taints(template.spec.taints),
+        startup_taints=taints(template.spec.startup_taints),
+        expire_after=at("spec.template.spec.expireAfter", _duration, template.spec.expire_after),
+        termination_grace=at(
+            "spec.template.spec.terminationGracePeriod", _duration, template.spec.termination_grace_period
+        ),
+        limits=parse_resources(spec.limits, "spec.limits"),
+        weight=spec.weight or 0,
+        replicas=spec.replicas,
+        consolidation=Consolidation(spec.disruption.consolidation_policy),
+        consolidate_after=at(
+            "spec.disruption.consolidateAfter", _duration, spec.disruption.consolidate_after or "0s"
+        ),
+        budgets=_budgets(spec.disruption, faults),
+        deleting=manifest.metadata.deletion_timestamp is not None,
+    )
+
+
+def node_claim(manifest: wire.NodeClaim, *, trusted: bool) -> NodeClaim:
+    metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
+    node_class = _node_class_name(spec)
+    # A stored claim was written by a controller, which may know more labels than this version.
+    questioned = node_class and not trusted and not metadata.stored
+    check_key = label_keys.check_open if questioned else label_keys.check_syntax
+    at("spec", _check_taints, spec)
+
+    def since(name: str) -> float | None:
+        found = condition(status.conditions, name)
+        if found is None or found.status != "True":
+            return None
+        return seconds(found.last_transition_time or metadata.creation_timestamp) or 0.0
+
+    planned = metadata.annotations.get(PLANNED_PODS, "").split(",")
+    return NodeClaim(
+        name=metadata.name,
+        uid=metadata.uid,
+        labels=FrozenMap(metadata.labels),
+        annotations=annotations(metadata),
+        node_class=node_class,
+        requirements=_requirements(spec.requirements, "spec.requirements", check_key),
+        min_values=_min_values(spec.requirements),
+        requests=parse_resources(spec.resources.requests, "spec.resources.requests"),
+        taints=taints(spec.taints),
+        startup_taints=taints(spec.startup_taints),
+        expire_after=at("spec.expireAfter", _duration, spec.expire_after),
+        termination_grace=at("spec.terminationGracePeriod", _duration, spec.termination_grace_period),
+        planned_pods=tuple(filter(None, map(str.strip, planned))),
+        finalized=finalized(metadata),
+        created_at=seconds(metadata.creation_timestamp),
+        deleted_at=seconds(metadata.deletion_timestamp),
+        provider_id=status.provider_id,
+        node_name=status.node_name,
+        capacity=parse_resources(status.capacity, "status.capacity"),
+        allocatable=parse_resources(status.allocatable, "status.allocatable"),
+        launched_at=since("Launched"),
+        registered_at=since("Registered"),
+        initialized_at=since("Initialized"),
+        last_pod_event_at=seconds(status.last_pod_event_time),
+    )
+
+
+def node_overlay(manifest: wire.NodeOverlay, *, trusted: bool) -> NodeOverlay:
+    spec, change = manifest.spec, manifest.spec.price_adjustment or ""
+    if spec.price and change:
+        raise InputError("sets both price and priceAdjustment", "Keep one of them", field="spec")
+    for resource in (CPU, MEMORY, EPHEMERAL_STORAGE, PODS):
+        if resource in spec.capacity:
+            remedy = "Remove it: an overlay adds only extended resources"
+            raise InputError("cannot be overlaid", remedy, field=f"spec.capacity.{resource}")
+    for position, need in enumerate(spec.requirements):
+        if need.operator == "NotIn" and not need.values:
+            field = f"spec.requirements[{position}].values"
+            raise InputError("NotIn has no values", "List at least one", field=field)
+    check_key = label_keys.check_syntax if trusted else label_keys.check_open
+    return NodeOverlay(
+        name=manifest.metadata.name,
+        requirements=_requirements(spec.requirements, "spec.requirements", check_key),
+        weight=spec.weight or 0,
+        usd_per_hour=float(spec.price) if spec.price else None,
+        add_usd_per_hour=float(change) if change and not change.endswith("%") else None,
+        add_percent=float(change[:-1]) if change.endswith("%") else None,
+        capacity=parse_resources(spec.capacity, "spec.capacity"),
+    )
+
+
+def node_class(manifest: wire.NodeClass, *, trusted: bool) -> NodeClass:
+    spec, dns_state = manifest.spec, manifest.status.local_dns_state
+    if not trusted:
+        _check_fips(spec)
+        _check_node_settings(spec)
+    return NodeClass(
+        name=manifest.metadata.name,
+        image_family=spec.image_family,
+        os_disk_gb=spec.os_disk_gb,
+        max_pods=spec.max_pods,
+        fips=spec.fips_mode == "FIPS",
+        encryption_at_host=spec.security.encryption_at_host,
+        vtpm=spec.security.trusted_launch.vtpm,
+        secure_boot=spec.security.trusted_launch.secure_boot,
+        gpu_driver=spec.gpu.mode == "Driver",
+        artifact_streaming=spec.artifact_streaming.enabled,
+        # Whether `Preferred` turns it on depends on the cluster, and the status records the outcome.
+        local_dns=spec.local_dns.mode == "Required"
+        or (spec.local_dns.mode == "Preferred" and dns_state != "Disabled"),
+        subnet_id=spec.subnet_id or "",
+        tags=FrozenMap(spec.tags),
+    )
+
+
+def _node_class_name(spec: wire.NodeTemplateSpec) -> str:
+    reference = spec.node_class_ref
+    return (
+        reference.name if (reference.group, reference.kind) == ("karpenter.azure.com", "AKSNodeClass") else ""
+    )
+
+
+def _duration(text: str | None) -> float | None:
+    return None if text is None or text == "Never" else parse_duration(text)
+
+
+def _requirements(listed: wire.Requirements, field: str, check_key: KeyCheck) -> Selector:
+    def read(need: wire.Requirement) -> Requirement:
+        at("key", check_key, need.key)
+        at("values", _check_values, need)
+        values = () if need.operator in ("Exists", "DoesNotExist") else tuple(dict.fromkeys(need.values))
+        return Requirement(STABLE_KEYS.get(need.key, need.key), Operator(need.operator), values)
+
+    return each(field, read, listed)
+
+
+def _check_values(need: wire.Requirement) -> None:
+    if need.operator == "In" and not need.values:
+        raise InputError("In has no values", "List at least one")
+    if need.operator == "In" and len(need.values) < (need.min_values or 0):
+        problem = f"lists {len(need.values)}, but minValues is {need.min_values}"
+        raise InputError(problem, "List more values, or lower minValues")
+    if need.operator in _COMPARISONS and not re.fullmatch(r"[0-9]{1,18}", ",".join(need.values)):
+        raise InputError(f"{need.operator} needs one whole number, 0 or more", 'Write it like ["4"]')
+
+
+def _min_values(listed: wire.Requirements) -> FrozenMap[int]:
+    strictest: dict[str, int] = {}
+    for need in listed:
+        if need.min_values:
+            key = STABLE_KEYS.get(need.key, need.key)
+            strictest[key] = max(need.min_values, strictest.get(key, 0))
+    return FrozenMap(strictest)
+
+
+def _check_static(spec: wire.NodePoolSpec) -> None:
+    if spec.replicas is None:
+        return
+    remedy = "Remove it, or remove spec.replicas"
+    if spec.weight is not None:
+        raise InputError("a static pool takes no weight", remedy, field="spec.weight")
+    if others := sorted(spec.limits.keys() - {NODES}):
+        raise InputError("a static pool can only limit nodes", remedy, field=f"spec.limits.{others[0]}")
+
+
+def _check_pool_keys(template: wire.NodeTemplate, check_key: KeyCheck) -> None:
+    places = {f"metadata.labels.{key}": key for key in template.metadata.labels}
+    places |= {f"spec.requirements[{i}].key": need.key for i, need in enumerate(template.spec.requirements)}
+    for field, key in places.items():
+        at(f"spec.template.{field}", check_key, key)
+        if key == NODE_POOL:
+            raise InputError(
+                f"{key} is set from the pool's name", "Remove it", field=f"spec.template.{field}"
+            )
+
+
+def _check_taints(spec: wire.NodeTemplateSpec) -> None:
+    seen = set()
+    for name, listed in (("taints", spec.taints), ("startupTaints", spec.startup_taints)):
+        for position, taint in enumerate(listed):
+            at(f"{name}[{position}].key", label_keys.check_syntax, taint.key)
+            if taint.value:
+                at(f"{name}[{position}].value", label_keys.check_syntax, taint.value)
+            if (taint.key, taint.effect) in seen:
+                remedy = "Keep one across taints and startupTaints"
+                raise InputError(
+                    f"{taint.key}:{taint.effect} is repeated", remedy, field=f"{name}[{position}]"
+                )
+            seen.add((taint.key, taint.effect))
+
+
+def _budgets(disruption: wire.Disruption, faults: list[InputError]) -> tuple[NodeBudget, ...]:
+    try:
+        return each("spec.disruption.budgets", _budget, disruption.budgets)
+    except InputError as error:
+        # The CRD lets some broken schedules through. As in Karpenter, such a pool is never disrupted.
+        faults.append(error)
+        return (NodeBudget(nodes=0),)
+
+
+def _budget(budget: wire.Budget) -> NodeBudget:
+    if (budget.schedule is None) != (budget.duration is None):
+        raise InputError("has only one of schedule and duration", "Give both or neither")
+    return NodeBudget(
+        nodes=int(budget.nodes.removesuffix("%")),
+        percent=budget.nodes.endswith("%"),
+        reasons=budget.reasons,
+        schedule="" if budget.schedule is None else at("schedule", _cron, budget.schedule),
+        duration=at("duration", _duration, budget.duration) or 0,
+    )
+
+
+def _cron(schedule: str) -> str:
+    fields = _CRON_MACROS.get(schedule.strip(), schedule).replace("?", "*").split()
+    try:
+        if len(fields) != 5:
+            raise CronSimError(f"It has {len(fields)} fields")
+        CronSim(" ".join(fields), datetime.fromtimestamp(0, UTC))
+    except (CronSimError, ValueError) as error:
+        raise InputError(
+            f"{show_value(schedule)} is not a cron schedule ({str(error).lower()})",
+            'Write five fields in UTC, such as "0 9 * * mon-fri", or a macro such as @daily',
+        ) from None
+    return " ".join(fields)
+
+
+def _check_fips(spec: wire.NodeClassSpec) -> None:
+    if spec.fips_mode != "FIPS":
+        return
+    trusted_launch = spec.security.trusted_launch.vtpm or spec.security.trusted_launch.secure_boot
+    if spec.image_family == "Ubuntu2404":
+        raise InputError("Ubuntu2404 has no FIPS image", "Use Ubuntu or AzureLinux", field="spec.imageFamily")
+    if spec.image_family == "Ubuntu2204" and not trusted_launch:
+        problem = "FIPS on Ubuntu2204 needs trusted launch"
+        raise InputError(problem, "Turn on vtpm or secureBoot", field="spec.security.trustedLaunch")
+    if spec.image_family == "AzureLinux" and trusted_launch:
+        problem = "FIPS on AzureLinux cannot use trusted launch"
+        raise InputError(problem, "Turn it off, or use Ubuntu", field="spec.security.trustedLaunch")
+
+
+def _check_node_settings(spec: wire.NodeClassSpec) -> None:
+    high, low = spec.kubelet.image_gc_high, spec.kubelet.image_gc_low
+    if high is not None and low is not None and high <= low:
+        problem = f"{high} is not above imageGCLowThresholdPercent ({low})"
+        raise InputError(problem, "Raise it", field="spec.kubelet.imageGCHighThresholdPercent")
+    if spec.linux.swap_file_size and spec.kubelet.fail_swap_on:
+        remedy = "Set spec.kubelet.failSwapOn to false"
+        raise InputError("the kubelet would refuse swap", remedy, field="spec.linuxOSConfig.swapFileSize")
+    for key in spec.tags:
+        if len(key) > 512 or set(key) & set("<>%&?\\"):
+            remedy = "Use up to 512 characters, and none of < > % & ? \\"
+            raise InputError(f"{show_value(key)} is not a tag name", remedy, field="spec.tags")

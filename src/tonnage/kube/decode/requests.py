@@ -1,0 +1,102 @@
+"""What a pod takes from its node, as kube-scheduler 1.34 counts it. Amounts are in thousandths."""
+
+from collections.abc import Mapping, Sequence
+
+from tonnage.kube.decode.fields import at, condition, each
+from tonnage.kube.quantity import in_model_units, parse_amounts
+from tonnage.kube.wire import pods as wire
+from tonnage.kube.wording import nearest
+from tonnage.model.errors import InputError
+from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NVIDIA_GPU, Resources, total
+
+Amounts = Mapping[str, int]
+
+_STANDARD = (CPU, MEMORY, EPHEMERAL_STORAGE)
+_HUGE_PAGES = "hugepages-"
+
+
+def effective_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Resources:
+    containers = _container_requests(spec, status)
+    whole = {**containers, **pod_level_requests(spec, containers)}
+    if spec.overhead:
+        whole = total((whole, parse_amounts(spec.overhead, "overhead")))
+    return in_model_units({resource: milli for resource, milli in whole.items() if milli})
+
+
+def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]:
+    """A limit stands for a missing request."""
+    limits = parse_amounts(resources.limits, "limits")
+    requests = limits | parse_amounts(resources.requests, "requests")
+    for resource, milli in requests.items():
+        if resource not in _STANDARD and "/" not in resource and not resource.startswith(_HUGE_PAGES):
+            meant = NVIDIA_GPU if "gpu" in resource.lower() else nearest(resource, _STANDARD, likeness=0.6)
+            remedy = (
+                f"Write {meant}" if meant else "Give an extended resource its domain, as in example.com/fpga"
+            )
+            side = "limits" if resource in limits else "requests"
+            raise InputError("is not a resource that a pod can ask for", remedy, field=f"{side}.{resource}")
+        if milli > limits.get(resource, milli):
+            problem = f"{resources.requests[resource]} is above the limit of {resources.limits[resource]}"
+            raise InputError(problem, "Lower the request or raise the limit", field=f"requests.{resource}")
+    return requests, limits
+
+
+def peak(spec: wire.PodSpec, init: Sequence[Amounts], main: Sequence[Amounts]) -> Amounts:
+    """The most that the containers use at once: each init container runs beside the sidecars before it."""
+    sidecars: list[Amounts] = []
+    stages = []
+    for container, amounts in zip(spec.init_containers, init, strict=True):
+        if container.keeps_running:
+            sidecars.append(amounts)
+        else:
+            stages.append(total((*sidecars, amounts)))
+    return _largest(total((*sidecars, *main)), *stages)
+
+
+def pod_level_requests(spec: wire.PodSpec, containers: Amounts) -> Amounts:
+    """The requests in `spec.resources`, which replace those of the containers."""
+    if not (spec.resources.requests or spec.resources.limits):
+        return {}
+    requests, _ = at("resources", requests_and_limits, spec.resources)
+    for resource in requests:
+        if resource not in (CPU, MEMORY) and not resource.startswith(_HUGE_PAGES):
+            problem = f"{resource} cannot be set for a whole pod"
+            raise InputError(problem, "Move it to a container", field="resources")
+    # The pod's limit stands for its request only where the containers ask for nothing.
+    return {
+        resource: milli
+        for resource, milli in requests.items()
+        if resource in spec.resources.requests
+        or resource not in containers
+        or resource.startswith(_HUGE_PAGES)
+    }
+
+
+def _container_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Amounts:
+    reported = {each.name: each for each in status.container_statuses + status.init_container_statuses}
+    resize = condition(status.conditions, "PodResizePending")
+    infeasible = resize is not None and resize.reason == "Infeasible"
+
+    def asked(container: wire.Container) -> Amounts:
+        return at("resources", requests_and_limits, container.resources)[0]
+
+    def held(container: wire.Container) -> Amounts:
+        """While a resize is under way the larger size counts, unless the kubelet has refused it."""
+        report = reported.get(container.name)
+        if report is None or report.resources is None:
+            return asked(container)
+        actual = parse_amounts(report.resources.requests, "status.resources.requests")
+        allocated = parse_amounts(report.allocated_resources, "status.allocatedResources")
+        return _largest(actual, allocated, {} if infeasible else asked(container))
+
+    init = each("initContainers", lambda c: held(c) if c.keeps_running else asked(c), spec.init_containers)
+    return peak(spec, init, each("containers", held, spec.containers))
+
+
+def _largest(first: Amounts, *others: Amounts) -> Amounts:
+    largest = dict(first)
+    for amounts in others:
+        for resource, milli in amounts.items():
+            if milli > largest.get(resource, -1):
+                largest[resource] = milli
+    return largest

@@ -1,0 +1,128 @@
+"""The one way from a Kubernetes object to the model, for files and watches alike."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
+
+from tonnage.kube import schema
+from tonnage.kube.decode import cluster, karpenter, pods, volumes
+from tonnage.kube.kinds import Kind, kind_of
+from tonnage.kube.schema import Report
+from tonnage.kube.wire import cluster as cluster_wire
+from tonnage.kube.wire import karpenter as karpenter_wire
+from tonnage.kube.wire import pods as pod_wire
+from tonnage.kube.wire import storage, workloads
+from tonnage.kube.wire.meta import Manifest
+from tonnage.model.errors import InputError
+from tonnage.model.objects import Object
+from tonnage.model.pods import DaemonSet, Pod
+
+H = TypeVar("H", bound=Hashable)
+
+_PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
+    cluster_wire.Node: cluster.node,
+    cluster_wire.Namespace: cluster.namespace,
+    cluster_wire.PodDisruptionBudget: cluster.disruption_budget,
+    storage.PersistentVolume: volumes.volume,
+    storage.PersistentVolumeClaim: volumes.volume_claim,
+    storage.StorageClass: volumes.storage_class,
+    storage.CsiNode: volumes.csi_node,
+}
+
+
+class Interner:
+    """Hands out one instance per distinct value, and forgets the values that have fallen out of use."""
+
+    def __init__(self, capacity: int) -> None:
+        self._generation_size = max(1, capacity // 2)
+        self._recent: dict[Hashable, Hashable] = {}
+        self._older: dict[Hashable, Hashable] = {}
+
+    def __len__(self) -> int:
+        return len(self._recent) + len(self._older)
+
+    def __call__(self, value: H) -> H:
+        known = self._recent.get(value)
+        if known is None:
+            known = self._older.get(value, value)
+            if len(self._recent) >= self._generation_size:
+                self._older, self._recent = self._recent, {}
+            self._recent[known] = known
+        return cast(H, known)
+
+
+class Decoder:
+    """Replicas that pass through one decoder share their spec, labels and annotations."""
+
+    def __init__(self, capacity: int = 100_000) -> None:
+        self._intern = Interner(capacity)
+
+    def decode(self, kind: Kind, data: object) -> Object:
+        """Reads JSON bytes or parsed YAML, and raises InputError at the first fault."""
+        return self.convert(schema.parse(kind.wire, data))
+
+    def decode_leniently(self, kind: Kind, data: object, report: Report) -> Object | None:
+        """For what an API server sent: faults are reported, never raised.
+
+        An odd pod still takes its room on its node, and names the fault in `spec.unsupported`. Any other
+        odd object gives None, as a guess at a taint or a limit could do harm.
+        """
+        faults: list[InputError] = []
+        title, decoded = kind.name, None
+        try:
+            manifest = schema.parse(kind.wire, data, on_fault=faults.append if kind.name == "Pod" else None)
+            title = kind.title(manifest.metadata)
+            decoded = self._model(manifest, faults, trusted=True)
+        except InputError as error:
+            faults.append(error)
+        for fault in faults:
+            report(fault.within(obj=title))
+        return decoded
+
+    def convert(self, manifest: Manifest) -> Object:
+        """The second half of `decode`, for callers that change an object first, as admission does."""
+        faults: list[InputError] = []
+        try:
+            decoded = self._model(manifest, faults, trusted=False)
+            if faults:
+                raise faults[0]
+        except InputError as error:
+            raise error.within(obj=kind_of(manifest).title(manifest.metadata)) from None
+        return decoded
+
+    def pod(self, manifest: pod_wire.Pod) -> Pod:
+        return cast(Pod, self.convert(manifest))
+
+    def daemon_set(self, manifest: workloads.DaemonSet) -> DaemonSet:
+        return cast(DaemonSet, self.convert(manifest))
+
+    def _model(self, manifest: Manifest, faults: list[InputError], *, trusted: bool) -> Object:
+        match manifest:
+            case pod_wire.Pod():
+                return self._shared(pods.pod(manifest, faults), faults)
+            case workloads.DaemonSet():
+                return pods.daemon_set(manifest, faults)
+            case karpenter_wire.NodePool():
+                return karpenter.node_pool(manifest, faults, trusted=trusted)
+            case karpenter_wire.NodeClaim():
+                return karpenter.node_claim(manifest, trusted=trusted)
+            case karpenter_wire.NodeOverlay():
+                return karpenter.node_overlay(manifest, trusted=trusted)
+            case karpenter_wire.NodeClass():
+                return karpenter.node_class(manifest, trusted=trusted)
+        return _PLAIN_KINDS[type(manifest)](manifest)
+
+    def _shared(self, pod: Pod, faults: list[InputError]) -> Pod:
+        intern, spec = self._intern, pod.spec
+        if faults:
+            spec = replace(spec, unsupported=(*spec.unsupported, *(fault.field for fault in faults)))
+        return replace(
+            pod,
+            namespace=intern(pod.namespace),
+            spec=intern(spec),
+            labels=intern(pod.labels),
+            annotations=intern(pod.annotations),
+            owner=pod.owner and intern(pod.owner),
+            node_name=intern(pod.node_name),
+        )

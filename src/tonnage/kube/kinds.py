@@ -1,0 +1,93 @@
+"""The kinds that Tonnage reads, known by API group as well as by name."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from tonnage.kube.wire import cluster, karpenter, pods, storage, workloads
+from tonnage.kube.wire.meta import Manifest, Metadata
+from tonnage.kube.wording import nearest, show_value
+from tonnage.model.errors import InputError
+
+
+class Kind(Struct, frozen=True):
+    name: str
+    api_version: str
+    wire: type[Manifest]
+    namespaced: bool = False
+    older_versions: tuple[str, ...] = ()  # Those with the same fields.
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
+
+    def key(self, metadata: Metadata) -> str:
+        return f"{metadata.home}/{metadata.name}" if self.namespaced else metadata.name
+
+    def title(self, metadata: Metadata) -> str:
+        """How messages name an object."""
+        return f"{self.name}/{self.key(metadata)}"
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("Pod", "v1", pods.Pod, namespaced=True),
+        Kind("Node", "v1", cluster.Node),
+        Kind("Namespace", "v1", cluster.Namespace),
+        Kind("LimitRange", "v1", cluster.LimitRange, namespaced=True),
+        Kind("PersistentVolume", "v1", storage.PersistentVolume),
+        Kind("PersistentVolumeClaim", "v1", storage.PersistentVolumeClaim, namespaced=True),
+        Kind("Deployment", "apps/v1", workloads.Deployment, namespaced=True),
+        Kind("ReplicaSet", "apps/v1", workloads.ReplicaSet, namespaced=True),
+        Kind("StatefulSet", "apps/v1", workloads.StatefulSet, namespaced=True),
+        Kind("DaemonSet", "apps/v1", workloads.DaemonSet, namespaced=True),
+        Kind("Job", "batch/v1", workloads.Job, namespaced=True),
+        # Charts fall back to v1beta1 when they are rendered without a cluster to ask.
+        Kind("PodDisruptionBudget", "policy/v1", cluster.PodDisruptionBudget, True, ("v1beta1",)),
+        Kind("PriorityClass", "scheduling.k8s.io/v1", cluster.PriorityClass, older_versions=("v1beta1",)),
+        Kind("RuntimeClass", "node.k8s.io/v1", cluster.RuntimeClass, older_versions=("v1beta1",)),
+        Kind("StorageClass", "storage.k8s.io/v1", storage.StorageClass, older_versions=("v1beta1",)),
+        Kind("CSINode", "storage.k8s.io/v1", storage.CsiNode),
+        Kind("NodePool", "karpenter.sh/v1", karpenter.NodePool),
+        Kind("NodeClaim", "karpenter.sh/v1", karpenter.NodeClaim),
+        Kind("NodeOverlay", "karpenter.sh/v1alpha1", karpenter.NodeOverlay),
+        Kind("AKSNodeClass", "karpenter.azure.com/v1beta1", karpenter.NodeClass, False, ("v1alpha2",)),
+    )
+}
+_BY_WIRE = {kind.wire: kind for kind in KINDS.values()}
+_BUILT_IN_GROUPS = ("", "apps", "batch", "core", "extensions", "policy")
+_SUCCESSORS = {"Provisioner": "NodePool", "Machine": "NodeClaim"}
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def kind_of(manifest: Manifest) -> Kind:
+    return _BY_WIRE[type(manifest)]
+
+
+@lru_cache(maxsize=1024)
+def find_kind(api_version: str, name: str) -> Kind | None:
+    """None for another project's kind. Raises for a misspelt or outdated form of one of ours."""
+    group, _, version = api_version.rpartition("/")
+    kind = KINDS.get(name)
+    if kind and (api_version == kind.api_version or (group == kind.group and version in kind.older_versions)):
+        return kind
+    if group == "karpenter.sh" and (name in _SUCCESSORS or (kind and version == "v1beta1")):
+        raise InputError(
+            f"{api_version} {name} predates Karpenter 1.0",
+            f"Convert it to a karpenter.sh/v1 {_SUCCESSORS.get(name, name)}",
+            field="apiVersion",
+        )
+    if kind and (group in _BUILT_IN_GROUPS or group == kind.group or _same_project(group, kind.group)):
+        problem = f"Kubernetes serves no {name} under {show_value(api_version)}"
+        raise InputError(problem, f"Use {kind.api_version}", field="apiVersion")
+    if meant := nearest(name, (kind.name for kind in KINDS.values() if kind.group == group), likeness=0.85):
+        raise InputError(f"{api_version} has no kind {show_value(name)}", f"Write {meant}", field="kind")
+    return None
+
+
+def _same_project(group: str, other: str) -> bool:
+    return group.startswith("karpenter.") and other.startswith("karpenter.")

@@ -1,0 +1,97 @@
+"""Nodes, namespaces, disruption budgets, and the objects that admission consults."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty default)
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from tonnage.kube.quantity import Quantity
+from tonnage.kube.wire.meta import Condition, Count, Int32, Int64, LabelSelector, Manifest, Taint, Wire
+from tonnage.kube.wire.pods import Toleration
+
+Percentage = Annotated[
+    str,
+    Meta(pattern=r"^(100|[0-9]{1,2})%\Z", description="Use a number without quotes, or 0% to 100%"),
+]
+
+
+class NodeSpec(Wire, frozen=True):
+    unused = "configSource externalID podCIDR podCIDRs"
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    provider_id: str = field(default="", name="providerID")
+
+
+class NodeStatus(Wire, frozen=True):
+    unused = """addresses config daemonEndpoints declaredFeatures features images nodeInfo phase
+        runtimeHandlers volumesAttached volumesInUse"""
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Manifest, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class Namespace(Manifest, frozen=True):
+    unused = "apiVersion kind spec status"
+
+
+class BudgetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: Count | Percentage | None = None
+    max_unavailable: Count | Percentage | None = None
+    unhealthy_pod_eviction_policy: Literal["IfHealthyBudget", "AlwaysAllow"] = "IfHealthyBudget"
+
+
+class BudgetStatus(Wire, frozen=True):
+    unused = None
+    disruptions_allowed: Count | None = None
+    expected_pods: Count | None = None
+    observed_generation: Int64 = 0
+
+
+class PodDisruptionBudget(Manifest, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+class PriorityClass(Manifest, frozen=True):
+    unused = "apiVersion kind description preemptionPolicy"
+    value: Int32 = 0
+    global_default: bool = False
+
+
+class Overhead(Wire, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class RuntimeScheduling(Wire, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Manifest, frozen=True):
+    unused = "apiVersion kind handler"
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class Limit(Wire, frozen=True):
+    type: Literal["Container", "Pod", "PersistentVolumeClaim"]
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Wire, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(Manifest, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()

@@ -1,0 +1,209 @@
+"""Pods."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty default)
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from tonnage.kube.quantity import Quantity
+from tonnage.kube.wire.meta import (
+    INT32_MAX,
+    Condition,
+    Int32,
+    Int64,
+    LabelSelector,
+    Manifest,
+    Metadata,
+    NodeSelector,
+    NodeSelectorTerm,
+    Text,
+    Wire,
+)
+from tonnage.kube.wire.storage import OTHER_SOURCES, AzureDisk, AzureFile, ClaimSpec
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+PortNumber = Annotated[int, Meta(ge=0, le=65535)]
+Positive = Annotated[int, Meta(ge=1, le=INT32_MAX)]
+Weight = Annotated[int, Meta(ge=1, le=100)]
+
+
+class Requirements(Wire, frozen=True):
+    unused = "claims"  # They can only name the pod's `resourceClaims`.
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Port(Wire, frozen=True):
+    unused = "name"
+    container_port: PortNumber = 0
+    host_port: PortNumber = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
+
+
+class Container(Wire, frozen=True):
+    unused = """args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe
+        resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath
+        terminationMessagePolicy tty volumeDevices volumeMounts workingDir"""
+    name: str = ""
+    resources: Requirements = Requirements()
+    ports: tuple[Port, ...] = ()
+    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+
+    @property
+    def keeps_running(self) -> bool:
+        """Whether an init container is a sidecar."""
+        return self.restart_policy == "Always"
+
+
+class Toleration(Wire, frozen=True):
+    unused = "tolerationSeconds"
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+
+
+class PreferredNodes(Wire, frozen=True):
+    weight: Weight
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[PreferredNodes, ...] = field(default=(), name=PREFERRED)
+
+
+class AffinityTerm(Wire, frozen=True):
+    topology_key: Text
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PreferredPods(Wire, frozen=True):
+    weight: Weight
+    pod_affinity_term: AffinityTerm
+
+
+class PodAffinity(Wire, frozen=True):
+    required: tuple[AffinityTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[PreferredPods, ...] = field(default=(), name=PREFERRED)
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class Spread(Wire, frozen=True):
+    max_skew: Positive
+    topology_key: Text
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: Positive = 1
+    node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
+    node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
+
+
+class ClaimSource(Wire, frozen=True):
+    unused = "readOnly"
+    claim_name: Text
+
+
+class ClaimTemplate(Wire, frozen=True):
+    unused = "apiVersion kind status"
+    spec: ClaimSpec
+    metadata: Metadata = Metadata()
+
+
+class EphemeralSource(Wire, frozen=True):
+    volume_claim_template: ClaimTemplate
+
+
+class IscsiSource(Wire, frozen=True):
+    unused = None
+    iqn: str = ""
+    read_only: bool = False
+
+
+class RbdSource(Wire, frozen=True):
+    unused = None
+    monitors: tuple[str, ...] = ()
+    pool: str = ""
+    image: str = ""
+    read_only: bool = False
+
+
+class Volume(Wire, frozen=True):
+    unused = f"""{OTHER_SOURCES} awsElasticBlockStore configMap csi downwardAPI emptyDir gcePersistentDisk
+        gitRepo image projected secret"""
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
+    azure_disk: AzureDisk | None = None
+    azure_file: AzureFile | None = None
+    iscsi: IscsiSource | None = None
+    rbd: RbdSource | None = None
+
+
+class Named(Wire, frozen=True):
+    unused = None
+    name: str = ""
+
+
+class PodSpec(Wire, frozen=True):
+    unused = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+        ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets
+        os preemptionPolicy readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        setHostnameAsFQDN shareProcessNamespace subdomain"""
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements = Requirements()
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    host_network: bool = False
+    priority: Int32 | None = None
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    termination_grace_period_seconds: Int64 = 30
+    resource_claims: tuple[Named, ...] = ()
+    workload_ref: Named | None = None
+    scheduling_group: Named | None = None
+
+
+class ContainerStatus(Wire, frozen=True):
+    unused = None
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Wire, frozen=True):
+    unused = None
+    phase: Literal["", "Pending", "Running", "Succeeded", "Failed", "Unknown"] = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Manifest, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()

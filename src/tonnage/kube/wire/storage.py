@@ -1,0 +1,122 @@
+"""Volumes, claims, storage classes and attach limits."""
+
+# ruff: noqa: RUF012 (msgspec gives each instance its own empty default)
+
+from typing import Literal
+
+from msgspec import field
+
+from tonnage.kube.quantity import Quantity
+from tonnage.kube.wire.meta import Count, LabelSelector, Manifest, NodeSelector, Text, Wire
+
+AccessMode = Literal["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"]
+VolumeMode = Literal["Filesystem", "Block"]
+
+OTHER_SOURCES = """cephfs cinder fc flexVolume flocker glusterfs hostPath nfs photonPersistentDisk
+    portworxVolume quobyte scaleIO storageos vsphereVolume"""
+
+
+class AzureDisk(Wire, frozen=True):
+    unused = None
+    disk_name: str = ""
+    disk_uri: str = field(default="", name="diskURI")
+
+
+class AzureFile(Wire, frozen=True):
+    unused = None
+    secret_name: str = ""
+    share_name: str = ""
+
+
+class CsiSource(Wire, frozen=True):
+    unused = None
+    driver: Text
+    volume_handle: str = ""
+
+
+class ClaimReference(Wire, frozen=True):
+    unused = None
+    namespace: str = ""
+    name: str = ""
+
+
+class VolumeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(Wire, frozen=True):
+    unused = f"""{OTHER_SOURCES} awsElasticBlockStore gcePersistentDisk iscsi local rbd mountOptions
+        persistentVolumeReclaimPolicy volumeAttributesClassName"""
+    capacity: dict[str, Quantity] = {}
+    access_modes: tuple[AccessMode, ...] = ()
+    volume_mode: VolumeMode = "Filesystem"
+    storage_class_name: str = ""
+    claim_ref: ClaimReference | None = None
+    node_affinity: VolumeAffinity = VolumeAffinity()
+    csi: CsiSource | None = None
+    azure_disk: AzureDisk | None = None
+    azure_file: AzureFile | None = None
+
+
+class PhaseStatus(Wire, frozen=True):
+    unused = None
+    phase: str = ""
+
+
+class PersistentVolume(Manifest, frozen=True):
+    spec: VolumeSpec
+    status: PhaseStatus = PhaseStatus()
+
+
+class ClaimResources(Wire, frozen=True):
+    unused = "limits"
+    requests: dict[str, Quantity] = {}
+
+
+class ClaimSpec(Wire, frozen=True):
+    unused = "dataSource dataSourceRef volumeAttributesClassName"
+    access_modes: tuple[AccessMode, ...] = ()
+    volume_mode: VolumeMode = "Filesystem"
+    storage_class_name: str | None = None  # None asks for the default class, and "" for no class.
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
+    volume_name: str = ""
+
+
+class PersistentVolumeClaim(Manifest, frozen=True):
+    spec: ClaimSpec
+    status: PhaseStatus = PhaseStatus()
+
+
+class TopologyRequirement(Wire, frozen=True):
+    key: Text
+    values: tuple[str, ...]
+
+
+class TopologyTerm(Wire, frozen=True):
+    match_label_expressions: tuple[TopologyRequirement, ...] = ()
+
+
+class StorageClass(Manifest, frozen=True):
+    unused = "apiVersion kind allowVolumeExpansion mountOptions parameters reclaimPolicy"
+    provisioner: Text
+    volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class DriverLimit(Wire, frozen=True):
+    count: Count | None = None
+
+
+class CsiDriver(Wire, frozen=True):
+    unused = "nodeID topologyKeys"
+    name: Text
+    allocatable: DriverLimit = DriverLimit()
+
+
+class CsiNodeSpec(Wire, frozen=True):
+    drivers: tuple[CsiDriver, ...] = ()
+
+
+class CsiNode(Manifest, frozen=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
