@@ -1,5 +1,7 @@
 """The most valuable way to fill one bin: quickly for all bins at once, or with proof for one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tonnage.decide.packing.highs import INFINITY, Entries, Program
@@ -7,39 +9,46 @@ from tonnage.decide.packing.problem import Floats, Pattern, Problem
 from tonnage.state.table import Ints
 
 _TINY = 1e-9
+_CELLS = 60_000  # Fills times items: how wide one round may be.
 
 
 def good_fills(
-    problem: Problem, value: Floats, most: Ints, tries: int, rng: np.random.Generator
+    problem: Problem, value: Floats, most: Ints, near: Sequence[Pattern], rng: np.random.Generator
 ) -> list[tuple[Pattern, float]]:
-    """Several greedy fills of every bin, each with its value. `value` and `most` are by bin and item.
+    """Good fills, each with its value: of every bin from empty, and of the `near` patterns with a part taken out.
 
-    All fills advance together as rows of one array. Each takes the item with the most value per share of the
-    room that is left, with its own weighting of the resources and its own noise. At every step it also
-    notes what finishing with one kind of item would give, which finds the tight fits that greed misses.
+    `value` and `most` are by bin and item. All fills advance together as rows of one array. Each takes the
+    item with the most value per share of the room that is left, with its own weighting of the resources and
+    its own noise. At every step it also tries finishing with one kind of item, which finds the tight fits
+    that greed misses.
     """
     useful = (value > _TINY) & (most > 0)
-    bins = np.repeat(np.flatnonzero(useful.any(axis=1)), tries)
-    if not len(bins):
+    width = int(useful.sum(axis=1).max(initial=0))
+    starts = [*(Pattern(int(bin_), (), ()) for bin_ in np.flatnonzero(useful.any(axis=1))), *near]
+    if not width:
         return []
-    items = np.argsort(~useful, axis=1, kind="stable")[:, : useful.sum(axis=1).max()][bins]
+    tries = int(np.clip(_CELLS // (len(starts) * width), 2, 16))
+    bins = np.repeat([start.bin for start in starts], tries)
+    items = np.argsort(~useful, axis=1, kind="stable")[:, :width][bins]
+    taken = np.take_along_axis(_thinned(starts, tries, len(problem.count), rng) * useful[bins], items, axis=1)
     worth = np.take_along_axis(value[bins], items, axis=1)
-    wanted = np.take_along_axis((most * useful)[bins], items, axis=1).astype(np.float64)
-    size = problem.size.T[:, items]  # By resource, fill and item.
-    room = problem.capacity.T[:, bins]
-    emphasis = rng.exponential(size=room.shape)
-    appeal = worth * (1 + rng.random(worth.shape) * rng.choice([0.0, 0.03, 0.1, 0.3], size=(len(bins), 1)))
+    wanted = np.take_along_axis((most * useful)[bins], items, axis=1) - taken
     has_conflicts = problem.conflict.any()
+    for fill, item in np.argwhere(taken).tolist() if has_conflicts else ():
+        wanted[fill, problem.conflict[items[fill, item], items[fill]]] = 0
+    size = problem.size.T[:, items]  # By resource, fill and item.
+    room = problem.capacity.T[:, bins] - np.einsum("rfi,fi->rf", size, taken)
+    emphasis = rng.exponential(size=room.shape)
+    appeal = worth * (1 + rng.random(worth.shape) * rng.choice([0.0, 0.1, 0.3, 1.0], size=(len(bins), 1)))
 
-    fills = np.arange(len(bins))
-    taken, best_taken = np.zeros_like(wanted), np.zeros_like(wanted)
-    total, best_total = np.zeros(len(bins)), np.zeros(len(bins))
+    fills, total = np.arange(len(bins)), (taken * worth).sum(axis=1)
+    best_taken, best_total = taken.copy(), total.copy()
     while len(fills):
         with np.errstate(divide="ignore", invalid="ignore"):
             fit = np.fmin(wanted, np.floor(np.fmin.reduce(room[:, :, None] / size, axis=0, initial=np.inf)))
         rows = np.arange(len(fills))
         last = (fit * worth).argmax(axis=1)
-        finished = total + (fit * worth)[rows, last]
+        finished = total + fit[rows, last] * worth[rows, last]
         better = finished > best_total[fills] + _TINY
         best_total[fills[better]] = finished[better]
         best_taken[fills[better]] = taken[better]
@@ -58,15 +67,18 @@ def good_fills(
             fills, taken, wanted, total = fills[going], taken[going], wanted[going], total[going]
             worth, appeal = worth[going], appeal[going]
             size, room, emphasis = size[:, going], room[:, going], emphasis[:, going]
-    return _best_of_each_bin(bins, items, best_taken, best_total, tries)
+    winners = best_total.reshape(-1, tries).argmax(axis=1) + np.arange(0, len(bins), tries)
+    return [(_pattern(int(bins[n]), items[n], best_taken[n]), float(best_total[n])) for n in winners]
 
 
-def _best_of_each_bin(
-    bins: Ints, items: Ints, taken: Floats, total: Floats, tries: int
-) -> list[tuple[Pattern, float]]:
-    ranked = np.argsort(-total.reshape(-1, tries), axis=1, kind="stable")[:, :2]
-    fills = (ranked + np.arange(0, len(bins), tries)[:, None]).ravel()
-    return [(_pattern(int(bins[fill]), items[fill], taken[fill]), float(total[fill])) for fill in fills]
+def _thinned(starts: Sequence[Pattern], tries: int, items: int, rng: np.random.Generator) -> Floats:
+    """Each pattern `tries` times over, with about two of its copies gone each time."""
+    copies = np.zeros((len(starts), items), dtype=np.int64)
+    for row, start in zip(copies, starts, strict=True):
+        row[list(start.items)] = start.copies
+    copies = np.repeat(copies, tries, axis=0)
+    gone = np.clip(2 / np.maximum(copies.sum(axis=1, keepdims=True), 1), 0.1, 0.5)
+    return (copies - rng.binomial(copies, gone)).astype(np.float64)
 
 
 def _pattern(bin_: int, items: Ints, copies: Floats) -> Pattern:

@@ -9,7 +9,6 @@ from tonnage.decide.packing.knapsack import good_fills
 from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
 
 _WORTH_ADDING = 1e-4  # A pattern must beat its price by this share.
-_CELLS_PER_ROUND = 60_000  # Fills times items: how wide one round of pricing may be.
 
 
 class Master:
@@ -51,12 +50,12 @@ class Master:
         self, rounds: int, rng: np.random.Generator, *, patience: int = 2, gain: float = 1e-4
     ) -> None:
         """Adds patterns until `patience` rounds in a row have each saved less than the share `gain`."""
-        width = max(1, int((self.most > 0).any(axis=1).sum() * (self.most > 0).sum(axis=1).max(initial=0)))
-        tries, idle = int(np.clip(_CELLS_PER_ROUND // width, 3, 16)), 0
+        idle = 0
         for _ in range(rounds):
             before, cost = self.objective, self.bin_cost
-            fills = good_fills(self.problem, self.item_value - self.problem.penalty, self.most, tries, rng)
-            if self.add(fill for fill, value in fills if value > cost[fill.bin] * (1 + _WORTH_ADDING)):
+            value = self.item_value - self.problem.penalty
+            fills = good_fills(self.problem, value, self.most, [pattern for pattern, _ in self.used()], rng)
+            if self.add(fill for fill, worth in fills if worth > cost[fill.bin] * (1 + _WORTH_ADDING)):
                 self.solve()
             # Skipped items would swamp the objective, so gains are judged against what the bins cost.
             spent = sum(
