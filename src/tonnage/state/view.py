@@ -78,12 +78,16 @@ class View:
 
     def machine(self, name: str) -> Machine | None:
         """By the name of a node or of a claim."""
-        node, claim = self.nodes.get(name), self.claims.get(name)
-        if node and node.provider_id in self._claim_by_provider:
-            claim = self.claims[self._claim_by_provider[node.provider_id]]
-        elif claim and not node:
-            node = self.nodes.get(self._node_by_provider.get(claim.provider_id, ""))
-        return Machine(node, claim) if node or claim else None
+        claim = self.claims.get(name)
+        if node := self.nodes.get(name):
+            return Machine(node, self.claim_of(node) or claim)
+        return Machine(self.node_of(claim), claim) if claim else None
+
+    def node_of(self, claim: NodeClaim) -> Node | None:
+        return self.nodes.get(self._node_by_provider.get(claim.provider_id, ""))
+
+    def claim_of(self, node: Node) -> NodeClaim | None:
+        return self.claims.get(self._claim_by_provider.get(node.provider_id, ""))
 
     def machines(self) -> Iterator[Machine]:
         """Those that exist or are coming, in name order."""

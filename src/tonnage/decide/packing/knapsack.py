@@ -15,7 +15,7 @@ _CELLS = 60_000  # Fills times items: how wide one round may be.
 def good_fills(
     problem: Problem, value: Floats, most: Ints, near: Sequence[Pattern], rng: np.random.Generator
 ) -> list[tuple[Pattern, float]]:
-    """Good fills, each with its value: of every bin from empty, and of the `near` patterns with a part taken out.
+    """Good fills and their values: of every bin from empty, and of the `near` patterns thinned out.
 
     `value` and `most` are by bin and item. All fills advance together as rows of one array. Each takes the
     item with the most value per share of the room that is left, with its own weighting of the resources and

@@ -1,0 +1,21 @@
+"""How the controllers behave. Durations are in seconds, with Karpenter's defaults where it has them."""
+
+from msgspec import Struct
+
+from tonnage.decide.settings import Settings
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    settings: Settings = Settings()
+    seed: int | None = None  # For the names of claims. None: from the system.
+
+    batch_idle: float = 1  # A batch closes after this long without a new pod,
+    batch_max: float = 10  # or at this age.
+    launch_timeout: float = 5 * 60
+    registration_timeout: float = 15 * 60
+    vm_poll: float = 5
+    # How long a pod may hold room on a Ready node, waiting for its peers, before it is planned anew.
+    hold_timeout: float = 5 * 60
+    empty_for: float = 15  # The least time that a node must be seen empty before it is closed.
+    closed_for: float = 2  # From closing a node to deleting it: time for a bind in flight to show.
+    writes_in_flight: int = 32

@@ -1,0 +1,57 @@
+"""What the controllers share: the ports, the clock, and the one view, kept current from the watch."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+
+from tonnage.control.config import Config
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.ports import Cloud, Cluster, Written
+from tonnage.state.view import View
+
+
+class Hub:
+    def __init__(self, cluster: Cluster, cloud: Cloud, config: Config, now: Callable[[], float]) -> None:
+        self.cluster, self.cloud, self.config, self.now = cluster, cloud, config, now
+        self.view = View()
+        self.synced = asyncio.Event()
+        self.listeners: list[Callable[[Event], None]] = []
+
+    async def run(self) -> None:
+        await self.cluster.watch(self.deliver, self.synced.set)
+
+    def deliver(self, event: Event) -> None:
+        obj = event.obj
+        if isinstance(obj, Node | NodeClaim) and not event.gone:
+            known = self._known(obj)
+            if known and known.uid == obj.uid and known.version >= obj.version:
+                return  # Our own write has already shown us this, or something newer.
+        self._show(event)
+
+    async def update(self, old: Written, **changes: Any) -> Written:
+        """Writes changes to a node or a claim, and shows them in the view without waiting for the watch."""
+        new = structs.replace(old, **changes)
+        if new == old:
+            return old
+        stored = await self.cluster.update(old, new)
+        # The watch may have reported the object gone while the write was out; it must not come back.
+        if (known := self._known(stored)) and known.uid == stored.uid:
+            self.deliver(Event(stored))
+        return stored
+
+    async def delete(self, obj: Node | NodeClaim) -> None:
+        """Starts a deletion, and shows it in the view at once, so that budgets count it."""
+        await self.cluster.delete(obj)
+        if (known := self._known(obj)) and known.uid == obj.uid and known.deleted_at is None:
+            self._show(Event(structs.replace(known, deleted_at=self.now())))
+
+    def _show(self, event: Event) -> None:
+        self.view.apply(event)
+        for listener in self.listeners:
+            listener(event)
+
+    def _known(self, obj: Node | NodeClaim) -> Node | NodeClaim | None:
+        return (self.view.nodes if isinstance(obj, Node) else self.view.claims).get(obj.name)

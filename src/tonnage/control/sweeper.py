@@ -1,0 +1,111 @@
+"""Removes nodes that have run empty. A node is closed first, and kept after all if a pod still reaches it."""
+
+import logging
+
+from tonnage.control.hub import Hub
+from tonnage.control.signals import Alarm, backoff
+from tonnage.control.termination import close
+from tonnage.decide.shrink import empty_nodes, is_idle
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.pools import NodePool
+from tonnage.model.taints import DISRUPTED
+from tonnage.ports import PortError
+from tonnage.state.machines import Machine
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._alarm = Alarm()
+        self._suspects: dict[str, None] = {}  # Nodes that may have become empty, or have ceased to be.
+        self._empty_since: dict[str, float] = {}
+        self._closed_at: dict[str, float] = {}
+        hub.listeners.append(self._on_event)
+
+    async def run(self) -> None:
+        hub, failures = self._hub, 0
+        await hub.synced.wait()
+        while True:
+            try:
+                due, failures = await self._sweep(), 0
+            except PortError as error:
+                log.warning("removing empty nodes: %s", error)
+                failures += 1
+                due = hub.now() + backoff(failures)
+            await self._alarm.wait(None if due is None else due - hub.now())
+
+    def notice(self) -> None:
+        """Looks at the nodes that pods have left, if there are any."""
+        vacated = self._hub.view.vacated
+        for name in vacated:
+            self._empty_since.pop(name, None)  # It was in use a moment ago, so its time starts anew.
+            if name in self._closed_at or self._if_idle(name):
+                self._suspects[name] = None
+                self._alarm.ring()
+        vacated.clear()
+
+    def _on_event(self, event: Event) -> None:
+        obj = event.obj
+        if isinstance(obj, Node | NodeClaim):
+            self._suspects[obj.name if isinstance(obj, Node) else obj.node_name] = None
+            self._alarm.ring()
+        elif isinstance(obj, NodePool):
+            self._alarm.ring()
+        self.notice()
+
+    def _if_idle(self, name: str) -> Machine | None:
+        """Only a node with a claim of ours is ours to remove."""
+        machine = self._hub.view.machine(name)
+        ours = machine and machine.claim and machine.claim.node_class
+        return machine if machine and ours and is_idle(self._hub.view, machine) else None
+
+    async def _sweep(self) -> float | None:
+        hub = self._hub
+        for name in [*self._suspects, *self._empty_since]:
+            await self._track(name)
+            self._suspects.pop(name, None)
+        if not self._empty_since:
+            return None
+        ripe_at = {name: since + hub.config.empty_for for name, since in self._empty_since.items()}
+        spared = {name for name in hub.view.nodes if name not in ripe_at or ripe_at[name] > hub.now()}
+        shrink = empty_nodes(hub.view, hub.now(), spared)
+        going = [removal.node for removal in shrink.removals]
+        for name in [name for name in self._closed_at if name not in going]:
+            await self._reopen(name)
+        for name in going:
+            await self._remove(name)
+        wake_ups = [at for at in ripe_at.values() if at > hub.now()]
+        wake_ups += [at + hub.config.closed_for for at in self._closed_at.values()]
+        return min(wake_ups + ([] if shrink.changes_at is None else [shrink.changes_at]), default=None)
+
+    async def _track(self, name: str) -> None:
+        machine = self._if_idle(name)
+        if machine is None or name not in self._closed_at:
+            await self._reopen(name)  # Also lifts a taint that an earlier run left behind.
+        if machine is None:
+            self._empty_since.pop(name, None)
+        elif name not in self._empty_since and machine.claim:
+            # On the claim, so that consolidateAfter counts from here for `plan` too.
+            await self._hub.update(machine.claim, last_pod_event_at=self._hub.now())
+            self._empty_since[name] = self._hub.now()
+
+    async def _remove(self, name: str) -> None:
+        hub, machine = self._hub, self._if_idle(name)  # Looked up afresh: earlier writes took time.
+        if not (machine and machine.node and machine.claim):
+            return
+        if name not in self._closed_at or DISRUPTED not in machine.node.taints:
+            await close(hub, machine.node)
+            self._closed_at[name] = hub.now()
+        elif hub.now() >= self._closed_at[name] + hub.config.closed_for:
+            await hub.delete(machine.claim)
+            del self._closed_at[name]
+
+    async def _reopen(self, name: str) -> None:
+        machine = self._hub.view.machine(name)
+        node, claim = (machine.node, machine.claim) if machine else (None, None)
+        if node and claim and claim.node_class and claim.deleted_at is None and node.deleted_at is None:
+            await self._hub.update(node, taints=tuple(taint for taint in node.taints if taint != DISRUPTED))
+        self._closed_at.pop(name, None)

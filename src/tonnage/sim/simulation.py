@@ -1,0 +1,201 @@
+"""Runs the real controllers against the in-memory cluster and cloud, with the referee watching."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from tonnage.control.config import Config
+from tonnage.control.controller import Controller
+from tonnage.control.hub import Hub
+from tonnage.decide.cycle import plan
+from tonnage.decide.supply.shop import OfferCache
+from tonnage.model.market import Market
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.plan import Plan, Wait
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodePool
+from tonnage.model.trace import TracedPod
+from tonnage.sim.checkers import Referee
+from tonnage.sim.clock import VirtualLoop
+from tonnage.sim.cloud import MemoryCloud
+from tonnage.sim.cluster import MemoryCluster
+from tonnage.state.view import View
+
+_HOUR = 3600.0
+_MOST_QUIET_SPELLS = 50  # A cluster that is still changing after this many has not settled, and never will.
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    objects: Sequence[Object]
+    market: Market
+    trace: Sequence[TracedPod] = ()
+    config: Config = Config(seed=0)
+    start: float = 0  # The Unix time at which the run begins.
+    seconds: float | None = None  # None: until the trace ends and the cluster settles.
+    boot_seconds: float = 90
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    seconds: float
+    pods: int
+    pods_left_unbound: int  # Deleted while they still waited.
+    waits: tuple[float, ...]  # In seconds, one for each pod that was bound, shortest first.
+    waiting: tuple[Wait, ...]  # Why, for those still pending at the end that were planned at all.
+    pods_waiting: int
+    nodes_launched: int
+    most_nodes: int
+    nodes_at_end: int
+    evictions: int
+    usd: float
+    usd_per_hour_at_end: float
+    violations: tuple[str, ...]
+
+    def wait_percentile(self, percent: float) -> float:
+        return self.waits[max(math.ceil(len(self.waits) * percent / 100) - 1, 0)] if self.waits else 0
+
+
+def simulate(scenario: Scenario, progress: Callable[[float], None] = lambda share: None) -> Outcome:
+    """`progress` is told what share of the trace has been played."""
+
+    async def run() -> Outcome:
+        return await Simulation(scenario).run(progress)
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(run())
+
+
+class Simulation:
+    """Must be made inside a running `VirtualLoop`."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._elapsed = asyncio.get_running_loop().time
+        self._offers = OfferCache()
+        self.cluster = MemoryCluster(_with_claims(scenario.objects), self.now)
+        self.referee = Referee(scenario.market)
+        self.referee.seed(self.cluster.objects())
+        self.cluster.observers.append(self._observe)
+        self.cloud = MemoryCloud(scenario.market, self.cluster, self.referee, scenario.boot_seconds, self.now)
+        self.controller = self.new_controller()
+
+        pending = [pod for pod in self.cluster.all(Pod).values() if pod.pending and not pod.is_daemon]
+        self._pending_since = dict.fromkeys((pod.key for pod in pending), 0.0)
+        self._submitted, self._left_unbound = len(pending), 0
+        self._waits: list[float] = []
+        self._last_change = 0.0
+
+    def now(self) -> float:
+        return self._scenario.start + self._elapsed()
+
+    def new_controller(self) -> Controller:
+        return Controller(Hub(self.cluster, self.cloud, self._scenario.config, self.now), self._plan)
+
+    async def run(self, progress: Callable[[float], None]) -> Outcome:
+        settled = False
+        async with asyncio.TaskGroup() as owner:
+            controller = owner.create_task(self.controller.run(), name="controller")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._scenario.seconds):
+                    await self._play(progress)
+                    settled = await self.settle()
+                    if self._scenario.seconds is not None:
+                        await asyncio.Future()
+            controller.cancel()
+        return self.outcome(settled=settled)
+
+    async def settle(self) -> bool:
+        """Waits until nothing has changed for longer than any of the controllers' timers."""
+        pools = self.cluster.all(NodePool).values()
+        patience = max((pool.consolidate_after or 0 for pool in pools), default=0)
+        patience += max((budget.duration for pool in pools for budget in pool.budgets), default=0)
+        for _ in range(_MOST_QUIET_SPELLS):
+            before = self._last_change
+            await asyncio.sleep(_HOUR + patience + self._scenario.boot_seconds)
+            if self._last_change == before:
+                return True
+        self.referee.violations.append(f"{self._elapsed():.1f}s: the cluster does not settle")
+        return False
+
+    def outcome(self, *, settled: bool) -> Outcome:
+        seconds = self._last_change if self._scenario.seconds is None else self._scenario.seconds
+        self.referee.finish(seconds, settled)
+        reasons = self.controller.provisioner.waits
+        return Outcome(
+            seconds=seconds,
+            pods=self._submitted,
+            pods_left_unbound=self._left_unbound,
+            waits=tuple(sorted(self._waits)),
+            waiting=tuple(reasons[key] for key in sorted(self._pending_since) if key in reasons),
+            pods_waiting=len(self._pending_since),
+            nodes_launched=self.cloud.launched,
+            most_nodes=max(self.cloud.most_vms, len(self.cloud.vms)),
+            nodes_at_end=len(self.cluster.all(Node)),
+            evictions=self.cluster.evictions,
+            usd=self.cloud.usd(self._scenario.start + seconds),
+            usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
+            violations=tuple(self.referee.violations),
+        )
+
+    async def _plan(self, view: View, market: Market, now: float) -> Plan:
+        return plan(view, market, now, self._scenario.config.settings, self._offers)
+
+    async def _play(self, progress: Callable[[float], None]) -> None:
+        trace = self._scenario.trace
+        moments = [(entry.arrives, False, entry.pod) for entry in trace]
+        moments += [(entry.leaves, True, entry.pod) for entry in trace if entry.leaves is not None]
+        moments.sort(key=lambda moment: moment[:2])
+        for played, (at, leaves, pod) in enumerate(moments, 1):
+            if at > self._elapsed():
+                await asyncio.sleep(at - self._elapsed())
+            if leaves:
+                self.cluster.remove(Pod, pod.key)
+            else:
+                self.cluster.put(structs.replace(pod, created_at=self.now()))
+            progress(played / len(moments))
+
+    def _observe(self, event: Event) -> None:
+        now = self._last_change = self._elapsed()
+        self.referee.observe(event, now)
+        pod = event.obj
+        if not isinstance(pod, Pod) or pod.is_daemon:
+            return
+        if pod.key not in self._pending_since:
+            if pod.pending and not event.gone:
+                self._pending_since[pod.key] = now
+                self._submitted += 1
+        elif event.gone:
+            del self._pending_since[pod.key]
+            self._left_unbound += 1
+        elif pod.node_name:
+            self._waits.append(now - self._pending_since.pop(pod.key))
+
+
+def _with_claims(objects: Sequence[Object]) -> Iterator[Object]:
+    """In a file, a node labelled with a pool belongs to it. The controllers need a claim that says so."""
+    pools = {obj.name: obj for obj in objects if isinstance(obj, NodePool) and obj.node_class}
+    claimed = {obj.provider_id for obj in objects if isinstance(obj, NodeClaim)} - {""}
+    for obj in objects:
+        if isinstance(obj, Pod) and obj.deleted_at is not None:
+            continue  # Its kubelet would be done with it in seconds.
+        if isinstance(obj, Node) and obj.pool in pools and obj.provider_id not in claimed:
+            obj = structs.replace(obj, provider_id=obj.provider_id or f"sim://{obj.name}")
+            since = obj.created_at or 0
+            yield NodeClaim(
+                name=obj.name,
+                labels=obj.labels,
+                node_class=pools[obj.pool].node_class,
+                provider_id=obj.provider_id,
+                node_name=obj.name,
+                capacity=obj.capacity,
+                allocatable=obj.allocatable,
+                finalized=True,
+                created_at=since,
+                launched_at=since,
+                registered_at=since,
+                initialized_at=since,
+            )
+        yield obj
