@@ -1,17 +1,15 @@
 """What the API server's admission would do to a pod that has not been through it."""
 
-from collections import defaultdict
-
 from msgspec.structs import replace
 
 from tonnage.inputs.inventory import Inventory
-from tonnage.inputs.limit_ranges import apply_limit_ranges, check_limit_range, resource_fields
+from tonnage.inputs.limit_ranges import apply_limit_ranges, by_namespace, resource_fields
 from tonnage.kube.decode.fields import at
 from tonnage.kube.decode.pods import tolerations
 from tonnage.kube.decode.requests import effective_requests
 from tonnage.kube.quantity import parse_amounts, parse_milli
 from tonnage.kube.schema import Report
-from tonnage.kube.wire.cluster import LimitRange, PriorityClass, RuntimeClass
+from tonnage.kube.wire.cluster import PriorityClass, RuntimeClass
 from tonnage.kube.wire.meta import Manifest
 from tonnage.kube.wire.pods import PodSpec, PodStatus, Toleration
 from tonnage.model.errors import InputError
@@ -27,7 +25,7 @@ class Admission:
         self._inventory = inventory
         self._priorities = dict(_SYSTEM_PRIORITIES)
         self._runtimes: dict[str, RuntimeClass] = {}
-        self._limit_ranges: defaultdict[str, list[LimitRange]] = defaultdict(list)
+        self._limit_ranges = by_namespace(inventory)
         for priority in inventory.all(PriorityClass):
             with inventory.reading(priority):
                 _check_priority_class(priority)
@@ -36,10 +34,6 @@ class Admission:
             with inventory.reading(runtime):
                 _check_runtime_class(runtime)
             self._runtimes[runtime.metadata.name] = runtime
-        for limit_range in inventory.all(LimitRange):
-            with inventory.reading(limit_range):
-                check_limit_range(limit_range)
-            self._limit_ranges[limit_range.metadata.home].append(limit_range)
         # Of several defaults, the API server takes the lowest.
         defaults = [(p.value, p.metadata.name) for p in inventory.all(PriorityClass) if p.global_default]
         self._default_priority = min(defaults, default=(0, ""))

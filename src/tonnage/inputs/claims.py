@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tonnage.inputs.inventory import Inventory
+from tonnage.inputs.limit_ranges import by_namespace, claim_refusals
 from tonnage.kube.decode import volumes
 from tonnage.kube.decode.fields import at, seconds
 from tonnage.kube.wire import cluster, storage
@@ -21,6 +22,7 @@ class Claims:
         self._inventory = inventory
         self._claims: dict[str, VolumeClaim] = {}
         self._assumed: set[str] = set()
+        self._limit_ranges = by_namespace(inventory)
         classes = list(inventory.all(storage.StorageClass))
         # Bare manifests are meant for some AKS cluster. A dump shows what its own cluster has.
         self._assume_aks = not classes and next(inventory.all(cluster.Node), None) is None
@@ -51,6 +53,10 @@ class Claims:
 
     def _admit(self, manifest: storage.PersistentVolumeClaim, source: Manifest) -> VolumeClaim:
         claim = volumes.volume_claim(manifest)
+        if not manifest.metadata.stored:
+            for refusal in claim_refusals(claim.size_bytes, self._limit_ranges.get(claim.namespace, ())):
+                problem = f"the API server would refuse the volume claim, as {refusal.problem}"
+                self._inventory.warn(InputError(problem, refusal.remedy), source)
         if claim.volume:
             return replace(claim, bound=claim.bound or self._would_bind(manifest))
         if (

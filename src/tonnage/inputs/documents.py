@@ -16,7 +16,9 @@ from tonnage.model.resources import MIB
 
 _STARTS_AS_JSON = re.compile(rb"\s*[{\[]")
 _LARGEST_FLOW_YAML = 16 * MIB  # Anything larger that starts like JSON is JSON, and is not read twice.
-_HELM_ACTION = re.compile(rb"\{\{[^\n{}]{0,200}\.(Values|Release|Chart)\b|^ *\{\{- ", re.MULTILINE)
+_HELM_ACTION = re.compile(
+    rb"\{\{[^\n{}]{0,200}(\.Values|\.Release|\.Chart|include|toYaml)\b|^ *\{\{- ", re.MULTILINE
+)
 
 
 class Document(Struct, frozen=True):
@@ -65,17 +67,16 @@ _open_json = msgspec.json.Decoder(_Envelope | list[Raw] | None).decode
 def read_documents(data: bytes, warn: Report) -> Iterator[Document]:
     # `cat` leaves the byte order marks of later files in the middle of the stream.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    for body, place in _top_level(data, warn):
-        yield from _unwrap(body, place, _Envelope(), 0)
+    try:
+        for body, place in _top_level(data, warn):
+            yield from _unwrap(body, place, _Envelope(), 0)
+    except InputError as error:
+        raise unrendered_template(error) if _HELM_ACTION.search(data) else error from None
 
 
-def blame_helm(error: InputError, data: bytes) -> InputError:
-    """A clearer error, where the true cause is that the file is a chart's template."""
-    syntactic = not error.field
-    if "{{" in error.problem or (syntactic and _HELM_ACTION.search(data)):
-        remedy = "Render it first: helm template CHART | tonnage plan -f -"
-        return InputError("this is an unrendered Helm template", remedy, obj=error.obj, field=error.field)
-    return error
+def unrendered_template(symptom: InputError) -> InputError:
+    remedy = "Render it first: helm template CHART | tonnage plan -f -"
+    return InputError("this is an unrendered Helm template", remedy, obj=symptom.obj, field=symptom.field)
 
 
 def _top_level(data: bytes, warn: Report) -> Iterator[tuple[object, str]]:

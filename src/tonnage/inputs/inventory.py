@@ -53,7 +53,7 @@ class Inventory:
         self.decoder = Decoder()
         self.notes = Notes()
         self.passed_over: Counter[str] = Counter()
-        # A dump's pods are decoded as they are read. All else waits, as it may depend on a later file.
+        # A dump's bound pods are decoded as they are read. All else waits, as it may depend on a later file.
         self.stored_pods: dict[str, Pod] = {}
         self._manifests: defaultdict[type[Manifest], dict[str, Any]] = defaultdict(dict)
         self._files: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -96,7 +96,7 @@ class Inventory:
             raise error.within(obj=_title(document)) from None
 
     def add_empty_file(self, file: str) -> None:
-        problem = f"is empty; that is valid as a queues.yaml, but {_QUEUES_NOT_ENFORCED[0]}"
+        problem = f"holds no objects (an empty queues.yaml is valid, but {_QUEUES_NOT_ENFORCED[0]})"
         self.notes.add(InputError(problem, "If it should hold manifests, check what wrote it", file=file))
 
     def _add_object(self, kind: Kind, document: Document, file: str) -> None:
@@ -104,9 +104,13 @@ class Inventory:
             return
         notes: list[InputError] = []
         manifest = schema.inspect(kind.wire, document.parsed(notes.append), on_unknown=notes.append)
-        if _is_helm_test(manifest.metadata):
+        if _is_helm_test(manifest.metadata) and not manifest.metadata.stored:
             self.passed_over[HELM_TESTS] += 1
             return
+        if kind.namespaced and not manifest.metadata.namespace:
+            manifest = replace(
+                manifest, metadata=replace(manifest.metadata, namespace=manifest.metadata.home)
+            )
         if not manifest.metadata.name:
             manifest = self._with_generated_name(kind, manifest)
         for note in notes:
@@ -114,11 +118,9 @@ class Inventory:
         self._keep(kind, kind.key(manifest.metadata), manifest, self._manifests[kind.wire], file)
 
     def _add_stored_pod(self, document: Document, file: str) -> bool:
-        """The fast way, for a pod that needs nothing from any other object."""
+        """The fast way, for the bulk of a dump: pods that are admitted and bound."""
         manifest = schema.parse(wire.Pod, document.body)
-        spec = manifest.spec
-        needs_claims = not spec.node_name and any(volume.ephemeral for volume in spec.volumes)
-        if spec.priority is None or needs_claims or not manifest.metadata.name:
+        if manifest.spec.priority is None or not manifest.spec.node_name or not manifest.metadata.name:
             return False
         pod = self.decoder.pod(manifest)
         self._keep(KINDS["Pod"], pod.key, pod, self.stored_pods, file)
@@ -149,6 +151,8 @@ class Inventory:
 
     def _add_untyped(self, document: Document, file: str, *, named: bool) -> None:
         body = document.parsed(lambda _: None)
+        if body == {}:
+            return
         fields = body if isinstance(body, dict) else {}
         keys = fields.keys()
         if "partitions" in keys:
@@ -165,7 +169,9 @@ class Inventory:
             self.passed_over[NOT_MANIFESTS] += 1
 
     def _pass_over(self, group: str, kind: str, document: Document, file: str) -> None:
-        if (group, kind) == ("", "ConfigMap") and _metadata(document).name == "yunikorn-configs":
+        if (group, kind) == ("", "ConfigMap") and schema.salvage_metadata(
+            document.body
+        ).name == "yunikorn-configs":
             self.notes.add(InputError(*_QUEUES_NOT_ENFORCED, file=file, obj=_title(document)))
             return
         ambiguous = group and kind in (*KINDS, "Service")
@@ -197,16 +203,8 @@ def _is_helm_test(metadata: Metadata) -> bool:
     return all(hook.strip() in ("test", "test-success", "test-failure") for hook in hooks)
 
 
-def _metadata(document: Document) -> Metadata:
-    """As much as can be read, from a document that may be broken."""
-    try:
-        return schema.parse(Manifest, document.body, on_fault=lambda _: None).metadata
-    except InputError:
-        return Metadata()
-
-
 def _title(document: Document) -> str:
-    metadata, name = _metadata(document), document.kind
+    metadata, name = schema.salvage_metadata(document.body), document.kind
     if not (metadata.name and isinstance(name, str) and name.isidentifier()):
         return document.place
     if name in KINDS:

@@ -1,9 +1,10 @@
-"""The defaults that a namespace's LimitRanges give a pod, and the pods that they refuse."""
+"""The defaults that a namespace's LimitRanges give a pod, and the pods and claims that they refuse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from tonnage.inputs.inventory import Inventory
 from tonnage.kube.decode.fields import at, each
 from tonnage.kube.decode.requests import Amounts, peak, pod_level_requests, requests_and_limits
 from tonnage.kube.quantity import Quantity, in_model_units, parse_amounts, parse_milli
@@ -13,7 +14,16 @@ from tonnage.model.errors import InputError
 from tonnage.model.resources import show_amount
 
 
-def check_limit_range(limit_range: LimitRange) -> None:
+def by_namespace(inventory: Inventory) -> dict[str, list[LimitRange]]:
+    ranges: dict[str, list[LimitRange]] = {}
+    for limit_range in inventory.all(LimitRange):
+        with inventory.reading(limit_range):
+            _check(limit_range)
+        ranges.setdefault(limit_range.metadata.home, []).append(limit_range)
+    return ranges
+
+
+def _check(limit_range: LimitRange) -> None:
     def check(limit: Limit) -> None:
         for field, name in zip(limit.__struct_fields__, limit.__struct_encode_fields__, strict=True):
             if field != "type":
@@ -35,13 +45,30 @@ def apply_limit_ranges(spec: PodSpec, ranges: Sequence[LimitRange]) -> tuple[Pod
     if refusals:
         return spec, refusals
     for limit_range in ranges:
-        remedy = f"Change it or LimitRange/{limit_range.metadata.home}/{limit_range.metadata.name}"
+        remedy = _remedy(limit_range)
         for limit in limit_range.spec.limits:
             for field, requests, limits in _subjects(defaulted, limit.type):
                 refusals += [
                     InputError(why, remedy, field=field) for why in _breaches(limit, requests, limits)
                 ]
     return defaulted, refusals
+
+
+def claim_refusals(size_bytes: int, ranges: Iterable[LimitRange]) -> Iterator[InputError]:
+    size = size_bytes * 1000
+    for limit_range in ranges:
+        for limit in limit_range.spec.limits:
+            if limit.type != "PersistentVolumeClaim":
+                continue
+            least, most = limit.min.get("storage", 0), limit.max.get("storage")
+            if size < parse_milli(least):
+                yield InputError(f"it asks for less than the minimum of {least}", _remedy(limit_range))
+            if most is not None and size > parse_milli(most):
+                yield InputError(f"it asks for more than the maximum of {most}", _remedy(limit_range))
+
+
+def _remedy(limit_range: LimitRange) -> str:
+    return f"Change it or LimitRange/{limit_range.metadata.home}/{limit_range.metadata.name}"
 
 
 def _defaults(limit: Limit) -> Requirements:

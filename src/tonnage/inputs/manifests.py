@@ -8,7 +8,7 @@ from typing import get_args
 from msgspec import Struct
 
 from tonnage.inputs.claims import Claims
-from tonnage.inputs.documents import blame_helm, read_documents
+from tonnage.inputs.documents import read_documents, unrendered_template
 from tonnage.inputs.inventory import Inventory
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
@@ -108,7 +108,8 @@ def _read_file(path: str, inventory: Inventory, *, named: bool) -> None:
             inventory.add(document, file, named=named)
             empty = False
     except InputError as error:
-        raise blame_helm(error, data).within(file=file) from None
+        cause = unrendered_template(error) if "{{" in error.problem else error
+        raise cause.within(file=file) from None
     except RecursionError:
         raise too_deep().within(file=file) from None
     if empty and named:

@@ -48,6 +48,8 @@ def read_yaml(data: bytes, warn: Report) -> Iterator[tuple[object, int]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        if "nesting depth" in (error.problem or ""):
+            raise too_deep(place) from None
         problem = " ".join(filter(None, (error.problem, error.context)))
         remedy = "Check the indentation (spaces, not tabs), and quote values that hold : # * or {"
         raise InputError(f"is not valid YAML ({problem})", remedy, obj=place) from None
@@ -92,19 +94,19 @@ def _line(event: Any) -> str:
 
 
 def _merged(mapping: dict[str, object], event: Any) -> dict[str, object]:
-    """Resolves `<<`: the mapping's own keys win, then those of the first source."""
-    sources = [mapping.pop(_MERGE, {})]
-    while sources:
-        source = sources.pop()
-        if isinstance(source, list):
-            sources += reversed(source)
-        elif isinstance(source, dict):
-            mapping = source | mapping
-        else:
-            raise InputError(
-                "<< merges something that is not a mapping", "Give it an alias", obj=_line(event)
-            )
-    return mapping
+    """Resolves `<<`. Its first source wins and, for kubectl, it overrides the keys that come before it."""
+    merged: dict[str, object] = {}
+    for name, value in mapping.items():
+        sources = [value if name == _MERGE else {name: value}]
+        while sources:
+            source = sources.pop()
+            if isinstance(source, list):
+                sources += source
+            elif isinstance(source, dict):
+                merged |= source
+            else:
+                raise InputError("<< can only merge mappings", "Give it an alias of one", obj=_line(event))
+    return merged
 
 
 class _Reader:

@@ -69,15 +69,14 @@ class Decoder:
         odd object gives None, as a guess at a taint or a limit could do harm.
         """
         faults: list[InputError] = []
-        title, decoded = kind.name, None
+        decoded = None
         try:
             manifest = schema.parse(kind.wire, data, on_fault=faults.append if kind.name == "Pod" else None)
-            title = kind.title(manifest.metadata)
             decoded = self._model(manifest, faults, trusted=True)
         except InputError as error:
             faults.append(error)
         for fault in faults:
-            report(fault.within(obj=title))
+            report(fault.within(obj=kind.title(schema.salvage_metadata(data))))
         return decoded
 
     def convert(self, manifest: Manifest) -> Object:

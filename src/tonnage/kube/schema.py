@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
-from tonnage.kube.wire.meta import Wire
+from tonnage.kube.wire.meta import Manifest, Metadata, Wire
 from tonnage.kube.wording import nearest, one_of, show_value
 from tonnage.model.errors import InputError
 
@@ -48,6 +48,14 @@ def inspect(
 ) -> W:
     """The slow, thorough way, which also finds the fields that Kubernetes does not have."""
     return msgspec.convert(_Walk(on_fault, on_unknown).conform(value, _type_of(struct), ""), struct)
+
+
+def salvage_metadata(data: object) -> Metadata:
+    """As much as can be read from an object that may be broken, to name it in a message."""
+    try:
+        return parse(Manifest, data, on_fault=lambda _: None).metadata
+    except InputError:
+        return Metadata()
 
 
 def _parsed(data: object) -> object:

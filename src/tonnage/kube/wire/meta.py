@@ -1,7 +1,5 @@
 """What all kinds share: metadata, conditions and selectors."""
 
-# ruff: noqa: RUF012 (msgspec gives each instance its own empty default)
-
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 

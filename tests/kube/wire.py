@@ -1,0 +1,48 @@
+"""Small manifests, as parsed YAML."""
+
+import json
+
+import pytest
+import yaml
+
+from tonnage.kube.decoder import Decoder
+from tonnage.kube.kinds import KINDS
+from tonnage.model.errors import InputError
+
+NODE_CLASS_REF = {"group": "karpenter.azure.com", "kind": "AKSNodeClass", "name": "default"}
+
+
+def manifest(kind, fields="{}", name="x"):
+    body = yaml.safe_load(fields) if isinstance(fields, str) else fields
+    metadata = {"name": name, **body.get("metadata", {})}
+    return {"apiVersion": KINDS[kind].api_version, "kind": kind, **body, "metadata": metadata}
+
+
+def pod(spec="{}", name="x", **fields):
+    spec = {"containers": [{"name": "app"}], **yaml.safe_load(spec)}
+    return manifest("Pod", {"spec": spec, **fields}, name)
+
+
+def pool(spec="{}", template="{}", **metadata):
+    inner = {"nodeClassRef": NODE_CLASS_REF, "requirements": [], **yaml.safe_load(template)}
+    return manifest(
+        "NodePool", {"spec": {"template": {"metadata": metadata, "spec": inner}, **yaml.safe_load(spec)}}
+    )
+
+
+def decode(obj):
+    """Decodes the parsed form and its JSON, which must agree."""
+    kind = KINDS[obj["kind"]]
+    decoded = Decoder().decode(kind, obj)
+    assert Decoder().decode(kind, json.dumps(obj).encode()) == decoded
+    return decoded
+
+
+def refusal(obj):
+    with pytest.raises(InputError) as caught:
+        decode(obj)
+    return caught.value
+
+
+def table(names, cases):
+    return pytest.mark.parametrize(names, cases.values(), ids=list(cases))
