@@ -95,6 +95,7 @@ def test_another_kind_is_not_mistaken_for_ours(api_version, kind):
         ("karpenter.sh/v1", "AKSNodeClass", "Use karpenter.azure.com/v1beta1"),
         ("apps/v1", "Deploymnet", "Write Deployment"),
         ("v1", "pod", "Write Pod"),
+        ("v1", "\uff30\uff4f\uff44", "plain letters"),
     ],
 )
 def test_an_outdated_or_misspelt_kind_is_refused(api_version, kind, words):

@@ -9,16 +9,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from tonnage.inputs.yaml_stream import MAX_DEPTH, read_yaml, repeated_key, too_deep
+from tonnage.inputs.yaml_stream import MAX_DEPTH, plain_scalar, read_yaml, repeated_key, too_deep
 from tonnage.kube.schema import Report
 from tonnage.model.errors import InputError
 from tonnage.model.resources import MIB
 
 _STARTS_AS_JSON = re.compile(rb"\s*[{\[]")
 _LARGEST_FLOW_YAML = 16 * MIB  # Anything larger that starts like JSON is JSON, and is not read twice.
-_HELM_ACTION = re.compile(
-    rb"\{\{[^\n{}]{0,200}(\.Values|\.Release|\.Chart|include|toYaml)\b|^ *\{\{- ", re.MULTILINE
-)
 
 
 class Document(Struct, frozen=True):
@@ -42,7 +39,7 @@ class Document(Struct, frozen=True):
             return last
 
         try:
-            return json.loads(bytes(self.body), object_pairs_hook=mapping)
+            return json.loads(bytes(self.body), object_pairs_hook=mapping, parse_float=plain_scalar)
         except ValueError:
             raise InputError(
                 "holds a number with thousands of digits", "Correct it", obj=self.place
@@ -67,16 +64,8 @@ _open_json = msgspec.json.Decoder(_Envelope | list[Raw] | None).decode
 def read_documents(data: bytes, warn: Report) -> Iterator[Document]:
     # `cat` leaves the byte order marks of later files in the middle of the stream.
     data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    try:
-        for body, place in _top_level(data, warn):
-            yield from _unwrap(body, place, _Envelope(), 0)
-    except InputError as error:
-        raise unrendered_template(error) if _HELM_ACTION.search(data) else error from None
-
-
-def unrendered_template(symptom: InputError) -> InputError:
-    remedy = "Render it first: helm template CHART | tonnage plan -f -"
-    return InputError("this is an unrendered Helm template", remedy, obj=symptom.obj, field=symptom.field)
+    for body, place in _top_level(data, warn):
+        yield from _unwrap(body, place, _Envelope(), 0)
 
 
 def _top_level(data: bytes, warn: Report) -> Iterator[tuple[object, str]]:

@@ -7,8 +7,9 @@ from typing import get_args
 
 from msgspec import Struct
 
+from tonnage.inputs.causes import true_cause
 from tonnage.inputs.claims import Claims
-from tonnage.inputs.documents import read_documents, unrendered_template
+from tonnage.inputs.documents import read_documents
 from tonnage.inputs.inventory import Inventory
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
@@ -108,8 +109,7 @@ def _read_file(path: str, inventory: Inventory, *, named: bool) -> None:
             inventory.add(document, file, named=named)
             empty = False
     except InputError as error:
-        cause = unrendered_template(error) if "{{" in error.problem else error
-        raise cause.within(file=file) from None
+        raise true_cause(error, data).within(file=file) from None
     except RecursionError:
         raise too_deep().within(file=file) from None
     if empty and named:

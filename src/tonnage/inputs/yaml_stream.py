@@ -56,6 +56,8 @@ def read_yaml(data: bytes, warn: Report) -> Iterator[tuple[object, int]]:
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InputError("holds a control character", "Remove it", obj=f"line {line}") from None
+    except UnicodeDecodeError:
+        raise InputError("a tag is not valid UTF-8", "Quote values that begin with !") from None
 
 
 def too_deep(place: str = "") -> InputError:

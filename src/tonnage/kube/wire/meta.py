@@ -13,7 +13,14 @@ Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Text = Annotated[str, Meta(pattern=r"(?s).", description="Give it a value")]
 Name = Annotated[
     str,
-    Meta(pattern=r"^[\w.:@-]{0,253}\Z", description="Use up to 253 letters, digits, dashes and dots"),
+    Meta(
+        pattern=r"(?a)^(\w([\w.:-]{0,251}\w)?)?\Z",
+        description="Use up to 253 lower-case letters and digits, with only - or . between them",
+    ),
+]
+NamePrefix = Annotated[
+    str,
+    Meta(pattern=r"(?a)^[\w.:-]{0,253}\Z", description="Use up to 253 lower-case letters, digits, - and ."),
 ]
 TaintEffect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 
@@ -35,7 +42,7 @@ class OwnerReference(Wire, frozen=True):
 class Metadata(Wire, frozen=True):
     unused = "generation managedFields selfLink deletionGracePeriodSeconds clusterName"
     name: Name = ""
-    generate_name: Name = ""
+    generate_name: NamePrefix = ""
     namespace: Name = ""
     uid: str = ""
     resource_version: str = ""
