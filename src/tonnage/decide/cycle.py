@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from tonnage.decide.arrange.best import Arrangement
+from tonnage.decide.audit import faulty_pools
 from tonnage.decide.explain.waits import explain_held, explain_unplaced
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.fit.topology import NOW, PLANNED
+from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.holds import placement, review_holds
 from tonnage.decide.launches import launches
 from tonnage.decide.settings import Settings
@@ -58,7 +59,7 @@ def plan(view: View, market: Market, now: float, settings: Settings, cache: Offe
         holds=tuple(holds),
         waiting=tuple(sorted(waiting, key=lambda wait: wait.pod)),
         removals=empty_nodes(view, now, spared={entry.node for entry in binds + holds}).removals,
-        warnings=tuple(offers.warnings),
+        warnings=(*faulty_pools(view, market, offers), *offers.warnings),
         listed=listed,
         effective=effective,
     )
@@ -87,9 +88,7 @@ def bind_now(view: View, pods: Iterable[Pod], settings: Settings) -> QuickPlan:
         for ask in asks:
             if ask.spec.affinity or any(fleet.census.finds(query, ask.pod) for query in sought):
                 continue
-            allowed = fit.nodes_for(ask, PLANNED) & (fleet.stage == Stage.READY.value)
-            if allowed.any() and ask.spec.spread:
-                allowed &= fit.nodes_for(ask, NOW)
+            allowed = fit.bindable(ask)
             binds += [
                 placement(fit, fit.seat(ask, row, bound=True)) for row in fit.ranked(ask, allowed, PLANNED)
             ]

@@ -1,15 +1,14 @@
 """What the same pods would cost at the very least, and by first fit."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 from msgspec import structs
 
 from tonnage.decide.arrange.best import Arrangement
-from tonnage.decide.arrange.draft import Draft, Move
-from tonnage.decide.arrange.first_fit import first_fit
+from tonnage.decide.arrange.draft import Draft
 from tonnage.decide.arrange.items import Unit, items_of, problem_of, separating_rules
+from tonnage.decide.arrange.settle import settle
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
 from tonnage.decide.packing.bound import lower_bound
@@ -23,11 +22,14 @@ from tonnage.state.table import Ints, attach_driver
 def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
     """In catalogue prices, and in effective ones."""
     best, offers = arrangement.best, arrangement.shop.offers
-    launched = [step.ask for step in best.steps if step.row in best.nodes]
+    launched = best.launched()
     if not launched:
         return Yardstick(), Yardstick()
-    baseline = _baseline(arrangement, launched)
+    baseline = arrangement.baseline()
     comparable = not baseline.unplaced(launched) and baseline.regret <= best.regret
+    if comparable and baseline.price < best.price:
+        # Its pods may not all bind once every node has joined and counts as a spread domain.
+        comparable = settle(best.shop, baseline.layout(), launched).layout().same_outcome(baseline.layout())
 
     def measure(prices: Ints, proven: bool) -> Yardstick:
         price = sum(int(prices[node.offer]) for node in best.nodes.values())
@@ -43,18 +45,6 @@ def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
     return effective if np.array_equal(offers.price, offers.list_price) else measure(
         offers.list_price, False
     ), effective
-
-
-def _baseline(arrangement: Arrangement, launched: Sequence[Ask]) -> Draft:
-    best, known = arrangement.best, arrangement.baseline
-    if known and {step.ask for step in known.steps if step.row in known.nodes} == set(launched):
-        return known
-    draft = Draft(best.shop)
-    for step in best.steps:
-        if step.row not in best.nodes:
-            draft.apply(Move(step.ask, step.row))
-    first_fit(draft, launched, old_nodes=False)
-    return draft
 
 
 def _floor(best: Draft, prices: Ints) -> int:

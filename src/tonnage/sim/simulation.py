@@ -52,6 +52,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     evictions: int
     usd: float
     usd_per_hour_at_end: float
+    warnings: tuple[str, ...]
     violations: tuple[str, ...]
 
     def wait_percentile(self, percent: float) -> float:
@@ -75,6 +76,7 @@ class Simulation:
         self._scenario = scenario
         self._elapsed = asyncio.get_running_loop().time
         self._offers = OfferCache()
+        self._warnings: dict[str, None] = {}
         self.cluster = MemoryCluster(_with_claims(scenario.objects), self.now)
         self.referee = Referee(scenario.market)
         self.referee.seed(self.cluster.objects())
@@ -137,11 +139,14 @@ class Simulation:
             evictions=self.cluster.evictions,
             usd=self.cloud.usd(self._scenario.start + seconds),
             usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
+            warnings=tuple(self._warnings),
             violations=tuple(self.referee.violations),
         )
 
     async def _plan(self, view: View, market: Market, now: float) -> Plan:
-        return plan(view, market, now, self._scenario.config.settings, self._offers)
+        result = plan(view, market, now, self._scenario.config.settings, self._offers)
+        self._warnings.update(dict.fromkeys(result.warnings))
+        return result
 
     async def _play(self, progress: Callable[[float], None]) -> None:
         trace = self._scenario.trace

@@ -1,8 +1,8 @@
 """Runs the ways of arranging pods that suit a batch, and keeps the best result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tonnage.decide.arrange.draft import Draft
+from tonnage.decide.arrange.draft import Draft, Layout, Move
 from tonnage.decide.arrange.first_fit import first_fit
 from tonnage.decide.arrange.greedy import fill_existing
 from tonnage.decide.arrange.items import separating_rules
@@ -15,47 +15,75 @@ from tonnage.decide.supply.shop import Shop
 
 class Arrangement:
     def __init__(self, shop: Shop, asks: Sequence[Ask], *, only_first_fit: bool = False) -> None:
-        self.shop = shop
-        self._asks = asks
+        self.shop, self._asks = shop, asks
         self._base = Draft(shop)
         fill_existing(self._base, shop.ties.groups(asks))
-        self.rest = self._base.unplaced(asks)  # The pods that found no room on what exists.
-        self.baseline: Draft | None = None  # First fit for `rest`, if it had to be worked out.
+        self._rest = self._base.unplaced(asks)
+        self._first_fit: Draft | None = None
         self.proven = False  # Whether every arrangement was considered.
-        self.best = self._choose(only_first_fit)
+        if not self._rest:
+            self.best = self._settled(self._base.layout())
+        elif only_first_fit:
+            self.best = self._settled(self._first_fit_for_rest().layout())
+        else:
+            self.best = min(self._candidates(), key=lambda draft: draft.score(asks))
+            while not self.proven and (
+                self._adopt(self._first_fit_for_rest()) or self._adopt(self.baseline())
+            ):
+                pass
 
-    def _choose(self, only_first_fit: bool) -> Draft:
-        shop, asks = self.shop, self._asks
-        if not self.rest:
-            return settle(shop, self._base.layout(), asks)
-        if only_first_fit:
-            return settle(shop, self._first_fit().layout(), asks)
-        drafts = []
-        contenders = [
-            ask for ask in asks if shop.choices(ask).buyable.any() or self._base.fit.suitable(ask.shape).any()
+    def baseline(self) -> Draft:
+        """First fit for just the pods that the best arrangement buys nodes for."""
+        launched = self.best.launched()
+        known = self._first_fit
+        if known and set(known.launched()) == set(launched) and len(known.steps) == len(self.best.steps):
+            return known
+        draft = Draft(self.shop)
+        for step in self.best.steps:
+            if step.row not in self.best.nodes:
+                draft.apply(Move(step.ask, step.row))
+        first_fit(draft, launched, old_nodes=False)
+        return draft
+
+    def _candidates(self) -> Iterator[Draft]:
+        shop, base = self.shop, self._base
+        hopeful = [
+            ask for ask in self._asks if shop.choices(ask).buyable.any() or base.fit.suitable(ask.shape).any()
         ]
-        waiting = self._base.unplaced(contenders)
+        waiting = base.unplaced(hopeful)
         if len(waiting) <= MOST_PODS:
             # With few pods in all, who gets the room that exists is searched too.
-            whole = len(contenders) <= MOST_PODS
-            start = Draft(shop, budgets=False) if whole else self._base.copy(budgets=False)
-            found = search(start, contenders if whole else waiting)
-            drafts.append(settle(shop, found.layout, asks))
-            self.proven = found.exhaustive and found.layout.same_outcome(drafts[0].layout())
+            whole = len(hopeful) <= MOST_PODS
+            start = Draft(shop, budgets=False) if whole else base.copy(budgets=False)
+            found = search(start, hopeful if whole else waiting)
+            draft = self._settled(found.layout)
+            self.proven = found.exhaustive and found.layout.same_outcome(draft.layout())
+            yield draft
             if self.proven:
-                return drafts[0]
+                return
         apart = separating_rules(shop, preferences=shop.preferences)
-        drafts.append(settle(shop, optimise(self._base, self.rest, apart), asks))
+        yield (draft := self._settled(optimise(base, self._rest, apart)))
         hard = separating_rules(shop, preferences=False)
-        if shop.allowance.budgets and hard != apart and drafts[-1].unplaced(waiting):
+        if shop.allowance.budgets and hard != apart and draft.unplaced(waiting):
             # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
-            drafts.append(settle(shop, optimise(self._base, self.rest, hard), asks))
-        if self._first_fit().score(asks) < min(draft.score(asks) for draft in drafts):
-            drafts.append(settle(shop, self._first_fit().layout(), asks))
-        return min(drafts, key=lambda draft: draft.score(asks))
+            yield self._settled(optimise(base, self._rest, hard))
 
-    def _first_fit(self) -> Draft:
-        if self.baseline is None:
-            self.baseline = self._base.copy()
-            first_fit(self.baseline, self.rest)
-        return self.baseline
+    def _adopt(self, rival: Draft) -> bool:
+        """Takes over a draft that is better, and still is once verified."""
+        to_beat = self.best.score(self._asks)
+        if (
+            rival.score(self._asks) < to_beat
+            and (draft := self._settled(rival.layout())).score(self._asks) < to_beat
+        ):
+            self.best = draft
+            return True
+        return False
+
+    def _first_fit_for_rest(self) -> Draft:
+        if self._first_fit is None:
+            self._first_fit = self._base.copy()
+            first_fit(self._first_fit, self._rest)
+        return self._first_fit
+
+    def _settled(self, layout: Layout) -> Draft:
+        return settle(self.shop, layout, self._asks)

@@ -12,7 +12,7 @@ from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.preferences import missed_among_pods
 from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.fit.topology import Lens
+from tonnage.decide.fit.topology import PLANNED, Lens
 from tonnage.decide.supply.shop import Shop
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask, attach_slots
@@ -34,6 +34,7 @@ class Move(NamedTuple):
     row: int  # A template's row opens a new node.
     node: NewNode | None = None  # What the new node becomes.
     missed: int = 0  # Preferences about other pods. They count only where a node is bought.
+    binds: bool = False  # The pod can be bound now.
 
 
 class Step(NamedTuple):
@@ -89,6 +90,16 @@ class Draft:
         rows[list(self.shop.choices(ask).lens.templates)] = True
         return all_pass(self.fit.neighbour_checks(ask, lens), rows)
 
+    def on_old_nodes(self, ask: Ask, allowed: Mask, most: int, within: Mask | None = None) -> list[Move]:
+        """The best of the allowed nodes that exist or are coming.
+
+        Until something is bought, a pod that can be bound now answers to kube-scheduler's spread alone.
+        """
+        rows = allowed & (self.fleet.stage <= Stage.COMING.value)
+        now = self.fit.bindable(ask) if self.shop.ties.rules and not self.nodes else np.zeros_like(rows)
+        ranked = self.fit.ranked(ask, rows | (now if within is None else now & within), PLANNED, most)
+        return [Move(ask, row, binds=bool(now[row])) for row in ranked]
+
     def missed(self, ask: Ask) -> Ints:
         if not self.shop.preferences:
             return np.zeros(len(self.fleet.table), dtype=np.int64)
@@ -120,7 +131,7 @@ class Draft:
             return regret - before.regret, extra - int(price[before.offer])
         return regret, extra
 
-    def apply(self, move: Move, *, bound: bool = False) -> int:
+    def apply(self, move: Move) -> int:
         row, before = move.row, self.nodes.get(move.row)
         if move.node is not None:
             if before is None:
@@ -128,7 +139,7 @@ class Draft:
             elif len(before.able) != len(move.node.able):
                 self.shop.resize(self.fleet, row, self._most_room(move.node))
             self.set_node(row, move.node)
-        self.fit.seat(move.ask, row, bound=bound)
+        self.fit.seat(move.ask, row, bound=move.binds)
         self.steps.append(Step(move.ask, row, before, move.missed))
         self.regret += move.missed
         return row
@@ -191,6 +202,9 @@ class Draft:
         if at == len(node.able) or node.able[at] != offer:
             return None
         return NewNode(node.cell, node.able, node.regrets, node.load, offer, int(node.regrets[at]))
+
+    def launched(self) -> list[Ask]:
+        return [step.ask for step in self.steps if step.row in self.nodes]
 
     def unplaced(self, asks: Iterable[Ask]) -> list[Ask]:
         seated = self.fleet.census.residents

@@ -34,9 +34,11 @@ ANYWHERE = Scope()
 
 def fill_existing(draft: Draft, groups: Sequence[Sequence[Ask]]) -> None:
     """Uses room that exists or is coming. A group takes it only if all of its members fit."""
+    if not (draft.fleet.stage <= Stage.COMING.value).any():
+        return
     for group in groups:
         keep = len(draft.steps)
-        place_group(draft, group, Scope(new_nodes=False, settle_for_less=True))
+        place_group(draft, group, Scope(new_nodes=False))
         if draft.unplaced(group):
             draft.undo(keep)
 
@@ -111,14 +113,12 @@ def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
     fleet = draft.fleet
     lens = PLANNED if scope.settle_for_less else draft.shop.choices(ask).lens
     allowed = draft.allowed(ask, lens) if scope.new_nodes else draft.fit.nodes_for(ask, lens)
-    if scope.within:
-        allowed = allowed & fleet.table.meets(scope.within)
-    old = allowed & (fleet.stage <= Stage.COMING.value)
-    if scope.old_nodes and old.any():
-        return Move(ask, draft.fit.ranked(ask, old, lens)[0])
-    return (
-        min(_purchases(draft, ask, allowed & ~old), key=draft.cost, default=None) if scope.new_nodes else None
-    )
+    within = fleet.table.meets(scope.within) if scope.within else fleet.table.alive
+    allowed = allowed & within
+    if scope.old_nodes and (moves := draft.on_old_nodes(ask, allowed, 1, within)):
+        return moves[0]
+    purchases = _purchases(draft, ask, allowed & (fleet.stage > Stage.COMING.value))
+    return min(purchases, key=draft.cost, default=None)
 
 
 def _purchases(draft: Draft, ask: Ask, allowed: Mask) -> Iterator[Move]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from tonnage.decide.arrange.draft import Draft, Layout, Move, NewNode
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.topology import PLANNED
 from tonnage.state.fleet import Stage
 
 MOST_PODS = 8
@@ -104,14 +103,11 @@ class _Search:
 
     def _moves(self, ask: Ask) -> list[Move]:
         draft = self.draft
-        lens = draft.shop.choices(ask).lens
-        allowed, is_old = draft.allowed(ask, lens), draft.fleet.stage <= Stage.COMING.value
-        # Until something is bought, a pod that binds now answers to kube-scheduler's spread alone.
-        old = allowed & is_old if draft.nodes or not ask.spec.spread else draft.fit.nodes_for(ask, PLANNED)
-        self.exhaustive &= int(np.count_nonzero(old)) <= _OLD_NODES_TRIED
-        moves = [Move(ask, row) for row in draft.fit.ranked(ask, old, lens, _OLD_NODES_TRIED)]
+        allowed = draft.allowed(ask, draft.shop.choices(ask).lens)
+        moves = draft.on_old_nodes(ask, allowed, _OLD_NODES_TRIED + 1)
+        self.exhaustive &= len(moves) <= _OLD_NODES_TRIED
         missed = draft.missed(ask)
-        rows = np.flatnonzero(allowed & ~is_old).tolist()[::-1]
+        rows = np.flatnonzero(allowed & (draft.fleet.stage > Stage.COMING.value)).tolist()[::-1]
         bought = [move for row in rows if (move := draft.move(ask, row, int(missed[row])))]
         return moves + sorted(
             bought, key=lambda move: (draft.cost(move), move.row not in draft.nodes, move.row)

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from tonnage.decide.arrange.draft import Draft, Layout, Move
 from tonnage.decide.arrange.greedy import Scope, place_all
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.topology import NOW, PLANNED
+from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.supply.shop import Shop
-from tonnage.state.fleet import Stage
 
 _REPAIRS = 2
 
@@ -37,9 +36,8 @@ def _replay(shop: Shop, layout: Layout) -> Draft:
     draft = Draft(shop)
     later = []
     for ask, row in layout.steps:
-        ready = row >= 0 and draft.fleet.stage[row] == Stage.READY
-        if ready and draft.fit.nodes_for(ask, PLANNED)[row] and draft.fit.nodes_for(ask, NOW)[row]:
-            draft.apply(Move(ask, row), bound=True)
+        if row >= 0 and draft.fit.bindable(ask)[row]:
+            draft.apply(Move(ask, row, binds=True))
         else:
             later.append((ask, row))
     rows = [draft.open(offer) for offer in layout.offers]

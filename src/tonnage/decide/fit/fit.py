@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from tonnage.decide.fit.asks import BYTES_PER_MILLICORE, Ask, Shape
 from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node
 from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, sharing_checks, volumes_on
-from tonnage.decide.fit.topology import Lens, topology_checks
+from tonnage.decide.fit.topology import NOW, PLANNED, Lens, topology_checks
+from tonnage.model.plan import Reason
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
@@ -43,6 +44,23 @@ class Fit:
         """The nodes, present or in flight, that the pod may go to."""
         suitable = self.suitable(ask.shape)
         return all_pass(self.neighbour_checks(ask, lens), suitable) if suitable.any() else suitable
+
+    def bindable(self, ask: Ask) -> Mask:
+        """The nodes that kube-scheduler would accept right now, and where the pod is in no held pod's way."""
+        ready: Mask = self.suitable(ask.shape) & (self.fleet.stage == Stage.READY.value)
+        if not ready.any():
+            return ready
+        planned = (
+            check
+            for check in self.neighbour_checks(ask, PLANNED)
+            if check.reason is not Reason.TOPOLOGY_SPREAD
+        )
+        mask = all_pass(planned, ready)
+        return (
+            all_pass(topology_checks(ask, self.fleet, NOW), mask)
+            if ask.spec.spread or ask.spec.affinity
+            else mask
+        )
 
     def ranked(self, ask: Ask, allowed: Mask, lens: Lens, most: int = 1) -> list[int]:
         """The best of the allowed rows: by preferences, Ready first, sparing GPUs, then the tightest.

@@ -1,0 +1,3 @@
+from tonnage.cli.main import main
+
+main()

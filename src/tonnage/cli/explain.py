@@ -1,0 +1,103 @@
+"""`tonnage explain`."""
+
+import difflib
+from typing import Annotated
+
+import typer
+
+from tonnage.cli import options, words
+from tonnage.cli.console import say_warnings, show, show_json, show_table
+from tonnage.cli.options import Format, PreferencePolicy
+from tonnage.cli.plan import decide
+from tonnage.cli.plan_json import launch_entry, wait_entry
+from tonnage.cli.plan_table import show_footnotes
+from tonnage.model.errors import InputError
+from tonnage.model.plan import Launch, Plan
+from tonnage.model.pods import Pod
+from tonnage.model.resources import show_amount
+from tonnage.state.view import View
+
+app = typer.Typer(no_args_is_help=True, help="Say why a pod waits, or where it goes.")
+
+
+@app.command()
+def pod(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="NAMESPACE/NAME, or a name that only one pod has.")
+    ],
+    files: options.Files = None,
+    namespace: Annotated[str | None, typer.Option("-n", "--namespace", help="The pod's namespace.")] = None,
+    catalog: options.CatalogFile = None,
+    region: options.Region = "eastus",
+    usage: options.UsageFile = None,
+    now: options.Now = None,
+    preferences: options.Preferences = PreferencePolicy.RESPECT,
+    surcharge: options.Surcharge = 0,
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Say why a pod waits and the smallest fix, or where the plan puts it."""
+    settings, at = options.settings(preferences, surcharge), options.moment(now)
+    inputs = options.read(options.require(files), catalog, usage, region)
+    view = View(inputs.objects)
+    subject = _find(view, f"{namespace}/{name}" if namespace and "/" not in name else name)
+    plan = decide(view, inputs, at, settings) if subject.pending else Plan()
+    answer = _answer(subject, plan)
+    say_warnings([*inputs.warnings, *plan.warnings])
+    if output is Format.JSON:
+        show_json({**answer, "priceNote": inputs.market.price_note or None})
+        return
+    show(f"{subject.key}: {answer['status']}", "bold")
+    requests = ", ".join(f"{show_amount(key, n)} {key}" for key, n in sorted(subject.spec.requests.items()))
+    rows = [("Requests", requests or "nothing"), ("Rule", answer["reason"]), ("Why", answer["message"])]
+    show_table(["", ""], [(label, words) for label, words in [*rows, ("Fix", answer["fix"])] if words])
+    show_footnotes(inputs, prices=answer["launch"] is not None)
+
+
+def _find(view: View, name: str) -> Pod:
+    matching = [pod for pod in view.pods.values() if name in (pod.key, pod.name)]
+    if len(matching) == 1:
+        return matching[0]
+    if matching:
+        keys = ", ".join(sorted(pod.key for pod in matching)[:5])
+        raise InputError(f"several pods are named {name}: {keys}", "Write it as NAMESPACE/NAME")
+    names = view.pods if "/" in name else {pod.name for pod in view.pods.values()}
+    close = (
+        [f"{name}-0"]
+        if f"{name}-0" in names
+        else difflib.get_close_matches(name, sorted(names)[:20_000], n=1)
+    )
+    remedy = (
+        f"The nearest name is {close[0]}" if close else "A workload's pods are named NAME-0, NAME-1 and so on"
+    )
+    raise InputError(f"the input has no pod {name}", remedy)
+
+
+def _answer(pod: Pod, plan: Plan) -> dict[str, object]:
+    blank: dict[str, object] = dict.fromkeys(["pod", "status", "node", "reason", "message", "fix", "launch"])
+    blank["pod"] = pod.key
+    if wait := next((wait for wait in plan.waiting if wait.pod == pod.key), None):
+        return blank | wait_entry(wait) | {"status": "waiting"}
+    if launch := next((launch for launch in plan.launches if pod.key in launch.pods), None):
+        details = {"node": launch.name, "message": _purchase(pod, launch), "launch": launch_entry(launch)}
+        return blank | {"status": "launch"} | details
+    if bind := next((bind for bind in plan.binds if bind.pod == pod.key), None):
+        return blank | {"status": "bind", "node": bind.node, "message": f"it fits on {bind.node} now"}
+    if pod.finished or pod.deleted_at is not None:
+        message = f"it has {pod.phase.lower()}, and holds no room" if pod.finished else "it is being deleted"
+        return blank | {"status": "finished", "node": pod.node_name or None, "message": message}
+    if pod.node_name:
+        return blank | {
+            "status": "bound",
+            "node": pod.node_name,
+            "message": f"it is on {pod.node_name} already",
+        }
+    return blank | {"status": "daemon", "message": "it belongs to a DaemonSet, for which no node is bought"}
+
+
+def _purchase(pod: Pod, launch: Launch) -> str:
+    others = [key for key in launch.pods if key != pod.key]
+    company = f"with {words.pods(others)}" if others else "alone"
+    return (
+        f"it goes to {launch.name}, a new {launch.capacity_type} {launch.instance_type} in {launch.zone} at "
+        f"{words.usd(launch.usd_per_hour, per_hour=True)}, {company}"
+    )

@@ -1,0 +1,56 @@
+"""The `tonnage` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from tonnage import __version__
+from tonnage.model.errors import InputError
+
+# Before NumPy loads. Its BLAS threads only slow arrays as small as ours.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from tonnage.cli import check, demo, explain, plan, simulate
+from tonnage.cli.console import say_error
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(plan.plan)
+app.command()(simulate.simulate)
+app.command()(check.check)
+app.add_typer(explain.app, name="explain")
+app.command()(demo.demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tonnage {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Schedules Kubernetes pods and buys the Azure nodes they run on.
+
+    Exit status: 0 done, even if pods wait; 1 a --fail-on condition or a violation; 2 bad input.
+    """
+
+
+def main(args: list[str] | None = None) -> None:
+    try:
+        app(args, prog_name="tonnage")
+    except InputError as error:
+        say_error(str(error))
+        sys.exit(2)

@@ -1,0 +1,60 @@
+"""`tonnage plan`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from tonnage.cli import options, plan_json, plan_table
+from tonnage.cli.console import progress, say_warnings, show_json
+from tonnage.cli.options import Format, PreferencePolicy
+from tonnage.cli.words import count
+from tonnage.decide import cycle
+from tonnage.decide.settings import Settings
+from tonnage.inputs.scenario import Inputs
+from tonnage.model.plan import Plan
+from tonnage.state.view import View
+
+_MANY_PODS = 3000
+
+
+class FailOn(StrEnum):
+    WAITING = "waiting"
+    WARNINGS = "warnings"
+
+
+def plan(
+    files: options.Files = None,
+    catalog: options.CatalogFile = None,
+    region: options.Region = "eastus",
+    usage: options.UsageFile = None,
+    now: options.Now = None,
+    preferences: options.Preferences = PreferencePolicy.RESPECT,
+    surcharge: options.Surcharge = 0,
+    output: options.Output = Format.TABLE,
+    fail_on: Annotated[
+        list[FailOn] | None,
+        typer.Option("--fail-on", help="Exit 1 if a pod has no place, or on any warning."),
+    ] = None,
+) -> None:
+    """Show what Tonnage would bind, buy and remove now. Changes nothing."""
+    settings, at = options.settings(preferences, surcharge, yardsticks=True), options.moment(now)
+    inputs = options.read(options.require(files), catalog, usage, region)
+    result = decide(View(inputs.objects), inputs, at, settings)
+    warnings = [*inputs.warnings, *result.warnings]
+    if output is Format.JSON:
+        show_json(plan_json.document(result, inputs, warnings))
+    else:
+        say_warnings(warnings)
+        plan_table.show_plan(result, inputs)
+    failures = {
+        FailOn.WAITING: any(not wait.node for wait in result.waiting),
+        FailOn.WARNINGS: bool(warnings),
+    }
+    if any(failures[condition] for condition in fail_on or ()):
+        raise typer.Exit(1)
+
+
+def decide(view: View, inputs: Inputs, now: float, settings: Settings) -> Plan:
+    with progress(f"Planning {count(len(view.unplaced), 'pod')}", long=len(view.unplaced) > _MANY_PODS):
+        return cycle.plan(view, inputs.market, now, settings)

@@ -1,0 +1,153 @@
+"""A plan as tables to read at a glance. Long lists are folded; the JSON has them whole."""
+
+from collections.abc import Iterable, Sequence
+
+from tonnage.cli import words
+from tonnage.cli.console import show, show_table
+from tonnage.cli.words import count, usd
+from tonnage.inputs.scenario import Inputs
+from tonnage.model.plan import Launch, Plan, Wait, Yardstick
+from tonnage.model.resources import CPU, GPUS, MEMORY
+
+_MOST_ROWS = 20
+_HOURS_A_MONTH = 730
+
+
+def show_plan(plan: Plan, inputs: Inputs) -> None:
+    launched = sum(len(launch.pods) for launch in plan.launches)
+    pending = len(plan.binds) + launched + len(plan.waiting)
+    parts = [(len(plan.binds), "to bind now"), (launched, "on new nodes"), (len(plan.waiting), "waiting")]
+    breakdown = ", ".join(f"{number:,} {what}" for number, what in parts if number)
+    show(f"{count(pending, 'pending pod')}: {breakdown}" if pending else "No pod is pending.", "bold")
+    if plan.launches:
+        _heading(f"Launch {count(len(plan.launches), 'node')}")
+        (_show_launches if len(plan.launches) <= _MOST_ROWS else _show_launches_by_size)(plan.launches)
+    if plan.binds:
+        _heading(f"Bind {count(len(plan.binds), 'pod')}")
+        on_node: dict[str, list[str]] = {}
+        for bind in plan.binds:
+            on_node.setdefault(bind.node, []).append(bind.pod)
+        _show_first(["Node", "Pods"], [(node, words.pods(keys)) for node, keys in sorted(on_node.items())])
+    if plan.waiting:
+        _heading(f"Waiting: {count(len(plan.waiting), 'pod')}")
+        show_waits(plan.waiting)
+    if plan.removals:
+        _heading(f"Remove {count(len(plan.removals), 'node')}")
+        _show_first(["Node", "Reason"], [(removal.node, removal.reason) for removal in plan.removals])
+    if plan.launches and plan.listed and plan.effective:
+        _heading("Price")
+        _show_prices(plan.listed, len(plan.launches))
+        if plan.effective != plan.listed:
+            _heading("Price with overlays and the node surcharge, which is what the plan minimises")
+            _show_prices(plan.effective, len(plan.launches))
+    show_footnotes(inputs, prices=bool(plan.launches))
+
+
+def show_waits(waits: Iterable[Wait]) -> None:
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for wait in waits:
+        alike.setdefault((wait.reason, wait.message, wait.fix), []).append(wait.pod)
+    for (reason, message, fix), keys in sorted(alike.items(), key=lambda entry: -len(entry[1]))[:_MOST_ROWS]:
+        show(f"{words.pods(keys)}: {reason}", "yellow")
+        show(f"  why: {message}")
+        if fix:
+            show(f"  fix: {fix}")
+    if len(alike) > _MOST_ROWS:
+        show(f"... and {count(len(alike) - _MOST_ROWS, 'more reason')}; -o json lists every pod", "dim")
+
+
+def show_footnotes(inputs: Inputs, *, prices: bool) -> None:
+    notes = []
+    if prices and inputs.market.price_note:
+        notes.append(f"Prices are {inputs.market.price_note}. Give your own with --catalog.")
+    if passed_over := inputs.manifests.passed_over:
+        notes.append(
+            f"Passed over: {', '.join(f'{number:,} {kind}' for kind, number in passed_over.items())}."
+        )
+    if notes:
+        show()
+    for note in notes:
+        show(note, "dim")
+
+
+def _heading(title: str) -> None:
+    show()
+    show(title, "bold")
+
+
+def _show_first(headers: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()) -> None:
+    show_table(headers, rows[:_MOST_ROWS], right=right)
+    if len(rows) > _MOST_ROWS:
+        show(f"... and {len(rows) - _MOST_ROWS:,} more; -o json lists them all", "dim")
+
+
+def _fill(launches: Sequence[Launch]) -> list[str]:
+    """The share of allocatable that pods and daemons request: CPU, memory and GPUs."""
+    shares = []
+    for resources in ((CPU,), (MEMORY,), GPUS):
+        used = sum(launch.claim.requests.get(name, 0) for launch in launches for name in resources)
+        room = sum(launch.node.allocatable.get(name, 0) for launch in launches for name in resources)
+        shares.append(f"{used / room:.0%}" if room else "")
+    return shares
+
+
+def _show_launches(launches: Sequence[Launch]) -> None:
+    rows = [
+        (
+            *(each.name, each.instance_type, each.zone, each.capacity_type, f"{each.usd_per_hour:.3f}"),
+            *(*_fill([each]), words.pods(each.pods, most=2)),
+        )
+        for each in launches
+    ]
+    _show_filled(["Node", "Size", "Zone", "Type", "$/h", "CPU", "Memory", "GPU", "Pods"], rows)
+
+
+def _show_launches_by_size(launches: Sequence[Launch]) -> None:
+    alike: dict[tuple[str, str, str], list[Launch]] = {}
+    for launch in launches:
+        alike.setdefault((launch.pool, launch.instance_type, launch.capacity_type), []).append(launch)
+    priced = [(sum(each.usd_per_hour for each in group), kind, group) for kind, group in alike.items()]
+    rows = [
+        (
+            *kind,
+            f"{len(group):,}",
+            f"{price:,.3f}",
+            *_fill(group),
+            f"{sum(len(each.pods) for each in group):,}",
+        )
+        for price, kind, group in sorted(priced, key=lambda entry: -entry[0])
+    ]
+    _show_filled(["Pool", "Size", "Type", "Nodes", "$/h", "CPU", "Memory", "GPU", "Pods"], rows)
+
+
+def _show_filled(headers: list[str], rows: Sequence[Sequence[object]]) -> None:
+    """Leaves out the columns that no row uses."""
+    used = [place for place in range(len(headers)) if any(row[place] for row in rows)]
+    numbers = ("Nodes", "$/h", "CPU", "Memory", "GPU")
+    _show_first([headers[place] for place in used], [[row[place] for place in used] for row in rows], numbers)
+
+
+def _show_prices(prices: Yardstick, nodes: int) -> None:
+    price, bound = prices.usd_per_hour, prices.lower_bound
+    gap = f"the plan is at most {price / bound - 1:.1%} above the best possible" if bound else ""
+    versus = f"the plan costs {words.saving(price, prices.baseline)}"
+    if not prices.baseline_comparable:
+        versus = "not comparable: it places fewer pods, or meets fewer preferences"
+    rows = [
+        (
+            "This plan",
+            usd(price, per_hour=True),
+            f"{count(nodes, 'node')}; {usd(price * _HOURS_A_MONTH)} a month",
+        ),
+        (
+            "Lower bound",
+            usd(bound, per_hour=True),
+            "no plan for these pods is cheaper" if bound >= price else gap,
+        ),
+        (
+            "First fit, a model of Karpenter",
+            usd(prices.baseline, per_hour=True),
+            f"{count(prices.baseline_nodes, 'node')}; {versus}",
+        ),
+    ]
+    show_table(["", "", ""], rows)

@@ -1,0 +1,42 @@
+"""Numbers and lists, as a person would write them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+_REPLICA_SUFFIX = re.compile(
+    r"(-[bcdfghjklmnpqrstvwxz2456789]{6,10})?-(\d+|[bcdfghjklmnpqrstvwxz2456789]{5})$"
+)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def usd(amount: float, *, per_hour: bool = False) -> str:
+    if not per_hour:
+        return f"${amount:,.2f}"
+    return f"${amount:,.2f}/h" if amount >= 100 else f"${amount:,.3f}/h"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.0f} s"
+
+
+def saving(ours: float, theirs: float) -> str:
+    if not theirs or abs(1 - ours / theirs) < 0.0005:
+        return "the same"
+    return f"{abs(1 - ours / theirs):.1%} {'less' if ours < theirs else 'more'}"
+
+
+def pods(keys: Sequence[str], most: int = 3) -> str:
+    """Replicas are folded into one entry, such as `shop/web x3`."""
+    families = Counter(_REPLICA_SUFFIX.sub("", key) for key in keys)
+    examples = {_REPLICA_SUFFIX.sub("", key): key for key in keys}
+    shown = families.most_common(most)
+    entries = [examples[name] if number == 1 else f"{name} x{number:,}" for name, number in shown]
+    rest = len(keys) - sum(number for _, number in shown)
+    return ", ".join(entries) + (f" and {rest:,} more" if rest else "")

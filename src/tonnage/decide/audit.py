@@ -1,0 +1,57 @@
+"""What an input asks for that Tonnage will not do, or that can never take effect."""
+
+from collections.abc import Iterator
+
+from tonnage.decide.supply.offers import Offers
+from tonnage.model.market import Market
+from tonnage.model.pools import Consolidation, NodePool
+from tonnage.model.selectors import equal_to, matches
+from tonnage.state.view import View
+
+
+def faulty_pools(view: View, market: Market, offers: Offers) -> Iterator[str]:
+    """Pools that buy nothing. They change a plan, so every plan names them."""
+    stocked = {pool.name for n, (pool, _) in enumerate(offers.stock.pools) if (offers.pool_ids == n).any()}
+    for name, pool in sorted(view.pools.items()):
+        if not pool.node_class:
+            yield f"NodePool/{name}: its node class is not an AKSNodeClass, so it is left alone."
+        elif pool.replicas is not None:
+            yield f"NodePool/{name}: spec.replicas: static pools are not supported, so it is left as it is."
+        elif pool.node_class not in market.instance_types:
+            yield f"NodePool/{name}: AKSNodeClass {pool.node_class} does not exist. Create it."
+        elif name not in stocked and not pool.deleting:
+            yield f"NodePool/{name}: spec.template.spec.requirements: {_unmet(pool, market)}."
+
+
+def _unmet(pool: NodePool, market: Market) -> str:
+    sizes = market.instance_types[pool.node_class]
+    left = [{**size.labels, **offering.labels} for size in sizes for offering in size.offerings]
+    for need in pool.requirements + equal_to(pool.labels):
+        if left and need.key in market.cloud_keys and any(need.key in labels for labels in left):
+            left = [labels for labels in left if matches([need], labels)]
+            if not left:
+                return (
+                    f"no size on sale meets {need} as well as those before it. Widen it, or check the region"
+                )
+    return "no size on sale meets them all. Widen them"
+
+
+def unhonoured(view: View) -> Iterator[str]:
+    """Settings that are read and valid, and that Tonnage does not act on."""
+    for name, pool in sorted(view.pools.items()):
+        if not pool.node_class:
+            continue
+        if pool.consolidation is not Consolidation.WHEN_EMPTY and pool.consolidate_after is not None:
+            yield (
+                f"NodePool/{name}: spec.disruption.consolidationPolicy: {pool.consolidation} acts as "
+                "WhenEmpty: nodes that hold pods are not consolidated."
+            )
+        if pool.expire_after is not None:
+            yield f"NodePool/{name}: spec.template.spec.expireAfter: nodes are not replaced when they expire."
+    unsupported: dict[tuple[str, ...], list[str]] = {}
+    for key, pod in sorted(view.pods.items()):
+        if pod.spec.unsupported and pod.pending:
+            unsupported.setdefault(pod.spec.unsupported, []).append(key)
+    for fields, keys in unsupported.items():
+        more = f" and {len(keys) - 1:,} more" if len(keys) > 1 else ""
+        yield f"Pod/{keys[0]}{more}: {', '.join(fields)}: cannot be honoured, so the pod waits."

@@ -1,0 +1,86 @@
+"""Everything that an offline command is given, read and completed with stated assumptions."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from tonnage.azure.builtin import builtin_catalog
+from tonnage.azure.instance_types import dropped, market
+from tonnage.azure.sizes import Catalog
+from tonnage.inputs.catalog import read_catalog
+from tonnage.inputs.manifests import Manifests, read_manifests
+from tonnage.inputs.usage import read_usage
+from tonnage.model import labels as keys
+from tonnage.model.frozen import EMPTY
+from tonnage.model.market import Market
+from tonnage.model.nodes import Node
+from tonnage.model.objects import Object
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.selectors import Operator, Requirement
+
+DEFAULT_POOL = NodePool(
+    name="default",
+    requirements=(
+        Requirement(keys.CAPACITY_TYPE, Operator.IN, (keys.ON_DEMAND,)),
+        Requirement(keys.ARCH, Operator.IN, ("amd64",)),
+        Requirement(keys.SKU_FAMILY, Operator.IN, ("D", "E", "F")),
+    ),
+)
+DEFAULT_POOL_NOTE = (
+    "The input has no NodePool and no Node, so a pool named default is assumed: "
+    "on-demand amd64 sizes of families D, E and F."
+)
+
+
+class Inputs(Struct, frozen=True, kw_only=True):
+    manifests: Manifests
+    objects: tuple[Object, ...]  # The manifests' objects, and those that are assumed.
+    market: Market
+    warnings: tuple[str, ...]
+
+
+def read_inputs(paths: Sequence[str], *, catalog: str | None, usage: str | None, region: str) -> Inputs:
+    manifests = read_manifests(paths)
+    sizes = builtin_catalog() if catalog is None else read_catalog(catalog)
+    objects, warnings = list(manifests.objects), list(manifests.warnings)
+    classes = {obj.name: obj for obj in objects if isinstance(obj, NodeClass)}
+    if not any(isinstance(obj, NodePool | Node) for obj in objects):
+        objects.append(DEFAULT_POOL)
+        warnings.append(DEFAULT_POOL_NOTE)
+    for pool in [obj for obj in objects if isinstance(obj, NodePool)]:
+        if pool.node_class and pool.node_class not in classes:
+            classes[pool.node_class] = NodeClass(name=pool.node_class)
+            objects.append(classes[pool.node_class])
+            if pool is not DEFAULT_POOL:
+                warnings.append(
+                    f"NodePool/{pool.name}: AKSNodeClass {pool.node_class} is not in the input, so one with "
+                    "default settings is assumed. Add it if it sets maxPods or osDiskSizeGB."
+                )
+    on_sale = market(sizes, classes.values(), region, EMPTY if usage is None else read_usage(usage))
+    warnings += _stray_pods(objects)
+    warnings += _empty_catalog(catalog, sizes, on_sale, classes)
+    return Inputs(manifests=manifests, objects=tuple(objects), market=on_sale, warnings=tuple(warnings))
+
+
+def _stray_pods(objects: Sequence[Object]) -> Iterator[str]:
+    nodes = {obj.name for obj in objects if isinstance(obj, Node)}
+    pods = (obj for obj in objects if isinstance(obj, Pod) and obj.node_name and not obj.finished)
+    if strays := [pod for pod in pods if pod.node_name not in nodes]:
+        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        yield (
+            f"Pod/{strays[0].key}{more}: bound to a node that is not in the input ({strays[0].node_name}), "
+            "so neither planned nor counted. Add the nodes, as `kubectl get nodes -o yaml` prints them."
+        )
+
+
+def _empty_catalog(
+    path: str | None, sizes: Catalog, on_sale: Market, classes: dict[str, NodeClass]
+) -> Iterator[str]:
+    for name, node_class in classes.items():
+        if not on_sale.instance_types[name] and (reasons := dropped(sizes, node_class)):
+            commonest = Counter(reasons.values()).most_common(1)[0][0]
+            example = next(size for size, reason in reasons.items() if reason == commonest)
+            why = f"{example} is left out because {commonest}"
+            yield f"{path or 'The catalogue'}: no size suits AKSNodeClass {name}; {why}."
