@@ -6,14 +6,19 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from tonnage.model.frozen import EMPTY
+from tonnage.model.labels import Labels
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Wait
 from tonnage.model.pods import Pod
-from tonnage.model.pools import NodeClass
+from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.status import ClassStatus, PoolStatus
+from tonnage.model.volumes import VolumeClaim
 
 Written = TypeVar("Written", Node, NodeClaim)
+Subject = Pod | Node | NodeClaim | NodePool | NodeClass
 
 
 class PortError(Exception):
@@ -29,18 +34,32 @@ class EvictionRefusedError(PortError):
 
 
 class NoCapacityError(PortError):
-    """The cloud cannot make this VM. The market no longer offers what failed."""
+    """The cloud cannot make this VM. The market no longer offers what failed, if that is known."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason  # As a condition's reason, such as SubscriptionQuotaReached.
 
 
 class Cluster(Protocol):
+    @property
+    def current(self) -> bool:
+        """False before the first sync, and while a watch is broken: the view may then be stale."""
+
     async def watch(self, deliver: Callable[[Event], None], synced: Callable[[], None]) -> None:
-        """Delivers every object, calls `synced`, then delivers each change until cancelled."""
+        """Delivers every object, claims last; calls `synced`; then delivers each change until cancelled."""
 
     async def bind(self, pod: Pod, placement: Placement) -> None:
-        """Binds the pod's waiting volume claims, and then the pod."""
+        """Binds the pod to the node, and records that as an event. It tries once."""
+
+    async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
+        """Starts binding claims that wait for a consumer, to the placement's volumes or else to new ones."""
 
     async def mark_waiting(self, pod: Pod, wait: Wait) -> None:
-        """Says on the pod why it is not scheduled."""
+        """Says why the pod is not scheduled, in its PodScheduled condition and in an event."""
+
+    async def nominate(self, pod: Pod, node: str) -> None:
+        """Tells the pod's own scheduler which node to try first."""
 
     async def evict(self, pod: Pod) -> None:
         """Asks the pod to leave, within its disruption budget. A pod that is gone counts as evicted."""
@@ -48,11 +67,27 @@ class Cluster(Protocol):
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
         """Returns the stored claim, also if an earlier try had stored it."""
 
+    async def read_claims(self) -> Sequence[NodeClaim]:
+        """Straight from the API server, for decisions that must not rest on a cache."""
+
     async def update(self, old: Written, new: Written) -> Written:
         """Writes what differs, and returns the result. Raises ConflictError unless `old` is current."""
 
     async def delete(self, obj: Node | NodeClaim) -> None:
         """Starts the deletion, which a finalizer holds up. An object that is gone counts as deleted."""
+
+    async def attached_volumes(self, node: Node) -> Sequence[str]:
+        """The names of the persistent volumes that are still attached to the node."""
+
+    async def update_class(self, old: NodeClass, new: NodeClass) -> None:
+        """Writes the annotations and the finalizer that differ."""
+
+    async def report_class(self, node_class: NodeClass, status: ClassStatus) -> None: ...
+
+    async def report_pool(self, pool: NodePool, status: PoolStatus) -> None: ...
+
+    def announce(self, about: Subject, reason: str, message: str, *, warning: bool = False) -> None:
+        """Records an event in the background. Under load, or if it repeats, it may be dropped."""
 
 
 class VmState(StrEnum):
@@ -65,18 +100,50 @@ class VmState(StrEnum):
 class Vm(Struct, frozen=True, kw_only=True):
     provider_id: str
     state: VmState
-    error: str = ""  # Why it failed.
+    image_id: str = ""
+    annotations: Labels = EMPTY  # For the claim, where the cloud needs them to find the VM again.
+    reason: str = ""  # Why it failed, as a condition's reason,
+    error: str = ""  # and in words.
+
+
+class Asset(Struct, frozen=True, kw_only=True):
+    """A VM, or a network interface with no VM, as the cloud lists it. Never a member of a scale set."""
+
+    id: str
+    claim: str  # The name of the claim that it would belong to.
+    provider_id: str = ""  # Empty for a network interface.
+    cluster: str = ""  # From its tags, as is the next.
+    pool: str = ""
 
 
 class Cloud(Protocol):
+    @property
+    def cluster_name(self) -> str:
+        """What this cluster's assets carry in their cluster tag."""
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Keeps the market current until cancelled, and calls `changed` when it may have changed."""
+
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
         """What is on sale now. While nothing changes, it returns the same instance types."""
 
+    async def inspect(self, node_class: NodeClass) -> ClassStatus:
+        """Whether nodes of the class can be made, and from which images."""
+
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
-        """Starts the VM that the claim's labels describe, or returns the one that it already has."""
+        """Starts the VM that the claim's labels describe, or returns the one that it already has.
+
+        It returns once the cloud has accepted the request; `find` tells how that ends.
+        """
 
     async def find(self, claim: NodeClaim) -> Vm | None:
         """None only if the cloud says that there is no such VM; doubt is a PortError."""
 
-    async def delete(self, claim: NodeClaim) -> None:
-        """Starts deleting the claim's VM, and whatever was made for it."""
+    async def delete(self, claim: NodeClaim) -> bool:
+        """Moves the deletion of the claim's VM and network interface on. True once nothing is left."""
+
+    async def assets(self) -> Sequence[Asset]:
+        """A complete listing, or a PortError."""
+
+    async def discard(self, asset: Asset) -> None:
+        """Starts deleting an asset, unless a direct read shows that its tags or its use have changed."""

@@ -10,7 +10,7 @@ from tonnage.decide.explain.waits import explain_held, explain_unplaced
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.fit.topology import PLANNED
+from tonnage.decide.fit.topology import PLANNED, counts_for
 from tonnage.decide.holds import placement, review_holds
 from tonnage.decide.launches import launches
 from tonnage.decide.settings import Settings
@@ -81,6 +81,7 @@ def bind_now(view: View, pods: Iterable[Pod], settings: Settings) -> QuickPlan:
     due = [key for key in view.holds if fleet.stage[fleet.census.residents[key].row] == Stage.READY]
     before = [fleet.census.residents[key] for key in due]
     asks, _ = prefilter(pods, view.storage)
+    fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
     try:
         held = review_holds(view, fit, due)
         binds = held.binds

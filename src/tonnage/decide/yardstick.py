@@ -6,9 +6,10 @@ import numpy as np
 from msgspec import structs
 
 from tonnage.decide.arrange.best import Arrangement
+from tonnage.decide.arrange.bins import problem_of
 from tonnage.decide.arrange.draft import Draft
-from tonnage.decide.arrange.items import Unit, items_of, problem_of, separating_rules
-from tonnage.decide.arrange.settle import settle
+from tonnage.decide.arrange.items import MOST_ITEMS, Unit, items_of
+from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
 from tonnage.decide.packing.bound import lower_bound
@@ -28,8 +29,7 @@ def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
     baseline = arrangement.baseline()
     comparable = not baseline.unplaced(launched) and baseline.regret <= best.regret
     if comparable and baseline.price < best.price:
-        # Its pods may not all bind once every node has joined and counts as a spread domain.
-        comparable = settle(best.shop, baseline.layout(), launched).layout().same_outcome(baseline.layout())
+        comparable = holds_up(best.shop, baseline.layout())
 
     def measure(prices: Ints, proven: bool) -> Yardstick:
         price = sum(int(prices[node.offer]) for node in best.nodes.values())
@@ -55,7 +55,11 @@ def _floor(best: Draft, prices: Ints) -> int:
     shop = best.shop
     steps = [step for step in best.steps if step.row in best.nodes]
     regret = {step.ask: shop.choices(step.ask).regret[best.nodes[step.row].offer] for step in steps}
-    items = items_of(shop, [Unit((step.ask,)) for step in steps], round_up=False)
+    units, rules = [Unit((step.ask,)) for step in steps], _rules_kept(best)
+    items = items_of(shop, units, rules, round_up=False)
+    if len(items) > MOST_ITEMS:
+        rules = []
+        items = items_of(shop, units, rules, round_up=False)
     for item in items:
         worst: dict[object, tuple[Ask, int]] = {}
         for ask in (unit.asks[0] for unit in item.units):
@@ -63,7 +67,7 @@ def _floor(best: Draft, prices: Ints) -> int:
         item.able = item.able & np.logical_or.reduce(
             [shop.choices(a).regret <= most for a, most in worst.values()]
         )
-    problem = problem_of(shop, items, prices / MICRO, _rules_kept(best))
+    problem = problem_of(shop, items, prices / MICRO, rules)
     if max(Counter(a for step in steps for a in step.ask.attachments).values(), default=0) > 1:
         # Pods that share a volume share its slot, so adding up their slots would overstate the need.
         problem.size[:, [n for n, name in enumerate(shop.resources) if attach_driver(name)]] = 0
@@ -82,7 +86,7 @@ def _rules_kept(best: Draft) -> list[Rule]:
         for term in ask.spec.anti_affinity + ask.spec.preferred_anti_affinity:
             carriers.setdefault(term, []).append(ask)
     kept: list[Rule] = []
-    for rule in separating_rules(best.shop, preferences=best.shop.preferences):
+    for rule in ties.separations(preferences=best.shop.preferences):
         found = Counter(row_of[ask] for ask in ties.found[rule.pods] if ask in row_of)
         if isinstance(rule, Spread):
             holds = max(found.values(), default=0) <= rule.max_skew

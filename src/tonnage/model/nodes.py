@@ -9,6 +9,18 @@ from tonnage.model.selectors import Selector
 from tonnage.model.taints import Taint
 
 
+class Condition(Struct, frozen=True):
+    type: str
+    status: bool | None  # None: Unknown.
+    reason: str = ""  # Empty: the same as the type.
+    message: str = ""
+
+
+class OwnerRef(Struct, frozen=True):
+    name: str
+    uid: str
+
+
 class Node(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
@@ -21,6 +33,7 @@ class Node(Struct, frozen=True, kw_only=True):
     cordoned: bool = False
     ready: bool = True
     provider_id: str = ""
+    owner: OwnerRef | None = None  # Its NodeClaim.
     finalized: bool = False  # It carries Karpenter's termination finalizer.
     created_at: float | None = None
     deleted_at: float | None = None
@@ -49,12 +62,14 @@ class NodeClaim(Struct, frozen=True, kw_only=True):
     expire_after: float | None = None
     termination_grace: float | None = None
     planned_pods: tuple[str, ...] = ()  # Keys of the pods that it was bought for.
+    owner: OwnerRef | None = None  # Its NodePool.
     finalized: bool = False  # It carries Karpenter's termination finalizer.
     created_at: float | None = None
     deleted_at: float | None = None
 
     provider_id: str = ""
     node_name: str = ""
+    image_id: str = ""
     capacity: Resources = EMPTY
     allocatable: Resources = EMPTY
     attach_limits: FrozenMap[int] = EMPTY  # Expected, by CSI driver, until the node reports its own.
@@ -62,6 +77,8 @@ class NodeClaim(Struct, frozen=True, kw_only=True):
     launched_at: float | None = None
     registered_at: float | None = None
     initialized_at: float | None = None
+    # All other conditions but Ready, and any of those three while it is not True, to say why.
+    conditions: tuple[Condition, ...] = ()
     last_pod_event_at: float | None = None
 
     @property

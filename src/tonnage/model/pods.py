@@ -116,6 +116,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     nominated_node: str = ""
     phase: Phase = Phase.PENDING
     ready: bool = False
+    unschedulable: bool = False  # A scheduler has tried it and found no node.
     created_at: float | None = None
     started_at: float | None = None
     deleted_at: float | None = None  # The deletion timestamp: when its grace period ends.

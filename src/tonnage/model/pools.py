@@ -30,6 +30,7 @@ class NodeBudget(Struct, frozen=True, kw_only=True):
 class NodePool(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
+    generation: int = 0
     node_class: str = "default"  # Empty: not an AKSNodeClass, so the pool is left alone.
     labels: Labels = EMPTY
     annotations: Labels = EMPTY
@@ -66,6 +67,16 @@ class NodeClass(Struct, frozen=True, kw_only=True):
     local_dns: bool = False
     subnet_id: str = ""
     tags: Labels = EMPTY
+    # These three are passed on to the cloud as the manifest spells them, in JSON. Empty: not set.
+    kubelet_json: str = ""
+    linux_os_config_json: str = ""
+    local_dns_json: str = ""
+
+    uid: str = ""
+    generation: int = 0
+    annotations: Labels = EMPTY  # Only Tonnage's own.
+    finalized: bool = False  # It carries the finalizer that keeps it while claims use it.
+    deleting: bool = False
 
     @property
     def key(self) -> str:

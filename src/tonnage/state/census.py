@@ -17,8 +17,7 @@ from tonnage.state.table import Ints
 K = TypeVar("K", bound=Hashable)
 
 # Counts that nothing asked for lately are dropped between decisions; they are rebuilt on demand.
-_KEPT_COUNTS = 512
-_ALL, _BOUND = 0, 1
+_KEPT_COUNTS = 4096
 
 
 class Resident(Struct, frozen=True, gc=False):
@@ -72,13 +71,35 @@ class QueryIndex(Generic[K]):
         return twin
 
 
+class Counts:
+    """Pods by row. Sparse, as most apps sit on a few of the nodes."""
+
+    def __init__(self) -> None:
+        self._all: dict[int, int] = {}
+        self._bound: dict[int, int] = {}
+
+    def change(self, resident: Resident, change: int) -> None:
+        for counts in (self._all, self._bound)[: 1 + resident.bound]:
+            if count := counts.pop(resident.row, 0) + change:
+                counts[resident.row] = count
+
+    def read(self, *, bound_only: bool) -> tuple[Ints, Ints]:
+        """The rows that have any, and how many each has."""
+        counts = self._bound if bound_only else self._all
+        return np.fromiter(counts, np.int64, len(counts)), np.fromiter(counts.values(), np.int64, len(counts))
+
+    def copy(self) -> "Counts":
+        twin = Counts()
+        twin._all, twin._bound = self._all.copy(), self._bound.copy()
+        return twin
+
+
 class Census:
     def __init__(self) -> None:
         self.residents: dict[str, Resident] = {}
-        self._rows = 0
         self._namespaces: dict[str, Labels] = {}
         # A Match counts the pods that it finds; a term counts the pods that carry it as anti-affinity.
-        self._counts: dict[Match | AffinityTerm, Ints] = {}
+        self._counts: dict[Match | AffinityTerm, Counts] = {}
         self._matches: QueryIndex[Match] = QueryIndex()
         self._carriers: dict[AffinityTerm, int] = {}
         self._carried: QueryIndex[AffinityTerm] = QueryIndex()
@@ -89,14 +110,27 @@ class Census:
             labels = self._namespaces.get(pod.namespace) or {NAMESPACE_NAME: pod.namespace}
         return query.finds(pod.namespace, labels, pod.labels)
 
-    def count(self, key: Match | AffinityTerm, *, bound_only: bool) -> Ints:
-        counts = self._counts.pop(key, None)
-        if counts is None:
-            counts = self._recount(key)
+    def count(self, key: Match | AffinityTerm, *, bound_only: bool) -> tuple[Ints, Ints]:
+        if key not in self._counts:
+            self.prepare([key])
+        counts = self._counts[key] = self._counts.pop(key)  # Now the most recently used.
+        return counts.read(bound_only=bound_only)
+
+    def prepare(self, keys: Iterable[Match | AffinityTerm]) -> None:
+        """Starts counting for many keys in one pass over the residents."""
+        new = {key: Counts() for key in keys if key not in self._counts}
+        for key in new:
             if isinstance(key, Match):
                 self._matches.add(key.queries[0], key)
-        self._counts[key] = counts  # Now the most recently used.
-        return counts[_BOUND if bound_only else _ALL]  # type: ignore[no-any-return]
+        verdicts: dict[Hashable, list[Counts]] = {}  # Replicas share a verdict.
+        for resident in self.residents.values() if new else ():
+            pod = resident.pod
+            kind = pod.namespace, pod.labels, pod.spec, pod.deleted_at is None
+            if (hits := verdicts.get(kind)) is None:
+                hits = verdicts[kind] = [new[key] for key in self._keys_of(pod) if key in new]
+            for counts in hits:
+                counts.change(resident, 1)
+        self._counts.update(new)
 
     def terms_against(self, pod: Pod) -> list[AffinityTerm]:
         """The anti-affinity terms of residents, required and preferred, that find this pod."""
@@ -122,10 +156,6 @@ class Census:
     def trim(self) -> None:
         self._drop(list(self._counts)[:-_KEPT_COUNTS])
 
-    def grow(self, extra: int) -> None:
-        self._rows += extra
-        self._counts = {key: np.pad(counts, ((0, 0), (0, extra))) for key, counts in self._counts.items()}
-
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.residents, twin._namespaces = self.residents.copy(), self._namespaces.copy()
@@ -139,24 +169,14 @@ class Census:
             return False
         return all(self.finds(query, pod) for query in match.queries)
 
-    def _recount(self, key: Match | AffinityTerm) -> Ints:
-        counts = np.zeros((2, self._rows), dtype=np.int64)
-        verdicts: dict[Hashable, int] = {}  # Replicas share a verdict.
-        for resident in self.residents.values():
-            pod = resident.pod
-            kind = (pod.namespace, pod.labels, pod.deleted_at is None) if isinstance(key, Match) else pod.spec
-            if (hits := verdicts.get(kind)) is None:
-                hits = self._is_match(key, pod) if isinstance(key, Match) else _repulsions(pod).count(key)
-                verdicts[kind] = hits
-            if hits:
-                counts[: 1 + resident.bound, resident.row] += hits
-        return counts
+    def _keys_of(self, pod: Pod) -> list[Match | AffinityTerm]:
+        return [
+            *(m for m in self._matches.candidates(pod.labels) if self._is_match(m, pod)),
+            *_repulsions(pod),
+        ]
 
     def _tally(self, resident: Resident, change: int) -> None:
         pod = resident.pod
-        keys: list[Match | AffinityTerm] = [
-            match for match in self._matches.candidates(pod.labels) if self._is_match(match, pod)
-        ]
         for term in _repulsions(pod):
             before = self._carriers.pop(term, 0)
             if before + change:
@@ -165,12 +185,9 @@ class Census:
                 self._carried.add(term.pods, term)
             elif not before + change:
                 self._carried.remove(term.pods, term)
-            if term in self._counts:
-                keys.append(term)
-        for key in keys:
-            self._counts[key][_ALL, resident.row] += change
-            if resident.bound:
-                self._counts[key][_BOUND, resident.row] += change
+        for key in self._keys_of(pod):
+            if key in self._counts:
+                self._counts[key].change(resident, change)
 
     def _drop(self, keys: Iterable[Match | AffinityTerm]) -> None:
         for key in keys:

@@ -140,7 +140,6 @@ class Fleet:
         size = len(self.table)
         extra = max(16, size // 2)
         self.table.grow(extra)
-        self.census.grow(extra)
         self.stage = np.pad(self.stage, (0, extra), constant_values=Stage.VACANT)
         self.pods_on += [{} for _ in range(extra)]
         self._vacant += range(size, size + extra)

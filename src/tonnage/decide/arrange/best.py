@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from tonnage.decide.arrange.draft import Draft, Layout, Move
 from tonnage.decide.arrange.first_fit import first_fit
 from tonnage.decide.arrange.greedy import fill_existing
-from tonnage.decide.arrange.items import separating_rules
 from tonnage.decide.arrange.optimise import optimise
 from tonnage.decide.arrange.search import MOST_PODS, search
 from tonnage.decide.arrange.settle import settle
@@ -61,9 +60,9 @@ class Arrangement:
             yield draft
             if self.proven:
                 return
-        apart = separating_rules(shop, preferences=shop.preferences)
+        apart = shop.ties.separations(preferences=shop.preferences)
         yield (draft := self._settled(optimise(base, self._rest, apart)))
-        hard = separating_rules(shop, preferences=False)
+        hard = shop.ties.separations(preferences=False)
         if shop.allowance.budgets and hard != apart and draft.unplaced(waiting):
             # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
             yield self._settled(optimise(base, self._rest, hard))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
+from tonnage.decide.arrange.bins import problem_of
 from tonnage.decide.arrange.draft import Draft, Layout
-from tonnage.decide.arrange.items import Item, items_of, problem_of
+from tonnage.decide.arrange.items import MOST_ITEMS, Item, items_of
 from tonnage.decide.arrange.units import units_of
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
@@ -27,7 +28,7 @@ def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule]) -> La
     shop = base.shop
     greedy = base.copy(budgets=False)
     units = list(units_of(greedy, asks))
-    items = items_of(shop, units)
+    items = items_of(shop, units, keep_apart)
     layout = Layout([(step.ask, step.row) for step in greedy.steps], [])
     places: dict[str, int] = {}
     if items:
@@ -110,5 +111,14 @@ def _by_priority(items: Sequence[Item], problem: Problem, dearest: float) -> Pac
 
 
 def _solved(problem: Problem) -> Packing:
-    smaller, bins = reduced(problem)
-    return [(Pattern(int(bins[p.bin]), p.items, p.copies), times) for p, times in solve(smaller)]
+    """Items that are too many to solve at once are solved in parts, each buying bins of its own."""
+    packing: Packing = []
+    wanted = np.flatnonzero(problem.count)
+    for items in np.array_split(wanted, -(-len(wanted) // MOST_ITEMS) or 1):
+        smaller, bins = reduced(problem.without(packing).only(items))
+        for pattern, times in solve(smaller):
+            original = Pattern(
+                int(bins[pattern.bin]), tuple(items[list(pattern.items)].tolist()), pattern.copies
+            )
+            packing.append((original, times))
+    return packing

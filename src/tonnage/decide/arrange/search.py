@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonnage.decide.arrange.draft import Draft, Layout, Move, NewNode
+from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
 from tonnage.state.fleet import Stage
 
@@ -40,7 +41,8 @@ class _Search:
         self.start = len(draft.steps)
         self.priorities = sorted({ask.spec.priority for ask in asks}, reverse=True)
         # With affinity or spread, the order of pods matters as well as their places.
-        self.ordered = any(ask.spec.affinity or ask.spec.spread for ask in asks)
+        self.spreads = any(ask.spec.spread for ask in asks)
+        self.ordered = self.spreads or any(ask.spec.affinity for ask in asks)
         kinds = [ask.kind for ask in asks]
         self.kinds = {ask.key: kinds.index(ask.kind) for ask in asks}
         self.seen: set[object] = set()
@@ -60,7 +62,10 @@ class _Search:
             return
         regret, price, offers = purchase
         if (cost := self._cost(todo + skipped, regret, price)) < self.best:
-            self.best, self.layout = cost, Layout(draft.layout().steps, offers)
+            self.work -= self.spreads * len(draft.steps)
+            layout = Layout(draft.layout().steps, offers)
+            if not self.spreads or holds_up(draft.shop, layout):
+                self.best, self.layout = cost, layout
         if (
             not todo
             or self.work <= 0

@@ -32,6 +32,11 @@ def settle(shop: Shop, layout: Layout, asks: Sequence[Ask]) -> Draft:
         layout = draft.layout()
 
 
+def holds_up(shop: Shop, layout: Layout) -> bool:
+    """Whether every pod still fits once all the new nodes have joined, and count as spread domains."""
+    return len(_replay(shop, layout).steps) == len(layout.steps)
+
+
 def _replay(shop: Shop, layout: Layout) -> Draft:
     draft = Draft(shop)
     later = []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tonnage.decide.fit.asks import Ask
+from tonnage.model.labels import HOSTNAME
 from tonnage.model.pods import AffinityTerm, PodQuery, PodSpec, Spread
 from tonnage.state.census import Census, QueryIndex
 
@@ -14,6 +15,15 @@ def rules_of(spec: PodSpec, *, preferences: bool) -> tuple[Rule, ...]:
     if not preferences:
         return hard
     return (*hard, *spec.preferred_affinity, *spec.preferred_anti_affinity, *spec.preferred_spread)
+
+
+def separations(spec: PodSpec, *, preferences: bool) -> list[Rule]:
+    """The pod's rules that keep pods off one host."""
+    rules: list[Rule] = [*spec.anti_affinity, *spec.spread]
+    if preferences:
+        rules += [*spec.preferred_anti_affinity, *spec.preferred_spread]
+    on_hosts = (rule for rule in rules if rule.topology_key == HOSTNAME)
+    return [rule for rule in on_hosts if isinstance(rule, AffinityTerm) or rule.pods.selector]
 
 
 class Ties:
@@ -37,6 +47,11 @@ class Ties:
             self.finders[ask.key] = finders
             for query in finders:
                 self.found[query].append(ask)
+
+    def separations(self, *, preferences: bool) -> list[Rule]:
+        return list(
+            dict.fromkeys(rule for spec in self.specs for rule in separations(spec, preferences=preferences))
+        )
 
     def groups(self, asks: Sequence[Ask]) -> list[list[Ask]]:
         """The asks in order, with those that must end up near each other gathered at their first member."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, all_pass, selection_checks
 from tonnage.model.plan import Reason
-from tonnage.model.pods import AffinityTerm, Spread
+from tonnage.model.pods import AffinityTerm, PodSpec, Spread
 from tonnage.model.taints import untolerated
 from tonnage.state.census import Match
 from tonnage.state.fleet import Fleet, Stage
@@ -68,12 +68,26 @@ def topology_checks(ask: Ask, fleet: Fleet, lens: Lens) -> Iterator[Check]:
         )
 
 
+def counts_for(spec: PodSpec) -> Iterator[Match | AffinityTerm]:
+    """The counts that placing such pods will read."""
+    for term in spec.anti_affinity + spec.preferred_anti_affinity:
+        yield from (term, Match((term.pods,)))
+    for spread in spec.spread + spec.preferred_spread:
+        yield Match((spread.pods,), skip_terminating=True)
+    for term in spec.preferred_affinity:
+        yield Match((term.pods,))
+    if spec.affinity:
+        yield Match(tuple(term.pods for term in spec.affinity))
+
+
 def in_domain(fleet: Fleet, pods: Match | AffinityTerm, key: str, lens: Lens) -> Ints:
     """By row, how many of the pods share its domain. A node without the key is in no domain."""
-    codes = fleet.table.column(key).codes
-    totals = np.bincount(codes, weights=fleet.census.count(pods, bound_only=lens.present_only))
-    totals[:1] = 0
-    return totals.astype(np.int64)[codes]
+    column = fleet.table.column(key)
+    rows, counts = fleet.census.count(pods, bound_only=lens.present_only)
+    totals = np.zeros(len(column.values), dtype=np.int64)
+    np.add.at(totals, column.codes[rows], counts)
+    totals[0] = 0
+    return totals[column.codes]
 
 
 def skew(ask: Ask, spread: Spread, siblings: Sequence[Spread], fleet: Fleet, lens: Lens) -> Skew:
@@ -92,10 +106,10 @@ def skew(ask: Ask, spread: Spread, siblings: Sequence[Spread], fleet: Fleet, len
     domains[column.codes[counted]] = True
     counts = np.zeros(len(column.values), dtype=np.int64)
     if spread.pods.selector:  # kube-scheduler counts no pod for an empty selector.
-        on_rows = fleet.census.count(
+        rows, on_rows = fleet.census.count(
             Match((spread.pods,), skip_terminating=True), bound_only=lens.present_only
         )
-        counts += np.bincount(column.codes, on_rows * counted, len(counts)).astype(np.int64)
+        np.add.at(counts, column.codes[rows], on_rows * counted[rows])
     floor = int(counts[domains].min()) if np.count_nonzero(domains) >= spread.min_domains else 0
     itself = fleet.census.finds(spread.pods, ask.pod)
     excess = np.maximum(counts + (itself - floor - spread.max_skew), 0)

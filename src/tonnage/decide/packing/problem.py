@@ -50,6 +50,11 @@ class Problem(Struct, frozen=True, kw_only=True):
             budget -= self.draws[:, pattern.bin] * times
         return structs.replace(self, count=count, budget=budget)
 
+    def only(self, items: Ints) -> "Problem":
+        by_item = {name: getattr(self, name)[items] for name in ("size", "count", "per_bin", "skip_cost")}
+        by_bin = {"allowed": self.allowed[:, items], "penalty": self.penalty[:, items]}
+        return structs.replace(self, conflict=self.conflict[np.ix_(items, items)], **by_item, **by_bin)
+
     def affordable(self) -> Mask:
         return (self.draws <= self.budget[:, None]).all(axis=0)  # type: ignore[return-value]
 

@@ -15,7 +15,7 @@ from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.decide.fit.preferences import missed_on_node
 from tonnage.decide.fit.rules import all_pass, selection_checks
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.fit.topology import Lens
+from tonnage.decide.fit.topology import Lens, counts_for
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import allowance
 from tonnage.decide.supply.offers import Offers, Stock, buys_for_pods
@@ -81,6 +81,7 @@ class Shop:
         )
 
         self.fleet = fleet.copy()
+        self.fleet.census.prepare(key for spec in ties.specs for key in counts_for(spec))
         self.topology_keys = self._topology_keys()
         self.seen_daemons = [ds for ds in offers.stock.daemon_sets if self._matters(ds)]
         # `room` is net of all daemons, so a row gets back what seating these ones takes a second time.
