@@ -40,7 +40,9 @@ def test(args: list[str]) -> int:
         "ruff format": ["ruff", "format", "--check", "."],
         "mypy": ["mypy"],
         "lint-imports": ["lint-imports", "--no-logo"],
-        "pytest": ["pytest", "-n", "2", *args],
+        "fetching Kubernetes": ["python", "-m", "tonnage.sim.sandbox.binaries"],
+        # A file's tests stay together, so that its control plane starts once.
+        "pytest": ["pytest", "-n", "2", "--dist", "loadfile", *args],
     }
     failed = []
     for name, command in checks.items():  # All of them, so that one run shows every failure.

@@ -1,0 +1,49 @@
+"""Fixtures for tests against a real Kubernetes control plane."""
+
+import asyncio
+import inspect
+import time
+
+import pytest
+
+from tonnage.sim.sandbox.binaries import ensure
+from tonnage.sim.sandbox.control_plane import ControlPlane
+from tonnage.sim.sandbox.errors import SandboxError
+
+PATIENCE_SECONDS = 120
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    """Fails rather than skips, or a green run could mean that none of these tests ran."""
+    try:
+        return ensure()
+    except SandboxError as error:
+        pytest.fail(str(error), pytrace=False)
+
+
+@pytest.fixture(scope="module")
+def control_plane(binaries, tmp_path_factory):
+    """With the controller manager and kube-scheduler, and no nodes."""
+    with ControlPlane(tmp_path_factory.mktemp("control-plane"), binaries=binaries) as running:
+        yield running
+
+
+def wait_until(condition, what, seconds=PATIENCE_SECONDS):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+    return value
+
+
+async def eventually(condition, what, seconds=PATIENCE_SECONDS):
+    """The same on an event loop, where `condition` may be a coroutine function."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.1)
