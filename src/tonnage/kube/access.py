@@ -1,0 +1,67 @@
+"""Where an API server is, and what to show it."""
+
+import contextlib
+import ipaddress
+import ssl
+import tempfile
+import urllib.request
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tonnage.model.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    authority: bytes
+    certificate: bytes
+    key: bytes = field(repr=False)
+    verify: bool
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cadata=self.authority.decode(errors="ignore") or None)
+            if self.certificate:
+                with tempfile.TemporaryDirectory(
+                    prefix="tonnage-"
+                ) as scratch:  # ssl reads keys only from files.
+                    (pair := Path(scratch, "pair.pem")).write_bytes(self.certificate + b"\n" + self.key)
+                    context.load_cert_chain(pair, password="")
+        except (ssl.SSLError, TypeError, ValueError) as error:
+            problem = f"a certificate or key is not valid PEM, or they do not match ({error})"
+            raise InputError(problem, "Fetch the kubeconfig again") from error
+        # Many cluster authorities lack the key identifiers that Python 3.13 asks for and Go does not.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not self.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    context: str
+    server: str
+    authorization: str = field(repr=False)
+    tls: Tls
+    server_name: str | None
+    proxy: str | None
+    lifetime_s: float | None  # Known only of what an exec plugin gave.
+
+
+def proxy_for(access: Access) -> str | None:
+    """As kubectl chooses: the kubeconfig's, else the environment's, where NO_PROXY may hold CIDR ranges."""
+    if access.proxy:
+        return access.proxy
+    url, proxies = urlsplit(access.server), urllib.request.getproxies_environment()
+    host = url.hostname or ""
+    exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
+    if any(_covers(entry.strip().lower(), host, url.netloc) for entry in exempt):
+        return None
+    return proxies.get(url.scheme)
+
+
+def _covers(entry: str, host: str, address: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    return entry in ("*", address) or f".{host}".endswith(f".{entry.lstrip('*.')}")
