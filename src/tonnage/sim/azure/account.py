@@ -1,0 +1,65 @@
+"""The names of the emulated subscription and of the cluster in it."""
+
+from msgspec import Struct
+
+from tonnage.model.labels import REGIONAL_ZONE
+
+
+class Account(Struct, frozen=True, kw_only=True):
+    subscription: str = "00000000-0000-4000-8000-000000000001"
+    region: str = "eastus"
+    group: str = "sandbox-rg"
+    cluster: str = "sandbox"
+    machines_pool: str = "aksmanagedap"
+    kubernetes_version: str = "1.34.1"
+
+    @property
+    def node_group(self) -> str:
+        """In mixed case, as AKS names it, while provider IDs have it in lower case."""
+        return f"MC_{self.group}_{self.cluster}_{self.region}"
+
+    @property
+    def cluster_id(self) -> str:
+        return self.id(f"Microsoft.ContainerService/managedClusters/{self.cluster}", self.group)
+
+    @property
+    def pool_id(self) -> str:
+        return f"{self.cluster_id}/agentPools/{self.machines_pool}"
+
+    @property
+    def vnet_id(self) -> str:
+        return self.id("Microsoft.Network/virtualNetworks/aks-vnet-12345678")
+
+    @property
+    def subnet_id(self) -> str:
+        return f"{self.vnet_id}/subnets/aks-subnet"
+
+    @property
+    def nsg_id(self) -> str:
+        return self.id("Microsoft.Network/networkSecurityGroups/aks-agentpool-12345678-nsg")
+
+    @property
+    def load_balancer_id(self) -> str:
+        return self.id("Microsoft.Network/loadBalancers/kubernetes")
+
+    def id(self, resource: str, group: str = "") -> str:
+        group = group or self.node_group
+        return f"/subscriptions/{self.subscription}/resourceGroups/{group}/providers/{resource}"
+
+    def vm_id(self, name: str) -> str:
+        return self.id(f"Microsoft.Compute/virtualMachines/{name}")
+
+    def nic_id(self, name: str) -> str:
+        return self.id(f"Microsoft.Network/networkInterfaces/{name}")
+
+    def provider_id(self, vm: str) -> str:
+        return "azure://" + self.id(f"Microsoft.Compute/virtualMachines/{vm}", self.node_group.lower())
+
+    def zone_label(self, zone: int | str | None) -> str:
+        """From ARM's number. A label stays as it is."""
+        if zone in (None, 0, REGIONAL_ZONE):
+            return REGIONAL_ZONE
+        return f"{self.region}-{zone}" if str(zone).isdigit() else str(zone)
+
+    def arm_zones(self, label: str) -> list[str]:
+        return [] if label == REGIONAL_ZONE else [label.removeprefix(f"{self.region}-")]

@@ -1,0 +1,249 @@
+"""The lives of VMs and network interfaces, and what they cost."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from ipaddress import IPv4Address
+
+from tonnage.azure.sizes import Size
+from tonnage.sim.azure.account import Account
+from tonnage.sim.azure.errors import AzureError, not_found, unchangeable
+from tonnage.sim.azure.resources import Instance, Nic, Operation, Order, Record, Resource, State
+from tonnage.sim.azure.stock import Stock
+from tonnage.sim.azure.timers import Timers, Timing
+
+_HISTORY = 50_000
+_FIRST_ADDRESS, _ADDRESSES = IPv4Address("10.224.0.4"), 65_000
+
+
+class Fleet(Stock):
+    """`vms` and `nics` are those of the node resource group, by lower-case name."""
+
+    def __init__(
+        self, sizes: Iterable[Size], account: Account, timing: Timing, clock: Callable[[], float]
+    ) -> None:
+        super().__init__(sizes, account)
+        self.timing, self.clock, self.timers = timing, clock, Timers()
+        self.vms: dict[str, Instance] = {}
+        self.nics: dict[str, Nic] = {}
+        self.on_boot: list[Callable[[Instance], None]] = []
+        self.on_stop: list[Callable[[Instance], None]] = []
+        self.history: deque[Record] = deque(maxlen=_HISTORY)
+        self._spent_usd = 0.0
+        self._duds = self._nics_made = 0
+
+    def creates(self, name: str) -> int:
+        """How many VMs were made under this name, or for the machine of this name."""
+        return self._count("create", name)
+
+    def deletes(self, name: str) -> int:
+        return self._count("delete", name)
+
+    def usd(self, until: float | None = None) -> float:
+        """Everything spent up to a time, by default the present."""
+        until = self.clock() if until is None else until
+        return self._spent_usd + sum(_cost(vm, until) for vm in self.vms.values())
+
+    def never_join(self, count: int = 1) -> None:
+        """The next VMs run and cost money, but their kubelets never start."""
+        self._duds = count
+
+    def vm(self, name: str) -> Instance:
+        if vm := self.vms.get(name.lower()):
+            return vm
+        raise not_found("Microsoft.Compute/virtualMachines", name, self.account.node_group)
+
+    def create_vm(self, name: str, order: Order) -> Instance:
+        """Starts making it. Repeating the request makes no second one."""
+        if vm := self.vms.get(name.lower()):
+            return self._repeat(vm, order)
+        nic = self._free_nic(order.nic, name) if order.nic else None
+        try:
+            late_error = self._admit(order)
+        except AzureError:
+            self._reserve(nic, name)
+            raise
+        return self._start(name, order, late_error)
+
+    def delete_vm(self, name: str) -> Operation | None:
+        """None if there is no such VM."""
+        vm = self.vms.get(name.lower())
+        if vm and vm.state is not State.DELETING:
+            self._begin(vm, State.DELETING)
+            self.timers.after(self.timing.delete, vm, lambda: self._remove(vm, "delete"))
+        return vm.operation if vm else None
+
+    def evict(self, name: str) -> None:
+        """Takes a spot VM back at once."""
+        vm = self.vm(name)
+        if not vm.spot:
+            raise AzureError(409, "OperationNotAllowed", f"VM '{vm.name}' is not an Azure Spot VM.")
+        if vm.state is not State.DELETING:
+            vm.operation.preempt()
+        self._remove(vm, "evict")
+
+    def nic(self, name: str) -> Nic:
+        if nic := self.nics.get(name.lower()):
+            return nic
+        raise not_found("Microsoft.Network/networkInterfaces", name, self.account.node_group)
+
+    def create_nic(self, name: str, tags: dict[str, str]) -> Nic:
+        """Creates or updates it."""
+        nic = self.nics.get(name.lower()) or self.plant_nic(name)
+        if nic.state is State.DELETING:
+            raise _locked(nic)
+        nic.tags = dict(tags)
+        if nic.operation.done:
+            self._begin(nic, State.UPDATING)
+            self.timers.after(self.timing.nic, nic, lambda: _succeed(nic))
+        return nic
+
+    def plant_nic(self, name: str, tags: dict[str, str] | None = None) -> Nic:
+        """One that somebody else made earlier."""
+        address = str(_FIRST_ADDRESS + self._nics_made % _ADDRESSES)
+        self._nics_made += 1
+        nic = Nic(name=name, id=self.account.nic_id(name), tags=dict(tags or {}), address=address)
+        self.nics[name.lower()] = nic
+        _succeed(nic)
+        return nic
+
+    def delete_nic(self, name: str) -> Operation | None:
+        nic = self.nics.get(name.lower())
+        if nic and nic.state is not State.DELETING:
+            self._require_free(nic)
+            self._begin(nic, State.DELETING)
+            self.timers.after(self.timing.nic, nic, lambda: self._remove_nic(nic))
+        return nic.operation if nic else None
+
+    def _start(self, name: str, order: Order, late_error: AzureError | None, machine: str = "") -> Instance:
+        vm = self._add(name, order, self.size(order.size), machine)
+        self.history.append(Record(vm.since, "create", name, machine))
+        if late_error:
+            vm.usd_per_hour = 0.0
+        elif self._duds:
+            self._duds -= 1
+            vm.joins = False
+        self.timers.after(self.timing.create, vm, lambda: self._settle(vm, late_error))
+        return vm
+
+    def _add(self, name: str, order: Order, size: Size, machine: str = "") -> Instance:
+        vm = self.vms[name.lower()] = Instance(
+            name=name,
+            id=self.account.vm_id(name),
+            tags=dict(order.tags),
+            hostname=(order.hostname or name).lower(),
+            provider_id=order.provider_id,
+            size=size,
+            zone=order.zone,
+            spot=order.spot,
+            labels=order.labels,
+            taints=order.taints,
+            max_pods=order.max_pods,
+            os_disk_gb=order.os_disk_gb,
+            usd_per_hour=(size.spot_usd_per_hour or 0.0) if order.spot else size.usd_per_hour,
+            since=self.clock(),
+            nic=order.nic,
+            machine=machine,
+            joins=bool(order.provider_id),
+        )
+        if order.nic:
+            nic = self.nic(order.nic)
+            nic.vm, nic.reserved_until = name, 0.0
+        self._draw(size, vm.spot, 1)
+        return vm
+
+    def _repeat(self, vm: Instance, order: Order) -> Instance:
+        if vm.state is State.DELETING:
+            message = f"Operation 'PUT' is not allowed on VM '{vm.name}' since the VM is marked for deletion."
+            raise AzureError(409, "OperationNotAllowed", message)
+        for target, same in (
+            ("zones", vm.zone == order.zone),
+            ("priority", vm.spot == order.spot),
+            ("hardwareProfile.vmSize", vm.size.name.lower() == order.size.lower()),
+        ):
+            if not same:
+                raise unchangeable(target)
+        vm.tags = dict(order.tags)
+        return vm
+
+    def _settle(self, vm: Instance, error: AzureError | None) -> None:
+        vm.state, vm.error = State.FAILED if error else State.SUCCEEDED, error
+        vm.operation.finish(error)
+        if vm.joins and not error:
+            self.timers.after(self.timing.boot, vm, lambda: self._boot(vm))
+
+    def _boot(self, vm: Instance) -> None:
+        vm.booted = True
+        for observer in list(self.on_boot):
+            observer(vm)
+
+    def _remove(self, vm: Instance, verb: str) -> None:
+        self.timers.cancel(vm)
+        del self.vms[vm.name.lower()]
+        now = self.clock()
+        self._spent_usd += _cost(vm, now)
+        self._draw(vm.size, vm.spot, -1)
+        self.history.append(Record(now, verb, vm.name, vm.machine))
+        if nic := self.nics.get(vm.nic.lower()):
+            nic.vm = ""
+            if vm.deletes_nic:
+                self._remove_nic(nic)
+            elif vm.error:
+                self._reserve(nic, vm.name)
+        vm.operation.finish()
+        if vm.booted:
+            vm.booted = False
+            for observer in list(self.on_stop):
+                observer(vm)
+
+    def _free_nic(self, name: str, vm: str) -> Nic:
+        nic = self.nics.get(name.lower())
+        if nic is None or nic.state is State.DELETING:
+            raise AzureError(404, "NotFound", f"Resource {self.account.nic_id(name)} not found.")
+        if nic.state is not State.SUCCEEDED:
+            raise _locked(nic)
+        self._require_free(nic, vm)
+        return nic
+
+    def _require_free(self, nic: Nic, vm: str = "") -> None:
+        if nic.vm:
+            message = f"Network Interface {nic.id} is used by existing resource {self.account.vm_id(nic.vm)}."
+            raise AzureError(400, "NicInUse", message)
+        if self.clock() < nic.reserved_until and nic.reserved_for.lower() != vm.lower():
+            raise AzureError(
+                400,
+                "NicReservedForAnotherVm",
+                f"Nic(s) in request is reserved for another Virtual Machine for {self.timing.nic_reserved:g} "
+                f"seconds. Please provide another nic(s) or retry later. Reserved VM: "
+                f"{self.account.vm_id(nic.reserved_for)}",
+            )
+
+    def _reserve(self, nic: Nic | None, vm: str) -> None:
+        if nic:
+            nic.reserved_for, nic.reserved_until = vm, self.clock() + self.timing.nic_reserved
+
+    def _remove_nic(self, nic: Nic) -> None:
+        self.timers.cancel(nic)
+        del self.nics[nic.name.lower()]
+        nic.operation.finish()
+
+    def _begin(self, resource: Resource, state: State) -> None:
+        resource.operation.preempt()
+        resource.state, resource.operation = state, Operation()
+
+    def _count(self, verb: str, name: str) -> int:
+        name = name.lower()
+        return sum(r.verb == verb and name in (r.vm.lower(), r.machine.lower()) for r in self.history)
+
+
+def _succeed(resource: Resource) -> None:
+    resource.state = State.SUCCEEDED
+    resource.operation.finish()
+
+
+def _locked(nic: Nic) -> AzureError:
+    message = f"Operation on {nic.id} cannot proceed: another operation on it is in progress."
+    return AzureError(429, "RetryableErrorDueToAnotherOperation", message)
+
+
+def _cost(vm: Instance, until: float) -> float:
+    return vm.usd_per_hour * (until - vm.since) / 3600

@@ -1,0 +1,182 @@
+"""A subscription with one AKS cluster in it: the fleet, the cluster's machines, and what tests plant."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec import structs
+
+from tonnage.azure.builtin import builtin_catalog
+from tonnage.azure.sizes import Catalog, Size
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.taints import Taint
+from tonnage.sim.azure.account import Account
+from tonnage.sim.azure.errors import AzureError, invalid, unchangeable
+from tonnage.sim.azure.faults import Faults
+from tonnage.sim.azure.fleet import Fleet
+from tonnage.sim.azure.resources import Instance, Machine, Operation, Order, State
+from tonnage.sim.azure.timers import Timing, loop_time
+
+
+class Azure(Fleet):
+    def __init__(
+        self,
+        catalog: Catalog | None = None,
+        *,
+        region: str = "eastus",
+        cluster: str = "sandbox",
+        timing: Timing | None = None,
+        clock: Callable[[], float] = loop_time,
+    ) -> None:
+        account = Account(region=region, cluster=cluster)
+        sizes = (builtin_catalog() if catalog is None else catalog).sizes
+        super().__init__(sizes, account, timing or Timing(), clock)
+        self.machines: dict[str, Machine] = {}  # By lower-case name.
+        self.subnets = [account.subnet_id]
+        self.backend_pools = ["kubernetes", "aksOutboundBackendPool"]
+        self.image_version = "202611.12.0"
+        self.faults = Faults(clock)
+        self.throttle, self.fail_next = self.faults.throttle, self.faults.fail_next
+        self._machines_made = 0
+
+    def machine(self, name: str) -> Machine:
+        if machine := self.machines.get(name.lower()):
+            return machine
+        message = f"Could not find the machine '{name}' in agent pool '{self.account.machines_pool}'."
+        raise AzureError(404, "NotFound", message)
+
+    def create_machine(self, name: str, order: Order) -> Machine:
+        """AKS accepts the request before it asks Compute, so even a lack of quota shows on the machine."""
+        if machine := self.machines.get(name.lower()):
+            return self._update_machine(machine, order)
+        self._admit_to_aks(order)
+        machine = self._add_machine(name, order)
+        try:
+            late_error = self._admit(order)
+        except AzureError as error:
+            self._settle_machine(machine, error)
+        else:
+            self._start(machine.vm, self._order_for(machine), late_error, machine=name)
+        return machine
+
+    def delete_machines(self, names: Iterable[str]) -> Operation:
+        names = list(names)
+        machines = [machine for name in names if (machine := self.machines.get(name.lower()))]
+        if not machines:
+            message = f"Cannot find any valid machines to delete. Please check your input: {', '.join(names)}"
+            raise invalid("machineNames", message)
+        operation = Operation()
+        for machine in machines:
+            if machine.state is not State.DELETING:
+                self._begin(machine, State.DELETING)
+                self.delete_vm(machine.vm)
+        self.timers.after(self.timing.delete, operation, lambda: self._remove_machines(machines, operation))
+        return operation
+
+    def plant_vm(
+        self,
+        name: str,
+        size: str | Size = "Standard_D4s_v5",
+        *,
+        zone: int | str | None = 1,
+        spot: bool = False,
+        tags: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        taints: Iterable[Taint] = (),
+        max_pods: int = 110,
+        scale_set: str = "",
+        nic: bool = True,
+    ) -> Instance:
+        """A running VM that somebody else made, whatever the quota. It joins if it is given labels."""
+        size = self.size(size) if isinstance(size, str) else size
+        order = Order(
+            size=size.name,
+            zone=self.account.zone_label(zone),
+            spot=spot,
+            tags=FrozenMap(tags or {}),
+            nic=self.plant_nic(name, dict(tags or {})).name if nic else "",
+            provider_id=self.account.provider_id(name),
+            labels=FrozenMap(labels or {}),
+            taints=tuple(taints),
+            max_pods=max_pods,
+        )
+        vm = self._add(name, order, size)
+        vm.scale_set, vm.joins = scale_set, labels is not None
+        self._settle(vm, None)
+        return vm
+
+    def plant_machine(self, name: str, order: Order) -> Machine:
+        """A running machine that somebody else made. Its VM joins."""
+        machine = self._add_machine(name, order)
+        self._settle(self._add(machine.vm, self._order_for(machine), self.size(order.size), name), None)
+        return machine
+
+    def karpenter_tags(self, pool: str, *, machine_of_claim: str = "") -> dict[str, str]:
+        """What Karpenter puts on all it makes. It names a claim's plain VM and its NIC `aks-<claim>`."""
+        tags = {
+            "karpenter.azure.com_cluster": self.account.cluster,
+            "karpenter.sh_nodepool": pool,
+            "compute.aks.billing": "linux",
+        }
+        if machine_of_claim:
+            tags["karpenter.azure.com_aksmachine_nodeclaim"] = machine_of_claim
+        return tags
+
+    def _add_machine(self, name: str, order: Order) -> Machine:
+        self._machines_made += 1
+        machine = self.machines[name.lower()] = Machine(
+            name=name,
+            id=f"{self.account.pool_id}/machines/{name}",
+            tags=dict(order.tags),
+            order=order,
+            vm=f"aks-{self.account.machines_pool}-{name}-{10_000_000 + self._machines_made}-vm".lower(),
+        )
+        return machine
+
+    def _order_for(self, machine: Machine) -> Order:
+        tags = {**machine.tags, "aks-managed-poolName": self.account.machines_pool}
+        return structs.replace(
+            machine.order,
+            tags=FrozenMap(tags),
+            nic=self.plant_nic(f"{machine.vm}-nic", tags).name,
+            provider_id=self.account.provider_id(machine.vm),
+        )
+
+    def _update_machine(self, machine: Machine, order: Order) -> Machine:
+        if machine.state is State.DELETING:
+            message = f"Operation is not allowed: machine '{machine.name}' is being deleted."
+            raise AzureError(409, "OperationNotAllowed", message)
+        for field in ("size", "zone", "spot", "os_disk_gb", "max_pods"):
+            if getattr(order, field) != getattr(machine.order, field):
+                raise unchangeable(field)
+        machine.tags = dict(order.tags)
+        machine.version += 1
+        if vm := self.vms.get(machine.vm):
+            vm.tags = {**order.tags, "aks-managed-poolName": self.account.machines_pool}
+        return machine
+
+    def _settle(self, vm: Instance, error: AzureError | None) -> None:
+        if machine := self.machines.get(vm.machine.lower()):
+            self._settle_machine(machine, error)
+        super()._settle(vm, error)
+
+    def _remove(self, vm: Instance, verb: str) -> None:
+        machine = self.machines.get(vm.machine.lower())
+        if machine and machine.state is State.CREATING:
+            self._settle_machine(machine, vm.operation.error or AzureError(409, "OperationPreempted", verb))
+        super()._remove(vm, verb)
+
+    def _settle_machine(self, machine: Machine, cause: AzureError | None) -> None:
+        if cause:
+            code = "QuotaExceeded" if "quota" in cause.message else cause.code
+            message = f"Create or update VM {self.account.vm_id(machine.vm)} failed."
+            machine.error = AzureError(cause.status, code, message, details=[cause])
+        machine.state = State.FAILED if cause else State.SUCCEEDED
+        machine.operation.finish(machine.error)
+
+    def _remove_machines(self, machines: list[Machine], operation: Operation) -> None:
+        for machine in machines:
+            if vm := self.vms.get(machine.vm):  # Timers that are due together fire in no promised order.
+                self._remove(vm, "delete")
+            if self.machines.get(machine.name.lower()) is machine:
+                del self.machines[machine.name.lower()]
+            machine.operation.finish()
+        operation.finish()

@@ -1,0 +1,168 @@
+"""What the region sells, and how much of it the subscription may have."""
+
+from collections import Counter
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from msgspec import Struct, structs
+
+from tonnage.azure.sizes import Size
+from tonnage.model.labels import REGIONAL_ZONE
+from tonnage.sim.azure.account import Account
+from tonnage.sim.azure.errors import AzureError, StockOut, invalid, over_quota
+from tonnage.sim.azure.resources import Order
+
+REGIONAL_CORES, SPOT_CORES = "cores", "lowPriorityCores"
+_TITLES = {REGIONAL_CORES: "Total Regional Cores", SPOT_CORES: "LowPriorityCores"}
+
+
+class Usage(Struct, frozen=True):
+    name: str
+    used: int
+    limit: int | None  # None: nobody set one.
+
+
+class _Shortage(Struct, frozen=True):
+    sizes: str  # A shell pattern, in lower case.
+    zone: str | None
+    spot: bool | None
+
+    def covers(self, order: Order) -> bool:
+        return (
+            self.zone in (None, order.zone)
+            and self.spot in (None, order.spot)
+            and fnmatchcase(order.size.lower(), self.sizes)
+        )
+
+
+class Stock:
+    """Size and quota names match in any case. A zone is ARM's number or a label's value."""
+
+    def __init__(self, sizes: Iterable[Size], account: Account) -> None:
+        self.account = account
+        self._sizes: dict[str, Size] = {}
+        self._zones: dict[str, frozenset[str]] = {}
+        self._restricted: dict[str, tuple[int, ...]] = {}
+        self._shortages: dict[_Shortage, StockOut] = {}
+        self._quota_names = {name.lower(): name for name in _TITLES}
+        self._limits: dict[str, int] = {}
+        self._used_elsewhere: dict[str, int] = {}
+        self._used: Counter[str] = Counter()
+        for size in sizes:
+            self.add_size(size)
+
+    @property
+    def sizes(self) -> list[Size]:
+        return list(self._sizes.values())
+
+    def size(self, name: str) -> Size:
+        if size := self._sizes.get(name.lower()):
+            return size
+        raise invalid("vmSize", f"The value {name} provided for the VM size is not valid.")
+
+    def add_size(self, size: Size, zones: Iterable[str] | None = None) -> None:
+        """Adds or replaces it. `zones` is for labels that are not Azure's."""
+        self._sizes[size.name.lower()] = size
+        labels = map(self.account.zone_label, size.zones) if zones is None else zones
+        self._zones[size.name.lower()] = frozenset({REGIONAL_ZONE, *labels})
+        if size.quota_family:
+            self._quota_names.setdefault(size.quota_family.lower(), size.quota_family)
+
+    def remove_size(self, name: str) -> None:
+        key = self.size(name).name.lower()
+        del self._sizes[key], self._zones[key]
+        self._restricted.pop(key, None)
+
+    def set_price(self, name: str, usd_per_hour: float, *, spot: bool = False) -> None:
+        """For VMs made from now on."""
+        change = {"spot_usd_per_hour" if spot else "usd_per_hour": usd_per_hour}
+        self._sizes[name.lower()] = structs.replace(self.size(name), **change)
+
+    def restrict(self, name: str, zones: Iterable[int] = ()) -> None:
+        """Withholds the size from the subscription in some zones or, with none, in the whole region."""
+        self._restricted[self.size(name).name.lower()] = tuple(zones)
+
+    def unrestrict(self, name: str) -> None:
+        self._restricted.pop(name.lower(), None)
+
+    def restriction(self, name: str) -> tuple[int, ...] | None:
+        return self._restricted.get(name.lower())
+
+    def stock_out(
+        self,
+        sizes: str = "*",
+        code: StockOut | str = StockOut.ZONAL,
+        *,
+        zone: int | str | None = None,
+        spot: bool | None = None,
+    ) -> None:
+        """Until `restock`, launches of the sizes, a shell pattern, fail. None means any zone or priority."""
+        label = None if zone is None else self.account.zone_label(zone)
+        self._shortages[_Shortage(sizes.lower(), label, spot)] = StockOut(code)
+
+    def restock(self) -> None:
+        self._shortages.clear()
+
+    def set_quota(self, name: str, limit: int | None, *, used_elsewhere: int = 0) -> None:
+        """Limits the vCPUs of a family, of `cores` or of `lowPriorityCores`. None lifts the limit."""
+        key = name.lower()
+        self._quota_names.setdefault(key, name)
+        self._used_elsewhere[key] = used_elsewhere
+        if limit is None:
+            self._limits.pop(key, None)
+        else:
+            self._limits[key] = limit
+
+    def usage(self, name: str) -> Usage:
+        key = name.lower()
+        used = self._used[key] + self._used_elsewhere.get(key, 0)
+        return Usage(self._quota_names.get(key, name), used, self._limits.get(key))
+
+    def usages(self) -> list[Usage]:
+        return [self.usage(name) for name in self._quota_names]
+
+    def _admit(self, order: Order) -> AzureError | None:
+        """Raises what Compute says at once, and returns what it will say later."""
+        size = self.size(order.size)
+        shortage = self._shortage(order, from_aks=False)
+        withheld = self.restriction(size.name)
+        if (
+            withheld == ()
+            or order.zone in map(self.account.zone_label, withheld or ())
+            or order.zone not in self._zones[size.name.lower()]
+            or (order.spot and size.spot_usd_per_hour is None)
+        ):
+            shortage = StockOut.SKU_NOT_AVAILABLE
+        if shortage and not shortage.late:
+            raise self._error(shortage, order)
+        for usage in map(self.usage, _quotas(size, order.spot)):
+            if usage.limit is not None and usage.used + size.vcpus > usage.limit:
+                title = _TITLES.get(usage.name, f"{usage.name} Cores")
+                raise over_quota(
+                    title, self.account.region, limit=usage.limit, used=usage.used, wanted=size.vcpus
+                )
+        return self._error(shortage, order) if shortage else None
+
+    def _admit_to_aks(self, order: Order) -> None:
+        if order.size.lower() not in self._sizes or self.restriction(order.size) == ():
+            raise self._error(StockOut.SIZE_NOT_SUPPORTED, order)
+        if shortage := self._shortage(order, from_aks=True):
+            raise self._error(shortage, order)
+
+    def _draw(self, size: Size, spot: bool, sign: int) -> None:
+        for name in _quotas(size, spot):
+            self._used[name.lower()] += sign * size.vcpus
+
+    def _shortage(self, order: Order, *, from_aks: bool) -> StockOut | None:
+        codes = (code for shortage, code in self._shortages.items() if shortage.covers(order))
+        code = next((code for code in codes if code.from_aks == from_aks), None)
+        if code and order.zone == REGIONAL_ZONE:  # A request that names no zone is never told of one.
+            return StockOut(code.replace("Zonal", ""))
+        return code
+
+    def _error(self, code: StockOut, order: Order) -> AzureError:
+        return code.error(order.size, self.account.region, self.account.subscription)
+
+
+def _quotas(size: Size, spot: bool) -> tuple[str, ...]:
+    return (SPOT_CORES,) if spot else (size.quota_family, REGIONAL_CORES)

@@ -1,0 +1,64 @@
+"""How long things take, and the timers that make them take that long."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable
+
+from msgspec import Struct
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """In seconds. The defaults suit tests: Azure takes about a minute to create, boot or delete a VM."""
+
+    create: float = 0.1  # From the request until the VM has succeeded or failed,
+    boot: float = 0.0  # and from then until its kubelet starts.
+    delete: float = 0.1
+    nic: float = 0.0  # To create or delete a network interface.
+    nic_reserved: float = 1.0  # How long a VM that could not be made holds its NIC. Azure: 180.
+    retry_after: int = 0  # What pollers are told. With 0 they keep their own interval.
+
+
+def loop_time() -> float:
+    try:
+        return asyncio.get_running_loop().time()
+    except RuntimeError:  # A model may be set up before its loop runs. This is the usual loop's clock.
+        return time.monotonic()
+
+
+class Timers:
+    """At most one next step for each resource."""
+
+    def __init__(self) -> None:
+        self._running: dict[Hashable, tuple[asyncio.TimerHandle, Callable[[], None]]] = {}
+        self._paused: dict[Hashable, tuple[float, Callable[[], None]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def after(self, seconds: float, key: Hashable, step: Callable[[], None]) -> None:
+        """Replaces the key's pending step. With no delay, the step runs before this returns."""
+        self.cancel(key)
+        if seconds <= 0:
+            step()
+        else:
+            self._running[key] = asyncio.get_running_loop().call_later(seconds, self._fire, key), step
+
+    def cancel(self, key: Hashable) -> None:
+        self._paused.pop(key, None)
+        if timer := self._running.pop(key, None):
+            timer[0].cancel()
+
+    def pause(self) -> None:
+        """Takes every timer off the loop."""
+        while self._running:
+            key, (handle, step) = self._running.popitem()
+            handle.cancel()
+            self._paused[key] = handle.when() - loop_time(), step
+
+    def resume(self) -> None:
+        while self._paused:
+            key, (seconds, step) = self._paused.popitem()
+            self.after(seconds, key, step)
+
+    def _fire(self, key: Hashable) -> None:
+        self._running.pop(key)[1]()
