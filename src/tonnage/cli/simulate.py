@@ -12,7 +12,6 @@ from tonnage.cli.console import progress, say_warnings, show, show_json, show_ta
 from tonnage.cli.options import Format, PreferencePolicy
 from tonnage.cli.plan_json import wait_entry
 from tonnage.cli.plan_table import show_footnotes, show_waits
-from tonnage.control.config import Config
 from tonnage.inputs.scenario import Inputs
 from tonnage.inputs.trace import read_trace
 from tonnage.model.errors import InputError
@@ -20,7 +19,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.model.trace import TracedPod
 from tonnage.sim import simulation
-from tonnage.sim.simulation import Outcome, Scenario
+from tonnage.sim.simulation import SIMULATED, Outcome, Scenario
 
 _LONG_TRACE = 2000
 # A Monday. The present would make budget schedules, and so the output, differ from run to run.
@@ -50,7 +49,7 @@ def simulate(
     output: options.Output = Format.TABLE,
 ) -> None:
     """Run the real controllers over virtual time, under independent checkers."""
-    config = Config(settings=options.settings(preferences, surcharge), seed=seed)
+    config = structs.replace(SIMULATED, settings=options.settings(preferences, surcharge), seed=seed)
     boot_seconds = options.seconds(boot, "--boot")
     if boot_seconds >= config.registration_timeout:
         raise InputError(f"a node that takes {boot} would be given up", "Keep it under 15m", field="--boot")

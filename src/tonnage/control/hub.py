@@ -1,4 +1,4 @@
-"""What the controllers share: the ports, the clock, and the one view, kept current from the watch."""
+"""What the controllers share: the cluster, the clock, and the one view, kept current from the watch."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,16 +9,19 @@ from msgspec import structs
 from tonnage.control.config import Config
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
-from tonnage.ports import Cloud, Cluster, Written
+from tonnage.model.plan import Placement
+from tonnage.model.pods import Pod
+from tonnage.ports import Cluster, Written
 from tonnage.state.view import View
 
 
 class Hub:
-    def __init__(self, cluster: Cluster, cloud: Cloud, config: Config, now: Callable[[], float]) -> None:
-        self.cluster, self.cloud, self.config, self.now = cluster, cloud, config, now
+    def __init__(self, cluster: Cluster, config: Config, now: Callable[[], float]) -> None:
+        self.cluster, self.config, self.now = cluster, config, now
         self.view = View()
         self.synced = asyncio.Event()
         self.listeners: list[Callable[[Event], None]] = []
+        self.release_listeners: list[Callable[[Pod, Placement], None]] = []
 
     async def run(self) -> None:
         await self.cluster.watch(self.deliver, self.synced.set)
@@ -30,6 +33,13 @@ class Hub:
             if known and known.uid == obj.uid and known.version >= obj.version:
                 return  # Our own write has already shown us this, or something newer.
         self._show(event)
+
+    def release(self, key: str) -> None:
+        """Takes back the room that a pod holds, or the bind that was assumed for it."""
+        if placement := self.view.holds.get(key) or self.view.assumed.get(key):
+            self.view.release(key)
+            for listener in self.release_listeners:
+                listener(self.view.pods[key], placement)
 
     async def update(self, old: Written, **changes: Any) -> Written:
         """Writes changes to a node or a claim, and shows them in the view without waiting for the watch."""

@@ -4,24 +4,39 @@ Each pass looks at what is true now and takes the next step, so a restart or a l
 """
 
 import logging
+from collections import deque
 
+from tonnage.control.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Reconciler
-from tonnage.control.termination import terminate
+from tonnage.control.signals import Reconciler, backoff
+from tonnage.control.supply import Supply
+from tonnage.control.termination import Termination
+from tonnage.decide.launches import with_offering
+from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import INITIALIZED, REGISTERED
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import Condition, Node, NodeClaim, OwnerRef
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
-from tonnage.model.taints import UNREGISTERED, is_transient
-from tonnage.ports import NoCapacityError, VmState
+from tonnage.model.pools import NodePool
+from tonnage.model.taints import STEERING, UNREGISTERED
+from tonnage.ports import Cloud, NoCapacityError, PortError, VmState
+from tonnage.state.machines import not_up_because
 
 log = logging.getLogger(__name__)
 
+_SLOW_POLL = 30.0
+_STREAK_SECONDS = 600  # Failures of one offering that are further apart than this are no streak.
+_NO_TAINT_SYNC = "karpenter.sh/do-not-sync-taints"
+_OFFERING_KEYS = (keys.INSTANCE_TYPE, keys.ZONE, keys.CAPACITY_TYPE)
+
 
 class Lifecycle:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, hub: Hub, cloud: Cloud, supply: Supply) -> None:
+        self._hub, self._cloud, self._supply = hub, cloud, supply
+        self._termination = Termination(hub, cloud)
+        # By offering, failed launches in a row and when the last was. Not all errors end the offer.
+        self._streaks: dict[tuple[str | None, ...], tuple[int, float]] = {}
+        self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.reconciler = Reconciler("lifecycle", self._reconcile, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
 
@@ -36,6 +51,8 @@ class Lifecycle:
             claim = view.claim_of(node)
             if claim and claim.deleted_at is not None:
                 self.reconciler.enqueue(claim.name)
+        elif isinstance(obj, NodePool) and event.gone:
+            self.outcomes.pop(obj.name, None)
 
     async def _reconcile(self, name: str) -> float | None:
         hub = self._hub
@@ -43,74 +60,132 @@ class Lifecycle:
         claim = hub.view.claims.get(name)
         if claim is None or not claim.uid or not claim.node_class:  # Gone, not yet stored, or not ours.
             return None
+        if not hub.cluster.current:  # A node that seems absent or empty may not be.
+            return hub.config.vm_poll
         node = hub.view.node_of(claim)
         if claim.deleted_at is not None:
-            return await terminate(hub, claim, node)
+            return await self._termination.advance(claim, node)
         if node and node.deleted_at is not None:
             await hub.delete(claim)
-        elif claim.launched_at is None:
-            await self._launch(claim)
-        elif node is None:
-            return await self._await_node(claim)
-        elif claim.registered_at is None:
+            return None
+        if claim.launched_at is None:
+            return await self._launch(claim)
+        if node and claim.registered_at is None:
             await self._register(claim, node)
-        elif claim.initialized_at is None and _is_up(claim, node):
-            await hub.update(node, labels=FrozenMap({**node.labels, INITIALIZED: "true"}))
-            await hub.update(claim, initialized_at=hub.now())
-        return None
+            return None
+        if node and claim.initialized_at is None:
+            await self._initialise(claim, node)
+        return None if node and node.ready else await self._check_vm(claim)
 
-    async def _launch(self, claim: NodeClaim) -> None:
+    async def _launch(self, claim: NodeClaim) -> float | None:
         hub = self._hub
         node_class = hub.view.node_classes.get(claim.node_class)
         if node_class is None:
-            return await self._give_up(claim, f"AKSNodeClass {claim.node_class} does not exist")
-        if hub.now() > (claim.created_at or hub.now()) + hub.config.launch_timeout:
-            return await self._give_up(claim, "it could not be launched in time")
+            return await self._give_up(
+                claim, "NodeClassNotReady", f"AKSNodeClass {claim.node_class} does not exist"
+            )
+        if hub.now() > (
+            claim.created_at or hub.now()
+        ) + hub.config.launch_timeout and not await self._cloud.find(claim):
+            return await self._give_up(claim, "LaunchTimeout", "it could not be launched in time")
+        if not all(_offering(claim)):
+            if (chosen := with_offering(claim, await self._supply.market())) is None:
+                return await self._give_up(
+                    claim, "InsufficientCapacityError", "nothing on sale meets its requirements"
+                )
+            fields = ("labels", "capacity", "allocatable", "attach_limits")
+            claim = await hub.update(claim, **{field: getattr(chosen, field) for field in fields})
+        failures, last = self._streaks.get(_offering(claim), (0, 0))
+        if failures and (wait := last + backoff(failures) - hub.now()) > 0:
+            return wait
         claim = await hub.update(claim, finalized=True)
         try:
-            vm = await hub.cloud.launch(claim, node_class)
+            vm = await self._cloud.launch(claim, node_class)
         except NoCapacityError as error:
-            return await self._give_up(claim, str(error))
-        await hub.update(claim, provider_id=vm.provider_id, launched_at=hub.now())
+            self._count_failure(claim)
+            return await self._give_up(claim, "InsufficientCapacityError", f"{error.reason}: {error}")
+        except PortError as error:
+            self._count_failure(claim)
+            await noting(hub, claim, Condition(LAUNCHED, None, "CreateInstanceFailed", str(error)))
+            raise
+        await hub.update(
+            claim,
+            provider_id=vm.provider_id,
+            image_id=vm.image_id,
+            annotations=FrozenMap({**claim.annotations, **vm.annotations}),
+            launched_at=hub.now(),
+            conditions=without(claim, LAUNCHED),
+        )
         return None
 
-    async def _await_node(self, claim: NodeClaim) -> float | None:
+    async def _check_vm(self, claim: NodeClaim) -> float | None:
+        """With no Ready node, only the cloud can say whether there is still a VM."""
         hub = self._hub
-        vm = await hub.cloud.find(claim)
-        if vm is None or vm.state in (VmState.FAILED, VmState.DELETING):
-            await self._give_up(claim, vm.error if vm and vm.error else "its VM is gone")
-            return None
+        vm = await self._cloud.find(claim)
+        joined = claim.registered_at is not None
+        if vm is None or vm.state is VmState.DELETING:
+            return await self._give_up(claim, "InstanceNotFound", "its VM is gone")
+        if vm.state is VmState.FAILED and not joined:
+            self._count_failure(claim)
+            return await self._give_up(claim, "AsyncProvisioningError", f"{vm.reason}: {vm.error}")
         left = (claim.launched_at or 0) + hub.config.registration_timeout - hub.now()
-        if claim.registered_at is None and left <= 0:
-            await self._give_up(claim, "its node did not join in time")
-            return None
-        return hub.config.vm_poll if vm.state is VmState.CREATING else max(left, 60)
+        if not joined and left <= 0 and hub.view.node_of(claim) is None and hub.cluster.current:
+            self._record(claim, joined=False)
+            return await self._give_up(claim, "RegistrationTimeout", "its node did not join in time")
+        return hub.config.vm_poll if vm.state is VmState.CREATING else _SLOW_POLL
 
     async def _register(self, claim: NodeClaim, node: Node) -> None:
-        present = {(taint.key, taint.effect) for taint in node.taints}
-        # Startup taints are not put back: the node came with them, and their agent may have lifted them.
-        missing = tuple(taint for taint in claim.taints if (taint.key, taint.effect) not in present)
-        await self._hub.update(
+        hub, settings = self._hub, self._hub.config.settings
+        taints = [taint for taint in node.taints if taint.key != UNREGISTERED.key]
+        if node.labels.get(keys.REGISTERED) != "true":
+            # Startup taints are not put back: the node came with them, and their agent may have lifted them.
+            wanted = [] if node.labels.get(_NO_TAINT_SYNC) == "true" else list(claim.taints)
+            held = (hub.view.pods[key] for key in claim.planned_pods if key in hub.view.holds)
+            wanted += [] if all(map(settings.binds, held)) else [STEERING]
+            present = {(taint.key, taint.effect) for taint in taints}
+            taints += [taint for taint in wanted if (taint.key, taint.effect) not in present]
+        await hub.update(
             node,
-            labels=FrozenMap({**node.labels, **claim.labels, REGISTERED: "true"}),
+            labels=FrozenMap({**node.labels, **claim.labels, keys.REGISTERED: "true"}),
             annotations=FrozenMap({**node.annotations, **claim.annotations}),
-            taints=tuple(taint for taint in node.taints if taint.key != UNREGISTERED.key) + missing,
+            taints=tuple(taints),
+            owner=OwnerRef(claim.name, claim.uid),
             finalized=True,
         )
-        await self._hub.update(claim, node_name=node.name, registered_at=self._hub.now())
+        await hub.update(
+            claim, node_name=node.name, registered_at=hub.now(), conditions=without(claim, REGISTERED)
+        )
+        self._record(claim, joined=True)
 
-    async def _give_up(self, claim: NodeClaim, why: str) -> None:
+    async def _initialise(self, claim: NodeClaim, node: Node) -> None:
+        """No time-out: the node's pods hold their room, so a GPU that comes late buys no second node."""
+        hub = self._hub
+        if why := not_up_because(claim, node):
+            await noting(hub, claim, Condition(INITIALIZED, None, *why))
+            return
+        await hub.update(node, labels=FrozenMap({**node.labels, keys.INITIALIZED: "true"}))
+        await hub.update(claim, initialized_at=hub.now(), conditions=without(claim, INITIALIZED))
+        log.info("node %s is up", node.name)
+
+    async def _give_up(self, claim: NodeClaim, reason: str, why: str) -> float | None:
         """Its pods go into the next batch."""
         log.warning("giving up claim %s: %s", claim.name, why)
+        self._hub.cluster.announce(claim, reason, why, warning=True)
         await self._hub.delete(claim)
+        return None
+
+    def _count_failure(self, claim: NodeClaim) -> None:
+        now = self._hub.now()
+        self._streaks = {
+            key: streak for key, streak in self._streaks.items() if streak[1] > now - _STREAK_SECONDS
+        }
+        failures, last = self._streaks.get(_offering(claim), (0, now - 1))
+        self._streaks[_offering(claim)] = failures + (now >= last + 1), now  # One batch fails as one.
+
+    def _record(self, claim: NodeClaim, *, joined: bool) -> None:
+        if claim.pool in self._hub.view.pools:
+            self.outcomes.setdefault(claim.pool, deque(maxlen=4)).append(joined)
 
 
-def _is_up(claim: NodeClaim, node: Node) -> bool:
-    """Ready, rid of its startup taints, and showing every resource that it was bought for."""
-    startup = {(taint.key, taint.effect) for taint in claim.startup_taints}
-    tainted = any(is_transient(taint) or (taint.key, taint.effect) in startup for taint in node.taints)
-    return (
-        node.ready
-        and not tainted
-        and all(node.allocatable.get(name) for name, n in claim.requests.items() if n)
-    )
+def _offering(claim: NodeClaim) -> tuple[str | None, ...]:
+    return tuple(map(claim.labels.get, _OFFERING_KEYS))

@@ -1,6 +1,7 @@
 """Gathers pods that found no room into batches, plans each batch, and claims the nodes that it needs."""
 
 import asyncio
+import contextlib
 import logging
 import random
 from collections.abc import Awaitable, Callable
@@ -9,11 +10,12 @@ from msgspec import structs
 
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm, Reconciler, backoff
+from tonnage.control.supply import Supply
 from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Plan, Wait
-from tonnage.ports import PortError
+from tonnage.model.plan import Launch, Placement, Plan, Reason, Wait
+from tonnage.ports import ConflictError, PortError
 from tonnage.state.view import View
 
 log = logging.getLogger(__name__)
@@ -22,16 +24,20 @@ log = logging.getLogger(__name__)
 Planner = Callable[[View, Market, float], Awaitable[Plan]]
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own: they spell no words.
+_MOST_POOL_LETTERS = 52  # A VM is named aks-CLAIM, and a hostname has 63 letters at most.
 _CREATE_TRIES = 4
 
 
 class Provisioner:
-    def __init__(self, hub: Hub, planner: Planner, placed: Callable[[], None]) -> None:
-        """`placed` is called when pods have been given room."""
-        self._hub, self._planner, self._placed = hub, planner, placed
+    def __init__(
+        self, hub: Hub, supply: Supply | None, planner: Planner, held: Callable[[Placement], None]
+    ) -> None:
+        """With no supply it only places and explains. `held` is told of each pod that is given room."""
+        self._hub, self._supply, self._planner, self._held = hub, supply, planner, held
         self._random = random.Random(hub.config.seed)
         self._trigger, self._new_pod = Alarm(), Alarm()
         self._unsent: dict[str, NodeClaim] = {}
+        self._warned: set[str] = set()
         self.waits: dict[str, Wait] = {}
         self.creator = Reconciler("claim", self._create, hub.config.writes_in_flight)
         self.reporter = Reconciler("report", self._report, max(1, hub.config.writes_in_flight // 8))
@@ -42,22 +48,30 @@ class Provisioner:
             self._new_pod.ring()
 
     async def run(self) -> None:
-        hub, failures = self._hub, 0
+        hub, supply, failures = self._hub, self._supply, 0
         await hub.synced.wait()
         while True:
-            await self._trigger.wait(backoff(failures) if failures else None)
+            due = (
+                hub.now() + backoff(failures)
+                if failures
+                else supply and hub.view.unplaced and supply.next_change
+            )
+            await self._trigger.wait(due - hub.now() if due else None)
             await self._gather()
-            if not hub.view.unplaced:
-                failures = 0
+            if not any(map(hub.config.settings.plans_for, hub.view.unplaced.values())):
+                self.waits, failures = {}, 0
                 continue
             try:
-                market = await hub.cloud.market(list(hub.view.node_classes.values()))
+                market, failures = await self._market(), 0
             except PortError as error:
-                log.warning("cannot plan without the cloud's sizes: %s", error)
-                failures += 1
-                continue
-            failures = 0
-            self._carry_out(await self._planner(hub.view, market, hub.now()))
+                log.warning("buying nothing for now: %s", error)
+                market, failures = Market(), failures + 1
+            self._carry_out(await self._planner(hub.view, market, hub.now()), explain=not failures)
+
+    async def _market(self) -> Market:
+        if not self._hub.cluster.current:
+            raise PortError("the view of the cluster may be stale")
+        return await self._supply.market() if self._supply else Market()
 
     async def _gather(self) -> None:
         config, now = self._hub.config, self._hub.now
@@ -66,30 +80,56 @@ class Provisioner:
             pass
         await self._trigger.wait(0)  # The plan is about to see all that rang so far.
 
-    def _carry_out(self, plan: Plan) -> None:
+    def _carry_out(self, plan: Plan, *, explain: bool) -> None:
         """The view may have moved on since the plan; the scheduler checks each pod again before it binds."""
-        hub, view = self._hub, self._hub.view
+        view = self._hub.view
+        waits = {wait.pod: wait for wait in plan.waiting}
         names: dict[str, str] = {}
         for launch in plan.launches:
             if any(key in view.unplaced or key in view.holds for key in launch.pods):
-                name = names[launch.name] = self._new_name(launch.pool)
-                claim = structs.replace(launch.claim, name=name, finalized=True, created_at=hub.now())
-                self._unsent[name] = claim
-                view.apply(Event(claim))  # At once, so that the next plan does not buy it again.
-                self.creator.enqueue(name)
+                name = names[launch.name] = self._claim(launch)
+                message = f"it holds room on {name}, a new {launch.instance_type} in {launch.zone}"
+                waits.update(
+                    (key, Wait(key, Reason.NODE_STARTING, message, node=name)) for key in launch.pods
+                )
         for placement in (*plan.binds, *plan.holds):
             view.hold(structs.replace(placement, node=names.get(placement.node, placement.node)))
-        self._placed()
-        if plan.launches and view.unplaced.keys() - {wait.pod for wait in plan.waiting}:
-            self.trigger()
-        before, self.waits = self.waits, {wait.pod: wait for wait in plan.waiting}
-        for key, wait in self.waits.items():
-            if before.get(key) != wait:
+            if hold := view.holds.get(placement.pod):
+                self._held(hold)
+        for key, wait in waits.items() if explain else ():
+            before = self.waits.get(key)
+            if before and wait.node and view.machine(before.node) == view.machine(wait.node):
+                waits[key] = before  # Still the same node; saying so again is no news.
+            elif before != wait:
                 self.reporter.enqueue(key)
+        if explain:
+            self.waits = waits
+            for warning in set(plan.warnings) - self._warned:
+                log.warning("%s", warning)
+            self._warned = set(plan.warnings)
+
+    def _claim(self, launch: Launch) -> str:
+        name = self._new_name(launch.pool)
+        claim = structs.replace(launch.claim, name=name, finalized=True, created_at=self._hub.now())
+        self._unsent[name] = claim
+        self._hub.view.apply(Event(claim))  # At once, so that the next plan does not buy it again.
+        self.creator.enqueue(name)
+        log.info(
+            "buying %s: %s %s in %s at $%.4f/h, for %d pods",
+            *(
+                name,
+                launch.capacity_type,
+                launch.instance_type,
+                launch.zone,
+                launch.usd_per_hour,
+                len(launch.pods),
+            ),
+        )
+        return name
 
     def _new_name(self, pool: str) -> str:
         while True:
-            name = f"{pool}-{''.join(self._random.choices(_NAME_LETTERS, k=5))}"
+            name = f"{pool[:_MOST_POOL_LETTERS]}-{''.join(self._random.choices(_NAME_LETTERS, k=5))}"
             if self._hub.view.machine(name) is None:
                 return name
 
@@ -109,6 +149,17 @@ class Provisioner:
             hub.deliver(Event(claim, gone=True))
 
     async def _report(self, key: str) -> None:
-        pod, wait = self._hub.view.pods.get(key), self.waits.get(key)
-        if pod and wait and pod.pending and key not in self._hub.view.assumed:
-            await self._hub.cluster.mark_waiting(pod, wait)
+        """Only a pod's own scheduler may write its condition."""
+        hub = self._hub
+        pod, wait = hub.view.pods.get(key), self.waits.get(key)
+        if not (pod and wait and pod.pending) or key in hub.view.assumed:
+            return
+        if hub.config.settings.binds(pod):
+            with contextlib.suppress(ConflictError):
+                await hub.cluster.mark_waiting(pod, wait)
+        elif wait.node:
+            hub.cluster.announce(pod, "Nominated", f"Pod should schedule on {wait.node}: {wait.message}")
+        else:
+            hub.cluster.announce(
+                pod, "FailedScheduling", f"{wait.reason}: {wait.message}. {wait.fix}.", warning=True
+            )

@@ -24,6 +24,7 @@ class Sweeper:
         self._empty_since: dict[str, float] = {}
         self._closed_at: dict[str, float] = {}
         hub.listeners.append(self._on_event)
+        hub.release_listeners.append(lambda pod, placement: self._notice())
 
     async def run(self) -> None:
         hub, failures = self._hub, 0
@@ -37,7 +38,7 @@ class Sweeper:
                 due = hub.now() + backoff(failures)
             await self._alarm.wait(None if due is None else due - hub.now())
 
-    def notice(self) -> None:
+    def _notice(self) -> None:
         """Looks at the nodes that pods have left, if there are any."""
         vacated = self._hub.view.vacated
         for name in vacated:
@@ -54,7 +55,7 @@ class Sweeper:
             self._alarm.ring()
         elif isinstance(obj, NodePool):
             self._alarm.ring()
-        self.notice()
+        self._notice()
 
     def _if_idle(self, name: str) -> Machine | None:
         """Only a node with a claim of ours is ours to remove."""
@@ -64,9 +65,16 @@ class Sweeper:
 
     async def _sweep(self) -> float | None:
         hub = self._hub
+        if not hub.cluster.current:  # A node that looks empty may not be.
+            self._empty_since, self._suspects = {}, self._suspects | dict.fromkeys(self._empty_since)
+            return hub.now() + hub.config.empty_for
         for name in [*self._suspects, *self._empty_since]:
-            await self._track(name)
             self._suspects.pop(name, None)
+            try:
+                await self._track(name)
+            except PortError:
+                self._suspects[name] = None
+                raise
         if not self._empty_since:
             return None
         ripe_at = {name: since + hub.config.empty_for for name, since in self._empty_since.items()}
@@ -99,8 +107,10 @@ class Sweeper:
         if name not in self._closed_at or DISRUPTED not in machine.node.taints:
             await close(hub, machine.node)
             self._closed_at[name] = hub.now()
-        elif hub.now() >= self._closed_at[name] + hub.config.closed_for:
+        elif hub.now() >= self._closed_at[name] + hub.config.closed_for and hub.cluster.current:
             await hub.delete(machine.claim)
+            hub.cluster.announce(machine.claim, "DisruptionTerminating", "Disrupting NodeClaim: Empty")
+            log.info("removing node %s, which is empty", name)
             del self._closed_at[name]
 
     async def _reopen(self, name: str) -> None:

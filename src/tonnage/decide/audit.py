@@ -18,7 +18,7 @@ def faulty_pools(view: View, market: Market, offers: Offers) -> Iterator[str]:
         elif pool.replicas is not None:
             yield f"NodePool/{name}: spec.replicas: static pools are not supported, so it is left as it is."
         elif pool.node_class not in market.instance_types:
-            yield f"NodePool/{name}: AKSNodeClass {pool.node_class} does not exist. Create it."
+            yield f"NodePool/{name}: AKSNodeClass {pool.node_class} is missing or not Ready."
         elif name not in stocked and not pool.deleting:
             yield f"NodePool/{name}: spec.template.spec.requirements: {_unmet(pool, market)}."
 
@@ -48,6 +48,8 @@ def unhonoured(view: View) -> Iterator[str]:
             )
         if pool.expire_after is not None:
             yield f"NodePool/{name}: spec.template.spec.expireAfter: nodes are not replaced when they expire."
+        if pool.termination_grace is not None:
+            yield f"NodePool/{name}: spec.template.spec.terminationGracePeriod: a drain is never cut short."
     unsupported: dict[tuple[str, ...], list[str]] = {}
     for key, pod in sorted(view.pods.items()):
         if pod.spec.unsupported and pod.pending:

@@ -5,14 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec import structs
 
 from tonnage.decide.arrange.draft import Draft, NewNode
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.supply.offers import MICRO, Offer, Offers
+from tonnage.decide.supply.offers import MICRO, Offer, Offers, Stock
+from tonnage.decide.supply.open_labels import label_variants
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.market import Market
+from tonnage.model.nodes import Node, NodeClaim, OwnerRef
 from tonnage.model.plan import Launch
+from tonnage.model.pools import NodePool
 from tonnage.model.resources import PODS, total
 from tonnage.model.selectors import Operator, Requirement, equal_to
 from tonnage.state.view import View
@@ -103,6 +107,7 @@ def _launch(offers: Offers, index: int, name: str, asks: list[Ask], sizes: list[
         expire_after=pool.expire_after,
         termination_grace=pool.termination_grace,
         planned_pods=pods,
+        owner=OwnerRef(pool.name, pool.uid) if pool.uid else None,
         capacity=offer.capacity,
         allocatable=offer.allocatable,
         attach_limits=offer.size.attach_limits,
@@ -126,3 +131,28 @@ def _launch(offers: Offers, index: int, name: str, asks: list[Ask], sizes: list[
         pods=pods,
         daemons=tuple(daemon_set.key for daemon_set in daemons),
     )
+
+
+def with_offering(claim: NodeClaim, market: Market) -> NodeClaim | None:
+    """Gives a claim that someone else wrote the cheapest offering that meets it."""
+    pool = NodePool(name=claim.pool, node_class=claim.node_class, requirements=claim.requirements)
+    cloud_keys = market.cloud_keys - {choice.key for choice in market.choices}
+    pools = ((pool, label_variants(pool, market, [])),) if pool.node_class in market.instance_types else ()
+    for offer in Offers(Stock(pools, market.instance_types, cloud_keys, (), (), 0)).all:
+        if offer.offering.available and all(
+            offer.allocatable.get(r, 0) >= n for r, n in claim.requests.items()
+        ):
+            chosen = {
+                key: value
+                for key, value in offer.labels.items()
+                if key not in (keys.HOSTNAME, keys.NODE_POOL)
+            }
+            own = {key: value for key, value in claim.labels.items() if key not in cloud_keys}
+            return structs.replace(
+                claim,
+                labels=FrozenMap({**chosen, **own}),
+                capacity=offer.capacity,
+                allocatable=offer.allocatable,
+                attach_limits=offer.size.attach_limits,
+            )
+    return None

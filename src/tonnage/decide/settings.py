@@ -2,9 +2,19 @@
 
 from msgspec import Struct
 
+from tonnage.model.pods import Pod
+
 
 class Settings(Struct, frozen=True, kw_only=True):
     preferences: bool = True  # Whether to meet pods' preferences where that is possible.
     surcharge_usd_per_hour: float = 0  # Per node, on top of its price: OS disk, licences.
     first_fit: bool = False  # Buy as the baseline would, to compare whole runs against it.
     yardsticks: bool = False  # Work out the lower bound and the baseline. A live loop has no use for them.
+    scheduler_names: frozenset[str] | None = None  # Whose pods Tonnage binds. None: all, as offline.
+
+    def binds(self, pod: Pod) -> bool:
+        return self.scheduler_names is None or pod.spec.scheduler_name in self.scheduler_names
+
+    def plans_for(self, pod: Pod) -> bool:
+        """Another scheduler's pod counts once that has given up on it, and is not preempting for it."""
+        return self.binds(pod) or (pod.unschedulable and not pod.nominated_node)

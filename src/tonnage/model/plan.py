@@ -28,6 +28,7 @@ class Reason(StrEnum):
     TOPOLOGY_SPREAD = "TopologySpread"
     MIN_VALUES = "MinValues"
     UNAVAILABLE = "Unavailable"
+    PURCHASE_FAILED = "PurchaseDidNotHelp"
     POOL_LIMIT = "PoolLimit"
     AZURE_QUOTA = "AzureQuota"
     NODE_STARTING = "NodeStarting"

@@ -38,8 +38,11 @@ CORDONED = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 NOT_READY = Taint("node.kubernetes.io/not-ready", Effect.NO_SCHEDULE)
 UNREGISTERED = Taint("karpenter.sh/unregistered", Effect.NO_EXECUTE)
 DISRUPTED = Taint("karpenter.sh/disrupted", Effect.NO_SCHEDULE)
+# Keeps a new node closed until the pods that it was bought for are nominated to it.
+STEERING = Taint("tonnage.sh/steering", Effect.NO_SCHEDULE)
 
 _TRANSIENT_KEYS = {
+    STEERING.key,
     NOT_READY.key,
     UNREGISTERED.key,
     "node.kubernetes.io/unreachable",

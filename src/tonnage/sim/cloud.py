@@ -8,12 +8,13 @@ from msgspec import Struct, structs
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import InstanceType, Market, Offering
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
+from tonnage.model.status import ClassStatus
 from tonnage.model.taints import UNREGISTERED
 from tonnage.model.volumes import CsiNode
-from tonnage.ports import NoCapacityError, Vm, VmState
+from tonnage.ports import Asset, NoCapacityError, Vm, VmState
 from tonnage.sim.checkers import Referee
 from tonnage.sim.cluster import MemoryCluster
 
@@ -22,6 +23,7 @@ class Rental(Struct):
     """One VM, for as long as it is paid for."""
 
     provider_id: str
+    pool: str
     size: InstanceType | None  # None for a node of the input whose size the catalogue lacks.
     offering: Offering | None
     since: float
@@ -32,6 +34,8 @@ class Rental(Struct):
 
 
 class MemoryCloud:
+    cluster_name = "simulated"
+
     def __init__(
         self,
         market: Market,
@@ -49,13 +53,19 @@ class MemoryCloud:
         self.launched = self.most_vms = 0
         for claim in cluster.all(NodeClaim).values():
             if claim.provider_id:
-                self.vms[claim.name] = Rental(claim.provider_id, *self._look_up(claim), now())
+                self.vms[claim.name] = Rental(claim.provider_id, claim.pool, *self._look_up(claim), now())
                 if claim.registered_at is None and claim.deleted_at is None:
                     self._boot(claim)
         cluster.observers.append(self._on_event)
 
     def usd(self, until: float) -> float:
         return self._spent_usd + sum(vm.usd_per_hour * (until - vm.since) / 3600 for vm in self.vms.values())
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        await asyncio.Future()
+
+    async def inspect(self, node_class: NodeClass) -> ClassStatus:
+        return ClassStatus(conditions=(Condition("Ready", True),))
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
         if not self._quotas:
@@ -66,11 +76,15 @@ class MemoryCloud:
         if claim.name not in self.vms:
             size, offering = self._look_up(claim)
             if size is None or offering is None:
-                raise NoCapacityError(f"{claim.labels.get(keys.INSTANCE_TYPE, 'its size')} is not on sale")
+                raise NoCapacityError(
+                    "SKUNotAvailable", f"{claim.labels.get(keys.INSTANCE_TYPE, 'its size')} is not on sale"
+                )
             for name in size.quotas(offering.capacity_type):
                 if (quota := self._quotas.get(name)) and quota.used + size.vcpus > quota.limit:
-                    raise NoCapacityError(f"quota {quota.name} is used up")
-            rental = self.vms[claim.name] = Rental(f"sim://{claim.name}", size, offering, self._now())
+                    raise NoCapacityError("SubscriptionQuotaReached", f"quota {quota.name} is used up")
+            rental = self.vms[claim.name] = Rental(
+                f"sim://{claim.name}", claim.pool, size, offering, self._now()
+            )
             self._draw_quota(rental, 1)
             self.launched += 1
             self.most_vms = max(self.most_vms, len(self.vms))
@@ -85,13 +99,23 @@ class MemoryCloud:
         rental = self.vms.get(claim.name)
         return Vm(provider_id=rental.provider_id, state=VmState.RUNNING) if rental else None
 
-    async def delete(self, claim: NodeClaim) -> None:
+    async def delete(self, claim: NodeClaim) -> bool:
         if rental := self.vms.pop(claim.name, None):
             self._spent_usd += rental.usd_per_hour * (self._now() - rental.since) / 3600
             self._draw_quota(rental, -1)
             self._referee.vm_deleted(claim.name, asyncio.get_running_loop().time())
         if boot := self._boots.pop(claim.name, None):
             boot.cancel()
+        return True
+
+    async def assets(self) -> Sequence[Asset]:
+        return [
+            Asset(id=name, claim=name, provider_id=vm.provider_id, cluster=self.cluster_name, pool=vm.pool)
+            for name, vm in self.vms.items()
+        ]
+
+    async def discard(self, asset: Asset) -> None:
+        await self.delete(NodeClaim(name=asset.claim))
 
     def _look_up(self, claim: NodeClaim) -> tuple[InstanceType | None, Offering | None]:
         labels = claim.labels

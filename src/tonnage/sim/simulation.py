@@ -25,6 +25,8 @@ from tonnage.sim.cloud import MemoryCloud
 from tonnage.sim.cluster import MemoryCluster
 from tonnage.state.view import View
 
+# Rounds every two minutes would be most of the work in a run of months.
+SIMULATED = Config(seed=0, rounds_every=1500)
 _HOUR = 3600.0
 _MOST_QUIET_SPELLS = 50  # A cluster that is still changing after this many has not settled, and never will.
 
@@ -33,7 +35,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     objects: Sequence[Object]
     market: Market
     trace: Sequence[TracedPod] = ()
-    config: Config = Config(seed=0)
+    config: Config = SIMULATED
     start: float = 0  # The Unix time at which the run begins.
     seconds: float | None = None  # None: until the trace ends and the cluster settles.
     boot_seconds: float = 90
@@ -94,7 +96,7 @@ class Simulation:
         return self._scenario.start + self._elapsed()
 
     def new_controller(self) -> Controller:
-        return Controller(Hub(self.cluster, self.cloud, self._scenario.config, self.now), self._plan)
+        return Controller(Hub(self.cluster, self._scenario.config, self.now), self.cloud, self._plan)
 
     async def run(self, progress: Callable[[float], None]) -> Outcome:
         settled = False

@@ -96,3 +96,21 @@ def daemon_rows(daemon: PodSpec, table: NodeTable) -> Mask:
     """The nodes that a DaemonSet's controller would give a pod."""
     mask = table.meets_all(equal_to(daemon.node_selector)) & table.tolerated(daemon.tolerations)
     return mask if daemon.node_affinity is None else mask & table.meets_any(daemon.node_affinity)
+
+
+def not_up_because(
+    claim: NodeClaim, node: Node, *, overlooking: Taint | None = None
+) -> tuple[str, str] | None:
+    """Why a registered node is not yet initialised, as a condition's reason and message."""
+    if not node.ready:
+        return "NodeNotReady", "the node is not Ready"
+    startup = {(taint.key, taint.effect) for taint in claim.startup_taints}
+    for taint in node.taints:
+        if (taint.key, taint.effect) in startup:
+            return "StartupTaintsExist", f"startup taint {taint} is still there"
+        if is_transient(taint) and taint != overlooking:
+            return "KnownEphemeralTaintsExist", f"taint {taint} is still there"
+    for resource, amount in claim.requests.items():
+        if amount and not node.allocatable.get(resource):
+            return "ResourceNotRegistered", f"the node does not show {resource} yet"
+    return None

@@ -13,7 +13,7 @@ from tonnage.model.frozen import EMPTY
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement
-from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Pod
+from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Pod, PodSpec
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 from tonnage.state.census import Resident
@@ -41,6 +41,8 @@ class View:
         self.unplaced: dict[str, Pod] = {}  # Pending, with no room held.
         self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
         self.assumed: dict[str, Placement] = {}  # Being bound.
+        # By kind of pod, the (pool, size) pairs whose nodes turned out not to suit it. Size "" is any.
+        self.futile: dict[PodSpec, frozenset[tuple[str, str]]] = {}
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
 
         self._node_by_provider: dict[str, str] = {}

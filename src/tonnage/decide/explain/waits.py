@@ -83,7 +83,7 @@ def _is_selection(check: Check) -> bool:
 
 def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
     shop = draft.shop
-    yield from shop.offers.checks(ask)
+    yield from shop.checks(ask)
     template_of = np.array(shop.templates)[shop.cell_of]
     for check in (*sharing_checks(ask, draft.fleet), *topology_checks(ask, draft.fleet, PLANNED)):
         yield check._replace(passed=check.passed[template_of])
@@ -116,7 +116,7 @@ def _no_supply(draft: Draft, view: View) -> tuple[str, str]:
         return "there is no node, and no NodePool to buy one from", "Add a NodePool"
     if not pools:
         names = ", ".join(sorted(view.pools))
-        fix = "Add a NodePool that has no replicas and whose AKSNodeClass exists"
+        fix = "Add a NodePool that has no replicas and whose AKSNodeClass is Ready"
         return f"there is no node, and no NodePool ({names}) can buy one for a pod", fix
     if not len(draft.shop.offers):
         return (

@@ -262,6 +262,15 @@ def _unavailable(_: None, case: _Case) -> Words:
     return message, "Allow more sizes, zones or capacity types in the pool, or wait"
 
 
+def _purchase_failed(size: str, case: _Case) -> Words:
+    what = f"a {size}" if size else "more than one node"
+    message = f"{what} of pool {case.where.pool.name if case.where.pool else ''} was bought for it and did not suit it"
+    return (
+        message,
+        "Compare such a node's taints and labels with its NodePool, or wait an hour",
+    )
+
+
 def _budget(number: int, case: _Case) -> Words:
     allowance = case.draft.shop.allowance
     budget, need = allowance.budgets[number], int(allowance.cost[number][case.where.rows].min())
@@ -296,6 +305,7 @@ _WORDINGS: dict[Reason, Callable[[Any, _Case], Words]] = {
     Reason.TOPOLOGY_SPREAD: _spread,
     Reason.MIN_VALUES: _min_values,
     Reason.UNAVAILABLE: _unavailable,
+    Reason.PURCHASE_FAILED: _purchase_failed,
     Reason.POOL_LIMIT: _budget,
     Reason.AZURE_QUOTA: _budget,
 }

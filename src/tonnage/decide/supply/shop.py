@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.decide.fit.preferences import missed_on_node
-from tonnage.decide.fit.rules import all_pass, selection_checks
+from tonnage.decide.fit.rules import Check, all_pass, selection_checks
 from tonnage.decide.fit.ties import Ties
 from tonnage.decide.fit.topology import Lens, counts_for
 from tonnage.decide.settings import Settings
@@ -21,8 +21,9 @@ from tonnage.decide.supply.allowance import allowance
 from tonnage.decide.supply.offers import Offers, Stock, buys_for_pods
 from tonnage.decide.supply.open_labels import label_variants
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import HOSTNAME, ZONE_KEYS
+from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, NODE_POOL, ZONE_KEYS
 from tonnage.model.market import Market
+from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.resources import PODS, total
 from tonnage.state.census import Resident
@@ -75,6 +76,7 @@ class Shop:
         self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
         self.resources = sorted({name for shape in {ask.shape for ask in ties.asks} for name in shape.needs})
         self.room = np.array([offers.table.free(name) for name in self.resources], dtype=np.int64)
+        self._futile = view.futile
         self._choices: dict[Shape, Choices] = {}
         self._spreads_by_zone = any(
             rule.topology_key in ZONE_KEYS for spec in ties.specs for rule in spec.spread
@@ -109,6 +111,17 @@ class Shop:
             choices = self._choices[ask.shape] = self._choose(ask)
         return choices
 
+    def checks(self, ask: Ask) -> Iterator[Check]:
+        yield from self.offers.checks(ask)
+        table = self.offers.table
+        for pool, size in sorted(self._futile.get(ask.spec, ())):
+            barred = table.column(NODE_POOL).among([pool])
+            yield Check(
+                Reason.PURCHASE_FAILED,
+                size,
+                ~(barred & table.column(INSTANCE_TYPE).among([size]) if size else barred),
+            )
+
     def add_row(self, fleet: Fleet, name: str, cell: int, room: Ints, stage: Stage) -> int:
         """Adds a node of a cell, with those of its daemon pods that the batch's rules can see."""
         first = int(self.cells[cell][0])
@@ -129,7 +142,7 @@ class Shop:
 
     def _choose(self, ask: Ask) -> Choices:
         offers = self.offers
-        able = all_pass(offers.checks(ask), offers.on_sale_to(ask.shape))
+        able = all_pass(self.checks(ask), offers.on_sale_to(ask.shape))
         if self._spreads_by_zone and (able & ~offers.regional).any():
             able &= ~offers.regional  # kube-scheduler would count zone 0 as a domain that stays empty.
         indices = np.flatnonzero(able)

@@ -1,0 +1,73 @@
+"""Deletes VMs and network interfaces that were made for a claim and have outlived it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+
+from tonnage.control.hub import Hub
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.ports import Asset, Cloud, PortError
+
+log = logging.getLogger(__name__)
+
+
+class Collector:
+    def __init__(self, hub: Hub, cloud: Cloud) -> None:
+        self._hub, self._cloud = hub, cloud
+        self._unclaimed_since: dict[str, float] = {}
+
+    async def run(self) -> None:
+        await self._hub.synced.wait()
+        while True:
+            try:
+                await self._collect()
+            except PortError as error:
+                log.warning("looking for leaked VMs: %s", error)
+            await asyncio.sleep(self._hub.config.rounds_every)
+
+    async def _collect(self) -> None:
+        hub = self._hub
+        ours = [asset for asset in await self._cloud.assets() if self._is_ours(asset)]
+        suspects = _unclaimed(ours, hub.view.claims.values()) if hub.cluster.current else []
+        self._unclaimed_since = {
+            asset.id: self._unclaimed_since.get(asset.id, hub.now()) for asset in suspects
+        }
+        overdue = [
+            asset
+            for asset in suspects
+            if hub.now() >= self._unclaimed_since[asset.id] + hub.config.leaked_for
+        ]
+        for asset in _unclaimed(overdue, await hub.cluster.read_claims()) if overdue else ():
+            try:
+                await self._discard(asset)
+            except PortError as error:
+                log.warning("deleting leaked %s: %s", asset.id, error)
+
+    def _is_ours(self, asset: Asset) -> bool:
+        pool = self._hub.view.pools.get(asset.pool)
+        return asset.cluster == self._cloud.cluster_name and pool is not None and bool(pool.node_class)
+
+    async def _discard(self, asset: Asset) -> None:
+        hub = self._hub
+        node = self._node_of(asset)
+        if node and any(not pod.is_daemon for pod in hub.view.pods_on(node.name)):
+            message = "Its VM has no NodeClaim. It is kept while it runs pods; drain it to have it deleted"
+            hub.cluster.announce(node, "UnclaimedNode", message, warning=True)
+        elif hub.cluster.current:
+            if node:  # First, so that no pod lands on it and no finalizer outlives the VM.
+                await hub.delete(await hub.update(node, finalized=False))
+            log.warning("deleting %s, which has no claim", asset.id)
+            await self._cloud.discard(asset)
+
+    def _node_of(self, asset: Asset) -> Node | None:
+        wanted = asset.provider_id.lower()
+        return next(
+            (node for node in self._hub.view.nodes.values() if wanted and node.provider_id.lower() == wanted),
+            None,
+        )
+
+
+def _unclaimed(assets: Sequence[Asset], claims: Iterable[NodeClaim]) -> list[Asset]:
+    """Azure's names ignore case."""
+    claimed = {mark.lower() for claim in claims for mark in (claim.name, claim.provider_id) if mark}
+    return [asset for asset in assets if claimed.isdisjoint((asset.claim.lower(), asset.provider_id.lower()))]
