@@ -1,1 +1,1 @@
-"""The Azure adapter: VM sizes, prices and quota."""
+"""The Azure adapter: VM sizes, prices and quota, and the nodes that are made of them."""

@@ -9,7 +9,7 @@ from tonnage.model.pools import NodeClass
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources
 
 DEFAULT_MAX_PODS = 250  # Azure CNI overlay.
-_HYPERVISOR_PER_MILLE = 75
+DEFAULT_MEMORY_OVERHEAD = 0.075  # The hypervisor's share.
 _EVICTION_THRESHOLD_MIB = 750
 
 # The kubelet's reservations are progressive, like income tax: (up to, percent of that part).
@@ -17,11 +17,11 @@ _RESERVED_CPU_MILLI = ((1000, 6), (2000, 4), (4000, 2), (inf, 1))
 _RESERVED_MEMORY_MIB = ((4 * 1024, 25), (8 * 1024, 20), (16 * 1024, 10), (128 * 1024, 6), (inf, 2))
 
 
-def capacity_of(size: Size, gpu: Gpu | None, node_class: NodeClass) -> Resources:
+def capacity_of(size: Size, gpu: Gpu | None, node_class: NodeClass, memory_overhead: float) -> Resources:
     whole_gib = size.memory_mib // 1024
     amounts = {
         CPU: size.vcpus * 1000,
-        MEMORY: whole_gib * GIB * (1000 - _HYPERVISOR_PER_MILLE) // 1000,
+        MEMORY: whole_gib * GIB * (10**6 - round(memory_overhead * 10**6)) // 10**6,
         PODS: DEFAULT_MAX_PODS if node_class.max_pods is None else node_class.max_pods,
         EPHEMERAL_STORAGE: node_class.os_disk_gb * 10**9,
     }

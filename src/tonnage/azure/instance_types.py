@@ -1,9 +1,9 @@
 """From a catalogue of sizes to what each node class can buy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from tonnage.azure.allocatable import allocatable_of, capacity_of, data_disk_limit
+from tonnage.azure.allocatable import DEFAULT_MEMORY_OVERHEAD, allocatable_of, capacity_of, data_disk_limit
 from tonnage.azure.filters import objection
 from tonnage.azure.gpus import gpu_of
 from tonnage.azure.labels import CLOUD_KEYS, MODE, offering_labels, size_labels
@@ -25,19 +25,31 @@ def market(
     catalog: Catalog, node_classes: Iterable[NodeClass], region: str, quotas: FrozenMap[Quota] = EMPTY
 ) -> Market:
     by_class = {node_class.name: instance_types(catalog, node_class, region) for node_class in node_classes}
+    return market_of(by_class, quotas, None, catalog.price_note)
+
+
+def market_of(
+    by_class: Mapping[str, tuple[InstanceType, ...]],
+    quotas: FrozenMap[Quota],
+    quotas_read_at: float | None,
+    price_note: str,
+) -> Market:
     return Market(
         instance_types=FrozenMap(by_class),
         cloud_keys=CLOUD_KEYS,
         choices=(Requirement(MODE, Operator.IN, ("user", "system")),),
         quotas=quotas,
-        price_note=catalog.price_note,
+        quotas_read_at=quotas_read_at,
+        price_note=price_note,
     )
 
 
-def instance_types(catalog: Catalog, node_class: NodeClass, region: str) -> tuple[InstanceType, ...]:
+def instance_types(
+    catalog: Catalog, node_class: NodeClass, region: str, memory_overhead: float = DEFAULT_MEMORY_OVERHEAD
+) -> tuple[InstanceType, ...]:
     """In name order, so that the order of a catalogue's rows never changes a plan."""
     return tuple(
-        _instance_type(size, name, node_class, region.lower())
+        _instance_type(size, name, node_class, region.lower(), memory_overhead)
         for size, name in _named(catalog)
         if name and not objection(size, name, node_class)
     )
@@ -56,9 +68,11 @@ def _named(catalog: Catalog) -> Iterator[tuple[Size, SizeName | None]]:
     return ((size, parse_name(size.name)) for size in sorted(catalog.sizes, key=lambda size: size.name))
 
 
-def _instance_type(size: Size, name: SizeName, node_class: NodeClass, region: str) -> InstanceType:
+def _instance_type(
+    size: Size, name: SizeName, node_class: NodeClass, region: str, memory_overhead: float
+) -> InstanceType:
     gpu = gpu_of(name)
-    capacity = capacity_of(size, gpu, node_class)
+    capacity = capacity_of(size, gpu, node_class, memory_overhead)
     return InstanceType(
         name=size.name,
         quota_family=size.quota_family,

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 USUAL_ZONES = (1, 2, 3)
+UNKNOWN_PRICE = 999.0  # Usable, but last.
 
 
 class Size(Struct, frozen=True, kw_only=True):
@@ -25,6 +26,8 @@ class Size(Struct, frozen=True, kw_only=True):
     encryption_at_host: bool | None = None
     trusted_launch: bool | None = None  # It has Hyper-V generation 2, and trusted launch is not disabled.
     ephemeral_os_disk_gb: int | None = None  # The largest one, in decimal GB. 0: unsupported.
+    ephemeral_os_placement: str | None = None  # NvmeDisk, CacheDisk or ResourceDisk.
+    hyperv_generations: tuple[int, ...] | None = None
 
 
 class Catalog(Struct, frozen=True):

@@ -1,6 +1,11 @@
-"""Reads `--catalog`: one VM size a row."""
+"""Reads and writes `--catalog`: one VM size a row."""
 
+import csv
+import os
 import re
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
 
 from tonnage.azure.sizes import USUAL_ZONES, Catalog, Size
 from tonnage.inputs.table import Row, Table, shown
@@ -16,6 +21,8 @@ _OPTIONAL = (
     "accelerated_networking",
     "encryption_at_host",
     "trusted_launch",
+    "ephemeral_os_placement",
+    "hyperv_generations",
 )
 
 # Each is a few times Azure's largest.
@@ -27,6 +34,7 @@ _MAX_DATA_DISKS = 512
 _MAX_DISK_GB = 100_000
 
 _ARCHITECTURES = {"amd64": "amd64", "x64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
+_PLACEMENTS = {name.lower(): name for name in ("NvmeDisk", "CacheDisk", "ResourceDisk")}
 _ZONE = re.compile(r"(?:[a-z][a-z0-9]*-)?([1-9])")
 
 
@@ -43,6 +51,40 @@ def read_catalog(path: str) -> Catalog:
             raise row.error("name", f"{size.name} is also in row {first.line}", "Keep one row for each size")
         sizes.append(size)
     return Catalog(tuple(sizes))
+
+
+def write_catalog(catalog: Catalog, path: str) -> None:
+    """The file is replaced whole or not at all."""
+    target, columns = Path(os.path.realpath(path)), (*_REQUIRED, *_OPTIONAL)
+    if target.exists() and not target.is_file():
+        raise InputError("this is not a regular file", "Name a file to write", file=path)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(columns)
+            writer.writerows([_cell(size, column) for column in columns] for size in catalog.sizes)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"it cannot be written ({error.strerror})", "Name another", file=path) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _cell(size: Size, column: str) -> str:
+    match value := getattr(size, "quota_family" if column == "family" else column):
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case tuple():
+            return " ".join(map(str, value))
+        case float():
+            return f"{Decimal(repr(value)):f}"
+    return str(value)
 
 
 def _size(row: Row, zones: tuple[int, ...]) -> Size:
@@ -62,7 +104,24 @@ def _size(row: Row, zones: tuple[int, ...]) -> Size:
         accelerated_networking=_flag_if_known(row, "accelerated_networking"),
         encryption_at_host=_flag_if_known(row, "encryption_at_host"),
         trusted_launch=_flag_if_known(row, "trusted_launch"),
+        ephemeral_os_placement=_placement(row) if row.has("ephemeral_os_placement") else None,
+        hyperv_generations=_generations(row) if row.has("hyperv_generations") else None,
     )
+
+
+def _placement(row: Row) -> str:
+    spelled = row.text("ephemeral_os_placement")
+    if spelled.lower() not in _PLACEMENTS:
+        remedy = f"Write one of {', '.join(_PLACEMENTS.values())}"
+        raise row.error("ephemeral_os_placement", f"{shown(spelled)} is not a placement", remedy)
+    return _PLACEMENTS[spelled.lower()]
+
+
+def _generations(row: Row) -> tuple[int, ...]:
+    spelled = row.text("hyperv_generations")
+    if not re.fullmatch(r"(?i)v?[12]([\s,;|]+v?[12])?", spelled):
+        raise row.error("hyperv_generations", f"{shown(spelled)} is not a list of them", "Write 1, 2 or 1 2")
+    return tuple(number for number in (1, 2) if str(number) in spelled)
 
 
 def _architecture(row: Row) -> str:

@@ -1,0 +1,167 @@
+"""The `Cloud` port on Azure. It keeps nothing but caches: each answer comes from the claim and a read."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+
+from tonnage.azure.arm import Arm, open_arm
+from tonnage.azure.errors import ArmError
+from tonnage.azure.estate import Estate
+from tonnage.azure.inspection import Inspector
+from tonnage.azure.listings import AzureListings
+from tonnage.azure.live_market import LiveMarket
+from tonnage.azure.machines import Machines
+from tonnage.azure.makers import MachineMaker, Maker, VmMaker
+from tonnage.azure.nics import Nics
+from tonnage.azure.order import Order
+from tonnage.azure.refusals import NO_IMAGE, UNEXPLAINED, Refusal, refusal_in
+from tonnage.azure.settings import AzureSettings
+from tonnage.azure.sighting import Sighting
+from tonnage.azure.vms import Vms
+from tonnage.azure.wire import Fault
+from tonnage.model.errors import InputError
+from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, REGIONAL_ZONE, ZONE
+from tonnage.model.market import Market
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.pools import NodeClass
+from tonnage.model.status import ClassStatus
+from tonnage.ports import Asset, Cloud, NoCapacityError, PortError, Vm, VmState
+
+BootstrapToken = Callable[[NodeClaim], Awaitable[str]]
+
+
+@asynccontextmanager
+async def open_cloud(
+    settings: AzureSettings, *, bootstrap_token: BootstrapToken, now: Callable[[], float] = time.time
+) -> AsyncIterator[Cloud]:
+    """Asks Azure nothing until it is used, and starts no task outside `watch`."""
+    async with open_arm(settings.account, now) as arm:
+        if settings.self_managed:
+            _ = arm.network  # Its import would otherwise stall the event loop at the first launch.
+        yield AzureCloud(arm, settings, bootstrap_token, now)
+
+
+class AzureCloud:
+    def __init__(
+        self, arm: Arm, settings: AzureSettings, bootstrap_token: BootstrapToken, now: Callable[[], float]
+    ) -> None:
+        machines, vms, nics = Machines(arm, settings), Vms(arm, settings), Nics(arm, settings, now)
+        own = settings.self_managed
+        self._settings = settings
+        self._maker: Maker = VmMaker(vms, nics, own, bootstrap_token) if own else MachineMaker(machines, now)
+        self._market = LiveMarket(AzureListings(arm, now), settings, self._maker.has_image, now)
+        self._estate = Estate(settings, machines, vms, nics)
+        self._inspector = Inspector(arm, settings, self._maker, now)
+
+    @property
+    def cluster_name(self) -> str:
+        return self._settings.cluster_name
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        await self._market.watch(changed)
+
+    async def market(self, node_classes: Sequence[NodeClass]) -> Market:
+        return await self._market.market(node_classes)
+
+    async def inspect(self, node_class: NodeClass) -> ClassStatus:
+        return await self._inspector.inspect(node_class)
+
+    async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
+        if seen := await self._estate.look(claim):
+            self._check_reusable(claim, seen)
+        else:
+            seen = await self._make(await self._order(claim, node_class))
+        vm = await self._report(claim, seen)
+        if vm is None:
+            raise NoCapacityError(UNEXPLAINED, f"the VM of {seen.id} is gone")
+        if vm.state is VmState.FAILED and not vm.provider_id:
+            raise NoCapacityError(vm.reason, vm.error)
+        if not vm.provider_id:
+            raise PortError(f"AKS has not yet named the VM of {seen.id}")
+        return vm
+
+    async def find(self, claim: NodeClaim) -> Vm | None:
+        seen = await self._estate.look(claim)
+        if seen is None:
+            return None
+        if self._estate.is_of(claim, seen):
+            return await self._report(claim, seen)
+        if claim.provider_id:
+            raise PortError(f"{seen.id} has the claim's name, but its VM is not {claim.provider_id}")
+        return None
+
+    async def delete(self, claim: NodeClaim) -> bool:
+        return await self._estate.delete(claim)
+
+    async def assets(self) -> Sequence[Asset]:
+        return await self._estate.assets()
+
+    async def discard(self, asset: Asset) -> None:
+        await self._estate.discard(asset)
+
+    def _check_reusable(self, claim: NodeClaim, seen: Sighting) -> None:
+        if not self._estate.is_of(claim, seen):
+            raise NoCapacityError("NameInUse", f"{seen.id} exists, and is not this claim's")
+        if seen.state is VmState.DELETING:
+            raise PortError(f"an earlier {seen.id} is still being deleted")
+        if seen.size and seen.size.lower() != claim.labels.get(INSTANCE_TYPE, seen.size).lower():
+            raise NoCapacityError("NameInUse", f"{seen.id} exists, but is a {seen.size}")
+
+    async def _order(self, claim: NodeClaim, node_class: NodeClass) -> Order:
+        name = claim.labels.get(INSTANCE_TYPE, "")
+        size = await self._market.size(name)
+        if size is None:
+            message = f"{name} is not sold here" if name else f"the claim has no label {INSTANCE_TYPE}"
+            raise NoCapacityError("SKUNotAvailable", message)
+        order = Order(claim, node_class, size, self._settings)
+        # The rest of a burst need not learn the same from Azure.
+        if block := self._market.blocks.on(size, order.zone, order.capacity_type):
+            what = f"{order.capacity_type} {size.name} in zone {order.zone}"
+            raise NoCapacityError(block.reason, f"{what} is blocked after an earlier {block.reason}")
+        return order
+
+    async def _make(self, order: Order) -> Sighting:
+        try:
+            await self._maker.validate(order.node_class)
+            images = await self._maker.images(order.node_class)
+            image = next((image.id for image in images if image.boots(order.size)), None)
+            if image is None:
+                await self._learn(NO_IMAGE, order.claim)
+                message = f"no image of AKSNodeClass {order.node_class.name} boots on {order.size.name}"
+                raise NoCapacityError(NO_IMAGE.reason, message)
+            return await self._maker.make(order, image)
+        except InputError as error:
+            raise PortError(str(error)) from None
+        except ArmError as error:
+            # Throttling has the same code as a quota, so the status comes first.
+            if error.status == 429 or (refusal := refusal_in(error.fault)) is None:
+                raise
+            await self._learn(refusal, order.claim)
+            raise NoCapacityError(refusal.reason, str(error.fault)) from None
+
+    async def _report(self, claim: NodeClaim, seen: Sighting) -> Vm | None:
+        state, reason, error = seen.state, "", ""
+        if state is VmState.FAILED and claim.registered_at is not None:
+            state = VmState.RUNNING  # Its node has joined, so what failed was a later update.
+        if state is VmState.FAILED:
+            fault = seen.fault or Fault()
+            refusal = refusal_in(fault)
+            reason, error = refusal.reason if refusal else UNEXPLAINED, str(fault)
+            if refusal:
+                await self._learn(refusal, claim)
+        elif seen.vacant and state is VmState.RUNNING:
+            return None
+        return Vm(
+            provider_id=claim.provider_id or seen.provider_id,
+            state=state,
+            image_id=seen.image,
+            annotations=seen.annotations,
+            reason=reason,
+            error=error,
+        )
+
+    async def _learn(self, refusal: Refusal, claim: NodeClaim) -> None:
+        labels = claim.labels
+        if size := await self._market.size(labels.get(INSTANCE_TYPE, "")):
+            zone, capacity_type = labels.get(ZONE, REGIONAL_ZONE), labels.get(CAPACITY_TYPE, ON_DEMAND)
+            await self._market.learn(refusal, size, zone, capacity_type)
