@@ -12,7 +12,7 @@ from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
-from tonnage.model.taints import UNREGISTERED
+from tonnage.model.taints import UNREGISTERED, is_transient
 from tonnage.model.volumes import CsiNode
 from tonnage.ports import Asset, NoCapacityError, Vm, VmState
 from tonnage.sim.checkers import Referee
@@ -54,7 +54,7 @@ class MemoryCloud:
         for claim in cluster.all(NodeClaim).values():
             if claim.provider_id:
                 self.vms[claim.name] = Rental(claim.provider_id, claim.pool, *self._look_up(claim), now())
-                if claim.registered_at is None and claim.deleted_at is None:
+                if claim.initialized_at is None and claim.deleted_at is None:
                     self._boot(claim)
         cluster.observers.append(self._on_event)
 
@@ -137,8 +137,17 @@ class MemoryCloud:
     def _join(self, claim: NodeClaim) -> None:
         del self._boots[claim.name]
         rental = self.vms[claim.name]
-        if any(node.provider_id == rental.provider_id for node in self._cluster.all(Node).values()):
-            return
+        for node in list(self._cluster.all(Node).values()):
+            if node.provider_id == rental.provider_id:  # The input caught it half-way up.
+                taints = tuple(
+                    taint for taint in node.taints if taint == UNREGISTERED or not is_transient(taint)
+                )
+                allocatable = _merged(
+                    claim.allocatable, {name: n for name, n in node.allocatable.items() if n}
+                )
+                self._cluster.put(structs.replace(node, ready=True, taints=taints, allocatable=allocatable))
+                self._start_up(node.name)
+                return
         size = rental.size
         # The claim adds what overlays promise, as a device plugin would.
         node = Node(
