@@ -1,4 +1,4 @@
-"""Carries out binds: assume the pod, bind its volumes, bind it, and undo on failure.
+"""Carries out binds: bind a pod's volumes, assume it, bind it, and undo on failure.
 
 A pod that is waiting or retrying takes no worker, so it holds up no other.
 """
@@ -13,18 +13,19 @@ from tonnage.control.signals import Reconciler, backoff
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.model.volumes import VolumeClaim
 from tonnage.ports import ConflictError, PortError
 
 log = logging.getLogger(__name__)
 
 _TRIES = 3  # On one node. The outcome of a failed try may be unknown, so the room stays taken meanwhile.
-_VOLUME_POLL = 1.0
 
 
 class _Attempt(Struct):
-    since: float
+    placement: Placement
     tries: int = 0
     volumes_asked: bool = False
+    provisioning: frozenset[str] = frozenset()  # Claims that have been seen with the node selected.
 
 
 class Binder:
@@ -36,16 +37,33 @@ class Binder:
         self.resting: set[str] = set()
         self.reconciler = Reconciler("bind", self._reconcile, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
+        hub.release_listeners.append(lambda pod, placement: self._forget(pod.key))
 
     def bind(self, placement: Placement) -> None:
-        self._hub.view.assume(placement)
-        self._attempts[placement.pod] = _Attempt(self._hub.now())
-        self.reconciler.enqueue(placement.pod)
+        """A pod holds its room while its claims are bound; the scheduler then sends it again."""
+        view, key = self._hub.view, placement.pod
+        if not (unbound := self._unbound_claims(view.pods[key])):
+            view.assume(placement)
+        elif key not in view.holds:
+            view.hold(placement)
+        attempt = self._attempts.get(key)
+        if not (unbound and attempt and attempt.placement.node == placement.node):
+            self._attempts[key] = _Attempt(placement)
+            self.reconciler.enqueue(key)
+        elif attempt.volumes_asked:
+            self.reconciler.enqueue(key)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event.obj, Pod) and (event.gone or not event.obj.pending):
-            self._attempts.pop(event.obj.key, None)
+            self._forget(event.obj.key)
             self._undone.pop(event.obj.key, None)
+
+    def _forget(self, key: str) -> None:
+        self._attempts.pop(key, None)
+
+    def _unbound_claims(self, pod: Pod) -> list[VolumeClaim]:
+        claims = (self._hub.view.storage.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)
+        return [claim for claim in claims if claim and not claim.bound]
 
     async def _reconcile(self, key: str) -> float | None:
         view = self._hub.view
@@ -53,42 +71,35 @@ class Binder:
             self.resting.remove(key)
             self._rested(key)
             return None
-        placement, attempt = view.assumed.get(key), self._attempts.get(key)
-        if placement is None or attempt is None:
+        attempt, pod = self._attempts.get(key), view.pods.get(key)
+        if attempt is None or pod is None:
             return None
-        pod = view.pods[key]
         try:
-            if not await self._volumes_bound(pod, placement, attempt):
-                return _VOLUME_POLL
-            await self._hub.cluster.bind(pod, placement)
+            if key in view.assumed:
+                await self._hub.cluster.bind(pod, attempt.placement)
+            elif key in view.holds:
+                await self._bind_volumes(pod, attempt)
         except PortError as error:
             attempt.tries += 1
+            if self._attempts.get(key) is not attempt:  # It was bound, deleted or released meanwhile.
+                return None
             if attempt.tries < _TRIES and not isinstance(error, ConflictError):
                 return backoff(attempt.tries)
-            return self._undo(pod, placement, error)
+            return self._undo(pod, attempt.placement, error)
         return None
 
-    async def _volumes_bound(self, pod: Pod, placement: Placement, attempt: _Attempt) -> bool:
-        hub = self._hub
-        found = [hub.view.storage.claims.get(f"{pod.namespace}/{name}") for name in pod.claims]
-        if None in found:
-            raise ConflictError("one of its volume claims is gone")
-        unbound = [claim for claim in found if claim and not claim.bound]
-        if unbound and hub.now() > attempt.since + hub.config.volume_timeout:
-            raise ConflictError(f"volume claim {unbound[0].name} was not bound in time")
-        # A provisioner takes the selected node off a claim to say that it cannot make the volume there.
-        made = [claim for claim in unbound if claim.key not in placement.volumes and not claim.volume]
-        refused = [claim for claim in made if claim.selected_node != placement.node]
-        if refused and attempt.volumes_asked and hub.now() > attempt.since + 5 * _VOLUME_POLL:
-            raise ConflictError(f"the volume of claim {refused[0].name} could not be made for that node")
+    async def _bind_volumes(self, pod: Pod, attempt: _Attempt) -> None:
+        unbound = self._unbound_claims(pod)
+        for claim in unbound:
+            if claim.selected_node:
+                attempt.provisioning |= {claim.key}
+            elif claim.key in attempt.provisioning:  # This is how a provisioner says no.
+                raise ConflictError(f"the volume of claim {claim.name} cannot be made for that node")
         if unbound and not attempt.volumes_asked:
-            await hub.cluster.bind_volumes(unbound, placement)
-            attempt.volumes_asked, attempt.since = True, hub.now()
-        return not unbound
+            await self._hub.cluster.bind_volumes(unbound, attempt.placement)
+            attempt.volumes_asked = True
 
-    def _undo(self, pod: Pod, placement: Placement, error: PortError) -> float | None:
-        if self._hub.view.assumed.get(pod.key) is not placement:  # It was bound or deleted meanwhile.
-            return None
+    def _undo(self, pod: Pod, placement: Placement, error: PortError) -> float:
         log.warning("binding %s to %s: %s", pod.key, placement.node, error)
         self._hub.cluster.announce(
             pod, "FailedScheduling", f"Binding to {placement.node} failed: {error}", warning=True

@@ -14,11 +14,10 @@ class Config(Struct, frozen=True, kw_only=True):
     launch_timeout: float = 5 * 60
     registration_timeout: float = 15 * 60
     vm_poll: float = 5
-    # How long a pod may hold room on a Ready node, waiting for its peers, before it is planned anew.
+    # How long a pod may hold room on a Ready node, waiting for peers, volumes or its own scheduler.
     hold_timeout: float = 5 * 60
     empty_for: float = 15  # The least time that a node must be seen empty before it is closed.
     closed_for: float = 2  # From closing a node to deleting it: time for a bind in flight to show.
-    volume_timeout: float = 10 * 60  # For a pod's volumes to be bound.
     detach_timeout: float = 5 * 60  # For a drained node's volumes to be detached.
     steering_timeout: float = 2 * 60  # The longest that a new node stays closed for nominations.
     futile_for: float = 3600  # How long a purchase that did not help is not repeated.

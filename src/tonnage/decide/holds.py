@@ -11,7 +11,6 @@ from tonnage.decide.fit.topology import NOW, PLANNED, topology_checks
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Placement, Reason
 from tonnage.model.pods import Pod
-from tonnage.state.census import Resident
 from tonnage.state.fleet import Stage
 from tonnage.state.table import NodeTable
 from tonnage.state.view import View
@@ -42,15 +41,18 @@ def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) 
         kept = unbound
     # Only affinity or spread keeps these back. With no other hold left, their peers will not come.
     stuck = [ask for ask in kept if settings.binds(ask.pod) and _is_open_to(fit, ask)]
-    if len(stuck) == len(view.holds) - len(review.binds) - len(review.released):
+    done = sum(not asks[bind.pod].awaits_volumes for bind in review.binds) + len(review.released)
+    if len(stuck) == len(view.holds) - done:
         review.released += [fleet.unseat(ask.key).pod.key for ask in stuck]
     else:
         review.kept += [view.holds[ask.key] for ask in kept]
     return review
 
 
-def placement(fit: Fit, resident: Resident) -> Placement:
-    return Placement(resident.pod.key, fit.fleet.table[resident.row].name, resident.volumes)
+def start_binding(fit: Fit, ask: Ask, row: int) -> Placement:
+    """Until its volumes are bound the pod only holds room, so that no pod is bound in reliance on it."""
+    resident = fit.seat(ask, row, bound=not ask.awaits_volumes)
+    return Placement(ask.key, fit.fleet.table[row].name, resident.volumes)
 
 
 def suits_when_empty(view: View, pod: Pod, node: str) -> bool:
@@ -93,5 +95,5 @@ def _bind(fit: Fit, ask: Ask, review: HoldReview) -> bool:
     if not fit.nodes_for(ask, NOW)[held.row]:
         fit.fleet.seat(held)
         return False
-    review.binds.append(placement(fit, fit.seat(ask, held.row, bound=True)))
+    review.binds.append(start_binding(fit, ask, held.row))
     return True

@@ -8,7 +8,7 @@ from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass, room_checks, selection_checks
 from tonnage.decide.fit.topology import PLANNED, counts_for
-from tonnage.decide.holds import placement, review_holds
+from tonnage.decide.holds import review_holds, start_binding
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
@@ -52,7 +52,7 @@ def _bind_each(view: View, fit: Fit, asks: Sequence[Ask]) -> Iterator[Placement]
             yield from _bind_daemon(fit, ask)
         elif not ask.spec.affinity and not any(fit.fleet.census.finds(query, ask.pod) for query in sought):
             for row in fit.ranked(ask, fit.bindable(ask), PLANNED):
-                yield placement(fit, fit.seat(ask, row, bound=True))
+                yield start_binding(fit, ask, row)
 
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:

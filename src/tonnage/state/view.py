@@ -244,7 +244,7 @@ class View:
         alone = NodeTable([self.fleet.table[index]])
         for daemon_set in self.daemon_sets.values():
             if daemon_set.key not in running and daemon_rows(daemon_set.spec, alone)[0]:
-                stand_in = daemon_set.pod_on(name)
+                stand_in = daemon_set.pod_on(f"<{name}>")  # A name that no real pod has.
                 self.fleet.seat(Resident(stand_in, index, bound=False))
                 _set_member(self._daemon_room, name, stand_in.key, True)
 

@@ -264,7 +264,8 @@ def _unavailable(_: None, case: _Case) -> Words:
 
 def _purchase_failed(size: str, case: _Case) -> Words:
     what = f"a {size}" if size else "more than one node"
-    message = f"{what} of pool {case.where.pool.name if case.where.pool else ''} was bought for it and did not suit it"
+    pool = case.where.pool.name if case.where.pool else ""
+    message = f"{what} of pool {pool} was bought for it and did not suit it"
     return (
         message,
         "Compare such a node's taints and labels with its NodePool, or wait an hour",

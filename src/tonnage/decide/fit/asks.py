@@ -58,6 +58,7 @@ class Ask(Struct, frozen=True, eq=False):
     open_claims: tuple[OpenClaim, ...] = ()
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod: no other pod may use them.
     one_node_claims: tuple[str, ...] = ()  # Not yet bound, so they end up wherever their first user goes.
+    awaits_volumes: bool = False  # Some claim must be bound before the pod can be.
 
     @property
     def spec(self) -> PodSpec:
@@ -167,7 +168,10 @@ def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
         saturated = FrozenMap({name: min(amount, CEILING + 1) for name, amount in needs.items()})
         shape = shapes[pod.spec, drivers, nodes] = Shape(pod.spec, saturated, nodes)
     sole = tuple(claim.key for claim in claims if READ_WRITE_ONCE_POD in claim.access_modes)
-    return Ask(pod, pod.key, shape, attachments, tuple(reach), tuple(open_claims), sole, tuple(one_node))
+    awaits = not all(claim.volume for claim in claims)
+    return Ask(
+        pod, pod.key, shape, attachments, tuple(reach), tuple(open_claims), sole, tuple(one_node), awaits
+    )
 
 
 def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:

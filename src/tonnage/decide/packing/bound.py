@@ -4,11 +4,13 @@ Farley's bound: give each item any non-negative value. If no way of filling any 
 times the bin's price, every packing costs at least the items' total value over `r`. The values come from
 column generation, but its objective is no bound, as it has seen only some patterns; the proof is the
 knapsack ceiling for each bin. Budgets enter through their duals, as in a Lagrangian relaxation.
+
+Where every pattern can be listed, the integer program's own floor is a bound, and a tighter one.
 """
 
 import numpy as np
 
-from tonnage.decide.packing.knapsack import best_fill
+from tonnage.decide.packing.knapsack import all_fills, best_fill
 from tonnage.decide.packing.master import Master, single_item_patterns
 from tonnage.decide.packing.problem import Pattern, Problem
 
@@ -20,6 +22,8 @@ _SOLVER_SLACK = 1e-6  # HiGHS proves its ceilings to about a tenth of this.
 def lower_bound(problem: Problem) -> float:
     if not len(problem.price):
         return 0.0
+    if (every := all_fills(problem, problem.most_copies())) is not None:
+        return max(Master(problem, every).solve_whole(100)[1], 0) / (1 + _SOLVER_SLACK)
     rng = np.random.default_rng(0)
     master = Master(problem, single_item_patterns(problem))
     # Whatever else is bought, some bin holds the item that is dearest to house.

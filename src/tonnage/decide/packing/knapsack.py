@@ -9,6 +9,7 @@ from tonnage.decide.packing.problem import Floats, Pattern, Problem
 from tonnage.state.table import Ints
 
 _TINY = 1e-9
+_FILLS_TRIED, _FILLS_LISTED = 100_000, 1500
 _CELLS = 60_000  # Fills times items: how wide one round may be.
 
 
@@ -79,6 +80,30 @@ def _thinned(starts: Sequence[Pattern], tries: int, items: int, rng: np.random.G
     copies = np.repeat(copies, tries, axis=0)
     gone = np.clip(2 / np.maximum(copies.sum(axis=1, keepdims=True), 1), 0.1, 0.5)
     return (copies - rng.binomial(copies, gone)).astype(np.float64)
+
+
+def all_fills(problem: Problem, most: Ints) -> list[Pattern] | None:
+    """Every fill that has no room for one more copy, or None if there are too many to list."""
+    patterns: list[Pattern] = []
+    work = 0
+    for bin_, capacity in enumerate(problem.capacity):
+        items = np.flatnonzero(most[bin_])
+        size, conflict = problem.size[items], problem.conflict[np.ix_(items, items)]
+        fills = np.zeros((1, len(items)))
+        for place, item in enumerate(items):
+            choices = int(most[bin_, item]) + 1
+            if (work := work + len(fills) * choices) > _FILLS_TRIED:
+                return None
+            fills = np.repeat(fills, choices, axis=0)
+            fills[:, place] = np.arange(len(fills)) % choices
+            clashes = (fills[:, place] > 0) & (fills @ conflict[place] > 0)
+            fills = fills[(fills @ size <= capacity).all(axis=1) & ~clashes]
+        has_room = (size <= (capacity - fills @ size)[:, None]).all(axis=2)
+        could_grow = has_room & (fills < most[bin_, items]) & (fills @ conflict == 0)
+        patterns += (_pattern(bin_, items, fill) for fill in fills[~could_grow.any(axis=1)] if fill.any())
+        if len(patterns) > _FILLS_LISTED:
+            return None
+    return patterns
 
 
 def _pattern(bin_: int, items: Ints, copies: Floats) -> Pattern:

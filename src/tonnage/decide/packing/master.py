@@ -68,11 +68,11 @@ class Master:
     def used(self) -> list[tuple[Pattern, float]]:
         return [(p, float(share)) for p, share in zip(self.patterns, self.mix, strict=True) if share > 1e-6]
 
-    def solve_whole(self, most_nodes: int) -> Packing:
-        """The best whole mix of the patterns at hand. It may hold more copies than are wanted."""
-        values, _ = self._program.solve_whole(gap=1e-6, most_nodes=most_nodes)
+    def solve_whole(self, most_nodes: int) -> tuple[Packing, float]:
+        """A whole mix of the patterns at hand, perhaps with copies to spare, and a floor under all such."""
+        values, floor = self._program.solve_whole(gap=1e-6, most_nodes=most_nodes)
         times = [] if values is None else values[self._items :].astype(int).tolist()
-        return [(pattern, n) for pattern, n in zip(self.patterns, times, strict=False) if n]
+        return [(pattern, n) for pattern, n in zip(self.patterns, times, strict=False) if n], floor
 
     def _column(self, pattern: Pattern) -> Entries:
         draws = self.problem.draws[:, pattern.bin]

@@ -1,9 +1,13 @@
-"""From the fractional mix to whole bins: dive, then repack the bins that waste most."""
+"""Whole bins from the fractional mix: dive, then repack the bins that waste most.
+
+A problem small enough to list every pattern is solved outright.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from tonnage.decide.packing.knapsack import all_fills
 from tonnage.decide.packing.master import Master, single_item_patterns
 from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
 
@@ -18,11 +22,17 @@ def solve(problem: Problem) -> Packing:
     """Every copy appears at most once, and the budgets hold."""
     if not len(problem.price):
         return []
+    listed: list[Packing] = []
+    if (every := all_fills(problem, problem.most_copies())) is not None:
+        whole, floor = Master(problem, every).solve_whole(100)
+        listed.append(_take(problem, whole))
+        if problem.total(listed[0]) <= floor * (1 + 1e-5) and not problem.penalty.any():
+            return listed[0]
     rng = np.random.default_rng(0)
     root = Master(problem, single_item_patterns(problem))
     root.improve(_FIRST_ROUNDS, rng, patience=3)
     known = dict(root.patterns)
-    best = _dive(root, known, rng)
+    best = min([_dive(root, known, rng), *listed], key=problem.total)
     for attempt in range(_REPACKS):
         if problem.total(best) <= root.objective * _GOOD_ENOUGH:
             break
@@ -40,9 +50,9 @@ def _dive(master: Master, known: dict[Pattern, None], rng: np.random.Generator) 
     while used := sorted(master.used(), key=lambda entry: -entry[1]):
         bins_left = sum(share for _, share in used)
         if bins_left <= _FEW_BINS and not finished:
-            whole = Master(master.problem, [*master.patterns, *_fitted(master.problem, known)]).solve_whole(
-                50
-            )
+            whole, _ = Master(
+                master.problem, [*master.patterns, *_fitted(master.problem, known)]
+            ).solve_whole(50)
             finished.append(bought + _take(master.problem, whole))
         step = [(pattern, int(share + 1e-6)) for pattern, share in used if share > 1 - 1e-6]
         step = step or _likeliest(master.problem, used, int(bins_left // 5) + 1)

@@ -74,7 +74,7 @@ class Shop:
         self.offers, self.ties, self.preferences = offers, ties, preferences
         self.allowance = allowance(view, market, offers, len(ties.asks))
         self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
-        self.resources = sorted({name for shape in {ask.shape for ask in ties.asks} for name in shape.needs})
+        self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
         self.room = np.array([offers.table.free(name) for name in self.resources], dtype=np.int64)
         self._futile = view.futile
         self._choices: dict[Shape, Choices] = {}

@@ -1,0 +1,167 @@
+"""A waiting pod names one rule, its numbers and the smallest fix."""
+
+import pytest
+from msgspec import structs
+
+from tests.build import daemon_set, need, node, pod, pods, pool, spread, term
+from tests.decide.planning import DISKS, disk, open_claim, planned
+from tests.random_cluster import Size, small_market
+from tonnage.model import labels as keys
+from tonnage.model.pods import Exclusive
+from tonnage.model.taints import Effect, Taint
+
+WEB = {"app": "web"}
+POOL = pool()
+ZONE_1 = pool("one", need(keys.ZONE, "In", "eastus-1"))
+PORT = [Exclusive("port 80/TCP")]
+
+# The objects; then the reason, words of the message, and words of the fix.
+CASES = {
+    "too large": (
+        [POOL, pod("p", 9)],
+        "Resources",
+        "requests 9 cpu, and the largest suitable size of pool default, D8, has 7900m",
+        "at most 7900m",
+    ),
+    "a forgotten m": ([POOL, pod("p", 500)], "Resources", "requests 500 cpu", "Write 500m"),
+    "no GPUs": (
+        [POOL, pod("p", more={"nvidia.com/gpu": 1})],
+        "Resources",
+        "1 nvidia.com/gpu",
+        "Allow sizes that have it",
+    ),
+    "full nodes and no pool": (
+        [node("a", 2), node("b", 1), pod("p", 2.5)],
+        "Resources",
+        "roomiest node, a, has 2 free",
+        "Free 500m cpu on a",
+    ),
+    "a misspelt value": (
+        [POOL, pod("p", node_selector={keys.ARCH: "amd46"})],
+        "NodeSelector",
+        "(found: amd64)",
+        "Accept kubernetes.io/arch=amd64",
+    ),
+    "a misspelt key": (
+        [POOL, pod("p", node_selector={"kubernetes.io/arc": "amd64"})],
+        "NodeSelector",
+        "kubernetes.io/arc=amd64",
+        "kubernetes.io/arch exists",
+    ),
+    "a taint": (
+        [pool(taints=[Taint("x", Effect.NO_SCHEDULE, "y")]), pod("p")],
+        "Taint",
+        "x=y:NoSchedule on pool default",
+        "toleration for x=y",
+    ),
+    "the pool that got furthest": (
+        [pool("a", taints=[Taint("x", Effect.NO_SCHEDULE)]), pool("b", limits={"cpu": 1000}), pod("p")],
+        *(
+            "PoolLimit",
+            "pool b is limited to 1 cpu, with 0 in use; the smallest node for it takes 2",
+            "spec.limits.cpu of NodePool b to 2",
+        ),
+    ),
+    "the only node with the label is cordoned": (
+        [POOL, node("a", cordoned=True, labels={"x": "y"}), pod("p", node_selector={"x": "y"})],
+        *("Cordoned", "cordoned", "Uncordon a"),
+    ),
+    "existing nodes are tallied": (
+        [POOL, node("a"), node("b"), node("c", cordoned=True), pod("p", 9)],
+        *("Resources", "Existing nodes: 2 short of cpu, 1 cordoned", "7900m"),
+    ),
+    "a disk elsewhere": (
+        [ZONE_1, disk("d", 3), pod("p", claims=["d"])],
+        "VolumeTopology",
+        "default/d needs topology.kubernetes.io/zone=eastus-3",
+        "Let NodePool one buy there",
+    ),
+    "a missing claim": (
+        [POOL, pod("p", claims=["d"])],
+        "VolumeNotReady",
+        "claim d does not exist",
+        "Create it",
+    ),
+    "a claim that binds at once": (
+        [POOL, structs.replace(DISKS, waits_for_consumer=False), open_claim("d"), pod("p", claims=["d"])],
+        *("VolumeNotReady", "is unbound", "WaitForFirstConsumer"),
+    ),
+    "a daemon's port": (
+        [POOL, daemon_set("d", exclusives=PORT), pod("p", exclusives=PORT)],
+        "HostPort",
+        "a DaemonSet holds port 80/TCP",
+        "another",
+    ),
+    "no peer": (
+        [POOL, pod("p", affinity=[term("db")])],
+        "PodAffinity",
+        "app=db, and no such pod has a node",
+        "Start that pod",
+    ),
+    "more replicas than zones": (
+        [POOL, pods("p", 4, labels=WEB, anti_affinity=[term("web", keys.ZONE)])],
+        *("PodAntiAffinity", "each of eastus-1, eastus-2, eastus-3 has one", "Add one more"),
+    ),
+    "a short zone that cannot grow": (
+        [
+            ZONE_1,
+            node("a"),
+            node("b", 0.1, zone=2),
+            pod("w", labels=WEB, node_name="a"),
+            pod("p", labels=WEB, spread=[spread("web")]),
+        ],
+        *("TopologySpread", "eastus-2=0, eastus-1=1", "Make room for it in eastus-2, or raise maxSkew to 2"),
+    ),
+    "minValues": (
+        [pool("p", need(keys.INSTANCE_TYPE, "Exists"), min_values={keys.INSTANCE_TYPE: 3}), pod("p", 3)],
+        *("MinValues", "wants 3 values", "Lower minValues to 2"),
+    ),
+    "a gate": ([POOL, pod("p", gates=["x.io/quota"])], "SchedulingGate", "x.io/quota", "remove it"),
+    "a resource claim": (
+        [POOL, pod("p", unsupported=["spec.resourceClaims"])],
+        "Unsupported",
+        "spec.resourceClaims",
+        "Remove",
+    ),
+    "a pool with no sizes": (
+        [pool("p", need(keys.SKU_FAMILY, "In", "Z")), pod("p")],
+        "NoSupply",
+        "requirements of p",
+        "Widen",
+    ),
+}
+
+
+@pytest.mark.parametrize(("objects", "reason", "message", "fix"), CASES.values(), ids=list(CASES))
+def test_the_blocking_rule(objects, reason, message, fix):
+    [wait] = planned(*objects).waiting
+    assert wait.reason == reason
+    assert message in wait.message
+    assert fix in wait.fix
+
+
+def test_more_disks_than_any_size_attaches_buy_nothing():
+    names = [f"d{n}" for n in range(5)]
+    result = planned(
+        POOL, *map(disk, names), pod("p", claims=names), market=small_market(Size("D2", 2, 0.1, disks=4))
+    )
+    [wait] = result.waiting
+    assert (result.launches, wait.reason) == ((), "AttachLimit")
+    assert wait.fix.startswith("Use at most 4 volumes")
+
+
+def test_following_the_fix_for_quota_places_the_pod():
+    cluster = [POOL, *pods("p", 2, 7)]
+    [wait] = planned(cluster, market=small_market(quotas={"cores": 10})).waiting
+    assert "8 more in this plan; the smallest node for it takes 8" in wait.message
+    assert "raised to 16" in wait.fix
+    assert planned(cluster, market=small_market(quotas={"cores": 16})).waiting == ()
+
+
+def test_a_pool_that_can_buy_nothing_is_named_with_the_requirement_at_fault():
+    result = planned(
+        POOL, pool("west", need(keys.ARCH, "In", "amd64"), need(keys.ZONE, "In", "westus-1")), pod("p")
+    )
+    [warning] = result.warnings
+    assert warning.startswith("NodePool/west")
+    assert "westus-1" in warning

@@ -1,0 +1,66 @@
+"""Which empty nodes go."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.build import node, pod, pool
+from tests.decide.planning import planned
+from tonnage.decide.shrink import empty_nodes
+from tonnage.model.labels import DO_NOT_DISRUPT, NODE_POOL
+from tonnage.model.pods import Owner, Phase
+from tonnage.model.pools import NodeBudget
+from tonnage.state.view import View
+
+MONDAY_NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()
+ALL = [NodeBudget(nodes=100, percent=True)]
+OFFICE_HOURS = NodeBudget(nodes=0, schedule="0 9 * * 1-5", duration=8 * 3600)
+PROTECTED = {DO_NOT_DISRUPT: "true"}
+
+
+def ours(name, **fields):
+    return node(name, labels={NODE_POOL: "default"}, **{"created_at": MONDAY_NOON - 600, **fields})
+
+
+CASES = {
+    "an empty node goes": ([pool(), ours("a")], "a"),
+    "daemons and finished pods do not keep it": (
+        [
+            pool(),
+            ours("a"),
+            pod("d", node_name="a", owner=Owner("DaemonSet", "d")),
+            pod("j", node_name="a", phase=Phase.FAILED),
+        ],
+        "a",
+    ),
+    "a pod keeps it": ([pool(), ours("a"), pod("p", node_name="a")], ""),
+    "a pod about to be bound keeps it": ([pool(), ours("a"), pod("p")], ""),
+    "a node of no pool is not ours": ([pool(), node("a")], ""),
+    "nor is one of another provider's pool": ([pool(node_class=""), ours("a")], ""),
+    "a static pool keeps its nodes": ([pool(replicas=1), ours("a")], ""),
+    "do-not-disrupt": ([pool(), ours("a", annotations=PROTECTED)], ""),
+    "a node that is not Ready is in doubt": ([pool(budgets=[]), ours("a", ready=False)], ""),
+    "consolidateAfter Never": ([pool(consolidate_after=None), ours("a")], ""),
+    "too young": ([pool(consolidate_after=601), ours("a")], ""),
+    "just old enough": ([pool(consolidate_after=600), ours("a")], "a"),
+    "a percentage rounds up, and the oldest goes first": ([pool(), ours("a"), ours("b", created_at=1)], "b"),
+    "nodes already going use the budget up": ([pool(), ours("a"), ours("b", deleted_at=1)], ""),
+    "the smallest budget holds": ([pool(budgets=[*ALL, NodeBudget(nodes=2)]), *map(ours, "abc")], "ab"),
+    "a budget for other reasons does not": (
+        [pool(budgets=[NodeBudget(nodes=0, reasons=("Drifted",))]), ours("a")],
+        "a",
+    ),
+    "a schedule that is active": ([pool(budgets=[OFFICE_HOURS]), ours("a")], ""),
+}
+
+
+@pytest.mark.parametrize(("objects", "removed"), CASES.values(), ids=list(CASES))
+def test_which_nodes_go(objects, removed):
+    assert "".join(removal.node for removal in planned(objects, now=MONDAY_NOON).removals) == removed
+
+
+def test_it_says_when_a_schedule_ends():
+    view = View([pool(budgets=[OFFICE_HOURS]), ours("a")])
+    five_pm = empty_nodes(view, MONDAY_NOON).changes_at
+    assert five_pm == MONDAY_NOON + 5 * 3600
+    assert len(empty_nodes(view, five_pm).removals) == 1

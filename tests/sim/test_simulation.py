@@ -1,0 +1,32 @@
+"""Random clusters under the real controllers, with the referee watching."""
+
+import random
+
+import pytest
+
+from tests.random_cluster import random_case
+from tonnage.model.pods import Pod
+from tonnage.model.trace import TracedPod
+from tonnage.sim.simulation import Scenario, simulate
+
+
+def scenario(seed):
+    """The pending pods of a random case arrive in bursts, and most of them leave again."""
+    objects, market = random_case(seed, pods=14, nodes=seed % 4)
+    rng = random.Random(seed)
+    pending = [obj for obj in objects if isinstance(obj, Pod) and obj.pending]
+    arrivals = [rng.choice((0, 0.5, 45, 300, 900)) for _ in pending]
+    trace = [
+        TracedPod(pod, at, rng.choice((None, at + 30, at + 95, at + 600, at + 2000)))
+        for pod, at in zip(pending, arrivals, strict=True)
+    ]
+    return Scenario(objects=[obj for obj in objects if obj not in pending], market=market, trace=trace)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_run_breaks_no_rule_and_leaves_nothing_behind(seed):
+    assert simulate(scenario(seed)).violations == ()
+
+
+def test_a_run_replays():
+    assert simulate(scenario(3)) == simulate(scenario(3))
