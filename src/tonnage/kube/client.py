@@ -36,7 +36,7 @@ def path_of(api_version: str, plural: str, name: str = "", *, namespace: str = "
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str | None, context: str | None = None) -> AsyncIterator["ApiClient"]:
-    """With no kubeconfig: KUBECONFIG, the pod's service account, then ~/.kube/config. It sends nothing yet."""
+    """With no kubeconfig: KUBECONFIG, the pod's service account, then ~/.kube/config. Sends nothing."""
     credentials = await Credentials.load(kubeconfig, context)
     async with aiohttp.ClientSession(
         # Callers bound their own writes. With a limit here, watches could take every connection.
@@ -104,7 +104,7 @@ class ApiClient:
         method: str,
         path: str,
         params: Params | None,
-        timeout: aiohttp.ClientTimeout,
+        limits: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = JSON,
     ) -> aiohttp.ClientResponse:
@@ -120,7 +120,7 @@ class ApiClient:
                 url,
                 data=data,
                 headers=headers if data is None else headers | {"Content-Type": content_type},
-                timeout=timeout,
+                timeout=limits,
                 allow_redirects=False,
                 ssl=self._credentials.ssl,
                 server_hostname=access.server_name,

@@ -49,7 +49,7 @@ class Credentials:
 
     async def _reload(self) -> None:
         try:
-            # The context and the server stay: `kubectl config use-context` must not move us to another cluster.
+            # Context and server stay: `kubectl config use-context` must not move us to another cluster.
             access = await _read(self._paths, self.access.context)
             if access.server != self.access.server:
                 raise InputError(f"the server is now {access.server}", "Restart to follow it")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from tonnage.kube import schema
-from tonnage.kube.decode import cluster, karpenter, pods, volumes
+from tonnage.kube.decode import cluster, karpenter, node_class, pods, volumes
 from tonnage.kube.kinds import Kind, kind_of
 from tonnage.kube.schema import Report
 from tonnage.kube.wire import cluster as cluster_wire
@@ -109,7 +109,7 @@ class Decoder:
             case karpenter_wire.NodeOverlay():
                 return karpenter.node_overlay(manifest, trusted=trusted)
             case karpenter_wire.NodeClass():
-                return karpenter.node_class(manifest, trusted=trusted)
+                return node_class.node_class(manifest, trusted=trusted)
         return _PLAIN_KINDS[type(manifest)](manifest)
 
     def _shared(self, pod: Pod, faults: list[InputError]) -> Pod:

@@ -21,6 +21,10 @@ class Kind(Struct, frozen=True):
     def group(self) -> str:
         return group_of(self.api_version)
 
+    @property
+    def plural(self) -> str:
+        return self.name.lower() + ("es" if self.name.endswith("s") else "s")
+
     def key(self, metadata: Metadata) -> str:
         return f"{metadata.home}/{metadata.name}" if self.namespaced else metadata.name
 

@@ -62,6 +62,9 @@ async def from_kubeconfig(paths: str, context: str | None) -> Access:
 class _Loader(KubeConfigLoader):
     """The stock loader keeps keys on disk until exit, and a cancelled exec plugin running."""
 
+    cert_file: str | None
+    key_file: str | None
+
     def __init__(self, files: KubeConfigMerger, context: str | None, scratch: Path) -> None:
         self._name, self._scratch = _choose_context(files, context), scratch
         self._lifetime_s: float | None = None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tonnage.kube.client import ApiClient, Params
-from tonnage.kube.errors import ApiError, ExpiredError, refusal
+from tonnage.kube.errors import ApiError, ExpiredError, NotFoundError, refusal
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 class Change(NamedTuple):
     key: str  # "namespace/name", or the name alone.
-    raw: bytes  # JSON. Listed objects may lack `kind`; a missed deletion has only name, namespace and uid.
+    raw: bytes  # JSON. Listed objects may lack `kind`; a missed deletion has only its identity.
     gone: bool = False
 
 
@@ -93,11 +93,14 @@ class Watcher:
         deliver: Callable[[Change], None],
         *,
         params: Params | None = None,
+        optional: bool = False,
         pace: Pace = USUAL,
     ) -> None:
+        """An `optional` kind counts as empty for as long as the server does not have it."""
         self._client, self._path, self._deliver = client, path, deliver
-        self._params, self._pace = params or {}, pace
+        self._params, self._optional, self._pace = params or {}, optional, pace
         self._known: dict[str, tuple[str, str]] = {}  # Key -> uid and version.
+        self._expected: dict[str, str] = {}  # Uid -> key.
         self._version = ""
         self._failures = 0
         self.current = False  # Whether what was delivered is up to date, as far as can be known.
@@ -107,26 +110,47 @@ class Watcher:
         """Until cancelled. It outlasts every ApiError; what `deliver` raises gets out."""
         try:
             while True:
+                await self.sync()
                 try:
-                    if not self._version:
-                        await self.relist()
-                    await self._follow()
+                    await (self._follow() if self._version else asyncio.sleep(self._pace.longest_pause_s))
                 except ApiError as error:
                     await self._recover(error)
         finally:
             self.current = False
 
+    async def sync(self) -> None:
+        """Lists, however many tries that takes, unless there is a version to go on from."""
+        while not self._version:
+            try:
+                await self.relist()
+            except ApiError as error:
+                await self._recover(error)
+            else:
+                return
+
+    def expect(self, key: str, uid: str) -> None:
+        """For an object just created: it is reported gone even if its whole life falls into an outage."""
+        if self._known.get(key, ("",))[0] != uid:
+            self._expected[uid] = key
+
     async def relist(self) -> None:
         """Delivers what differs from what was delivered. Call it before `run` to see the first error."""
-        missing, version = set(self._known), ""
-        async for page in pages(self._client, self._path, self._params, self._pace.page_size):
-            version = page.metadata.resource_version
-            for item in page.items or ():
-                meta = parse(self._path, item, _Object).metadata
-                missing.discard(meta.key)
-                self._put(meta, item)
+        missing, expected, version = set(self._known), list(self._expected), ""
+        try:
+            async for page in pages(self._client, self._path, self._params, self._pace.page_size):
+                version = page.metadata.resource_version
+                for item in page.items or ():
+                    meta = parse(self._path, item, _Object).metadata
+                    missing.discard(meta.key)
+                    self._put(meta, item)
+        except NotFoundError:
+            if not self._optional:
+                raise
         for key in sorted(missing):
-            self._bury(key)
+            self._bury(key, self._known.pop(key)[0], version)
+        for uid in expected:
+            if (key := self._expected.pop(uid, "")) and key not in self._known:
+                self._bury(key, uid, version)
         self._version, self.current = version, True
         self.synced.set()
 
@@ -160,7 +184,7 @@ class Watcher:
 
     async def _recover(self, error: ApiError) -> None:
         self.current = False
-        if isinstance(error, ExpiredError):
+        if isinstance(error, ExpiredError | NotFoundError):
             self._version = ""
         # One break is routine.
         log.log(logging.WARNING if self._failures else logging.DEBUG, "%s; trying again", error)
@@ -182,15 +206,15 @@ class Watcher:
     def _put(self, meta: _Meta, raw: Raw) -> None:
         key, now = meta.key, (meta.uid, meta.resource_version)
         before = self._known.get(key)
+        self._expected.pop(meta.uid, None)
         if before == now:
             return
         if before and before[0] != meta.uid:
-            self._bury(key)
+            self._bury(key, before[0], meta.resource_version)
         self._known[key] = now
         self._deliver(Change(key, bytes(raw)))
 
-    def _bury(self, key: str) -> None:
-        uid, _ = self._known.pop(key)
+    def _bury(self, key: str, uid: str, version: str) -> None:
         namespace, _, name = key.rpartition("/")
-        meta = {"name": name, "uid": uid} | ({"namespace": namespace} if namespace else {})
+        meta = {"name": name, "namespace": namespace, "uid": uid, "resourceVersion": version}
         self._deliver(Change(key, msgspec.json.encode({"metadata": meta}), gone=True))

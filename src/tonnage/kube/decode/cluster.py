@@ -1,6 +1,6 @@
 """Nodes, namespaces and disruption budgets."""
 
-from tonnage.kube.decode.fields import annotations, at, condition, finalized, seconds, taints
+from tonnage.kube.decode.fields import annotations, at, condition, finalized, owner, seconds, taints, version
 from tonnage.kube.decode.selectors import label_selector
 from tonnage.kube.quantity import parse_resources
 from tonnage.kube.wire import cluster as wire
@@ -18,6 +18,7 @@ def node(manifest: wire.Node) -> Node:
     return Node(
         name=metadata.name,
         uid=metadata.uid,
+        version=version(metadata.resource_version),
         labels=FrozenMap(metadata.labels),
         annotations=annotations(metadata),
         taints=taints(spec.taints),
@@ -26,6 +27,7 @@ def node(manifest: wire.Node) -> Node:
         cordoned=spec.unschedulable,
         ready=ready is None or ready.status == "True",
         provider_id=spec.provider_id,
+        owner=owner(metadata, "NodeClaim"),
         finalized=finalized(metadata),
         created_at=seconds(metadata.creation_timestamp),
         deleted_at=seconds(metadata.deletion_timestamp),

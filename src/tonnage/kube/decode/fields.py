@@ -8,13 +8,15 @@ from tonnage.kube.wire import meta
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import Labels
+from tonnage.model.nodes import OwnerRef
 from tonnage.model.taints import Effect, Taint
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_TERMINATION_FINALIZER = "karpenter.sh/termination"
+TERMINATION_FINALIZER = "karpenter.sh/termination"
+CLASS_FINALIZER = "karpenter.azure.com/termination"
 
 
 def at(field: str, read: Callable[[T], R], value: T) -> R:
@@ -56,7 +58,21 @@ def annotations(metadata: meta.Metadata) -> Labels:
 
 
 def finalized(metadata: meta.Metadata) -> bool:
-    return _TERMINATION_FINALIZER in metadata.finalizers
+    return TERMINATION_FINALIZER in metadata.finalizers
+
+
+def version(resource_version: str) -> int:
+    """An API server on etcd counts upwards. A file may hold anything."""
+    is_number = resource_version.isdecimal() and len(resource_version) <= 20
+    return int(resource_version) if is_number else 0
+
+
+def owner(metadata: meta.Metadata, kind: str) -> OwnerRef | None:
+    """The Karpenter object of this kind that owns it."""
+    for found in metadata.owner_references:
+        if found.kind == kind and found.api_version.startswith("karpenter.sh/"):
+            return OwnerRef(found.name, found.uid)
+    return None
 
 
 def taints(listed: Iterable[meta.Taint]) -> tuple[Taint, ...]:

@@ -6,21 +6,33 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim, CronSimError
 
+from tonnage.kube import annotation_keys
 from tonnage.kube.decode import label_keys
-from tonnage.kube.decode.fields import annotations, at, condition, each, finalized, seconds, taints
+from tonnage.kube.decode.fields import (
+    annotations,
+    at,
+    condition,
+    each,
+    finalized,
+    owner,
+    seconds,
+    taints,
+    version,
+)
 from tonnage.kube.duration import parse_duration
 from tonnage.kube.quantity import parse_resources
 from tonnage.kube.wire import karpenter as wire
 from tonnage.kube.wording import show_value
 from tonnage.model.errors import InputError
-from tonnage.model.frozen import FrozenMap
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NODE_POOL, STABLE_KEYS
-from tonnage.model.nodes import NodeClaim
-from tonnage.model.pools import Consolidation, NodeBudget, NodeClass, NodeOverlay, NodePool
-from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS
+from tonnage.model.nodes import Condition, NodeClaim
+from tonnage.model.pools import Consolidation, NodeBudget, NodeOverlay, NodePool
+from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS, Resources
 from tonnage.model.selectors import Operator, Requirement, Selector
 
-PLANNED_PODS = "tonnage.sh/pods"
+# The conditions that the model holds as times. Ready follows from them.
+MILESTONES = ("Launched", "Registered", "Initialized")
 
 KeyCheck = Callable[[str], None]
 
@@ -48,6 +60,7 @@ def node_pool(manifest: wire.NodePool, faults: list[InputError], *, trusted: boo
     return NodePool(
         name=manifest.metadata.name,
         uid=manifest.metadata.uid,
+        generation=manifest.metadata.generation,
         node_class=node_class,
         labels=FrozenMap(template.metadata.labels),
         annotations=FrozenMap(template.metadata.annotations),
@@ -85,12 +98,15 @@ def node_claim(manifest: wire.NodeClaim, *, trusted: bool) -> NodeClaim:
             return None
         return seconds(found.last_transition_time or metadata.creation_timestamp) or 0.0
 
-    planned = metadata.annotations.get(PLANNED_PODS, "").split(",")
+    planned = metadata.annotations.get(annotation_keys.PLANNED_PODS, "").split(",")
     return NodeClaim(
         name=metadata.name,
         uid=metadata.uid,
+        version=version(metadata.resource_version),
         labels=FrozenMap(metadata.labels),
-        annotations=annotations(metadata),
+        annotations=FrozenMap(
+            item for item in annotations(metadata).items() if item[0] not in annotation_keys.CARRIERS
+        ),
         node_class=node_class,
         requirements=_requirements(spec.requirements, "spec.requirements", check_key),
         min_values=_min_values(spec.requirements),
@@ -100,17 +116,45 @@ def node_claim(manifest: wire.NodeClaim, *, trusted: bool) -> NodeClaim:
         expire_after=at("spec.expireAfter", _duration, spec.expire_after),
         termination_grace=at("spec.terminationGracePeriod", _duration, spec.termination_grace_period),
         planned_pods=tuple(filter(None, map(str.strip, planned))),
+        owner=owner(metadata, "NodePool"),
         finalized=finalized(metadata),
         created_at=seconds(metadata.creation_timestamp),
         deleted_at=seconds(metadata.deletion_timestamp),
         provider_id=status.provider_id,
         node_name=status.node_name,
-        capacity=parse_resources(status.capacity, "status.capacity"),
-        allocatable=parse_resources(status.allocatable, "status.allocatable"),
+        image_id=status.image_id,
+        capacity=parse_resources(status.capacity, "status.capacity")
+        or _expected(manifest, annotation_keys.CAPACITY),
+        allocatable=parse_resources(status.allocatable, "status.allocatable")
+        or _expected(manifest, annotation_keys.ALLOCATABLE),
+        attach_limits=_expected(manifest, annotation_keys.ATTACH_LIMITS),
         launched_at=since("Launched"),
         registered_at=since("Registered"),
         initialized_at=since("Initialized"),
+        conditions=_other_conditions(status),
         last_pod_event_at=seconds(status.last_pod_event_time),
+    )
+
+
+def _expected(manifest: wire.NodeClaim, key: str) -> Resources:
+    """Reads "cpu=2,memory=8Gi". It is only an estimate, so a spoilt one does not spoil the claim."""
+    pairs = (pair.partition("=") for pair in manifest.metadata.annotations.get(key, "").split(",") if pair)
+    try:
+        return parse_resources({name.strip(): amount for name, _, amount in pairs}, key)
+    except InputError:
+        return EMPTY
+
+
+def _other_conditions(status: wire.NodeClaimStatus) -> tuple[Condition, ...]:
+    return tuple(
+        Condition(
+            found.type,
+            {"True": True, "False": False}.get(found.status),
+            "" if found.reason == found.type else found.reason,
+            found.message,
+        )
+        for found in status.conditions
+        if found.type != "Ready" and not (found.type in MILESTONES and found.status == "True")
     )
 
 
@@ -135,30 +179,6 @@ def node_overlay(manifest: wire.NodeOverlay, *, trusted: bool) -> NodeOverlay:
         add_usd_per_hour=float(change) if change and not change.endswith("%") else None,
         add_percent=float(change[:-1]) if change.endswith("%") else None,
         capacity=parse_resources(spec.capacity, "spec.capacity"),
-    )
-
-
-def node_class(manifest: wire.NodeClass, *, trusted: bool) -> NodeClass:
-    spec, dns_state = manifest.spec, manifest.status.local_dns_state
-    if not trusted:
-        _check_fips(spec)
-        _check_node_settings(spec)
-    return NodeClass(
-        name=manifest.metadata.name,
-        image_family=spec.image_family,
-        os_disk_gb=spec.os_disk_gb,
-        max_pods=spec.max_pods,
-        fips=spec.fips_mode == "FIPS",
-        encryption_at_host=spec.security.encryption_at_host,
-        vtpm=spec.security.trusted_launch.vtpm,
-        secure_boot=spec.security.trusted_launch.secure_boot,
-        gpu_driver=spec.gpu.mode == "Driver",
-        artifact_streaming=spec.artifact_streaming.enabled,
-        # Whether `Preferred` turns it on depends on the cluster, and the status records the outcome.
-        local_dns=spec.local_dns.mode == "Required"
-        or (spec.local_dns.mode == "Preferred" and dns_state != "Disabled"),
-        subnet_id=spec.subnet_id or "",
-        tags=FrozenMap(spec.tags),
     )
 
 
@@ -271,31 +291,3 @@ def _cron(schedule: str) -> str:
             'Write five fields in UTC, such as "0 9 * * mon-fri", or a macro such as @daily',
         ) from None
     return " ".join(fields)
-
-
-def _check_fips(spec: wire.NodeClassSpec) -> None:
-    if spec.fips_mode != "FIPS":
-        return
-    trusted_launch = spec.security.trusted_launch.vtpm or spec.security.trusted_launch.secure_boot
-    if spec.image_family == "Ubuntu2404":
-        raise InputError("Ubuntu2404 has no FIPS image", "Use Ubuntu or AzureLinux", field="spec.imageFamily")
-    if spec.image_family == "Ubuntu2204" and not trusted_launch:
-        problem = "FIPS on Ubuntu2204 needs trusted launch"
-        raise InputError(problem, "Turn on vtpm or secureBoot", field="spec.security.trustedLaunch")
-    if spec.image_family == "AzureLinux" and trusted_launch:
-        problem = "FIPS on AzureLinux cannot use trusted launch"
-        raise InputError(problem, "Turn it off, or use Ubuntu", field="spec.security.trustedLaunch")
-
-
-def _check_node_settings(spec: wire.NodeClassSpec) -> None:
-    high, low = spec.kubelet.image_gc_high, spec.kubelet.image_gc_low
-    if high is not None and low is not None and high <= low:
-        problem = f"{high} is not above imageGCLowThresholdPercent ({low})"
-        raise InputError(problem, "Raise it", field="spec.kubelet.imageGCHighThresholdPercent")
-    if spec.linux.swap_file_size and spec.kubelet.fail_swap_on:
-        remedy = "Set spec.kubelet.failSwapOn to false"
-        raise InputError("the kubelet would refuse swap", remedy, field="spec.linuxOSConfig.swapFileSize")
-    for key in spec.tags:
-        if len(key) > 512 or set(key) & set("<>%&?\\"):
-            remedy = "Use up to 512 characters, and none of < > % & ? \\"
-            raise InputError(f"{show_value(key)} is not a tag name", remedy, field="spec.tags")

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from tonnage.kube.decode.fields import at, each, holds, seconds
+from tonnage.kube.decode.fields import at, condition, each, holds, seconds
 from tonnage.kube.decode.requests import effective_requests
 from tonnage.kube.decode.selectors import node_selector, node_term
 from tonnage.kube.decode.topology import Viewpoint
@@ -62,6 +62,7 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         nominated_node=status.nominated_node_name,
         phase=Phase(status.phase or Phase.PENDING),
         ready=holds(status.conditions, "Ready"),
+        unschedulable=not spec.node_name and _unschedulable(status),
         created_at=seconds(metadata.creation_timestamp),
         started_at=seconds(status.start_time),
         deleted_at=seconds(metadata.deletion_timestamp),
@@ -187,6 +188,11 @@ def _unsupported(spec: wire.PodSpec) -> Iterator[str]:
     for position, toleration in enumerate(spec.tolerations):
         if toleration.operator not in _TOLERATION_OPERATORS:
             yield f"spec.tolerations[{position}].operator ({toleration.operator})"
+
+
+def _unschedulable(status: wire.PodStatus) -> bool:
+    found = condition(status.conditions, "PodScheduled")
+    return found is not None and (found.status, found.reason) == ("False", "Unschedulable")
 
 
 def _annotations(annotations: Mapping[str, str]) -> Labels:

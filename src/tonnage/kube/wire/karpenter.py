@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from tonnage.kube.quantity import Quantity
-from tonnage.kube.wire.meta import Condition, Count, Manifest, Taint, Text, Wire
+from tonnage.kube.wire.meta import Condition, Count, Int64, Manifest, Taint, Text, Wire
 
 _UNITS = "Use whole hours, minutes and seconds, such as 720h or 1h30m (there is no unit for days)"
 
@@ -130,6 +130,7 @@ class NodeClaimStatus(Wire, frozen=True):
     unused = None
     provider_id: str = field(default="", name="providerID")
     node_name: str = ""
+    image_id: str = field(default="", name="imageID")
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
@@ -171,27 +172,41 @@ class ArtifactStreaming(Wire, frozen=True):
     enabled: bool = False
 
 
-class LocalDns(Wire, frozen=True):
-    unused = "kubeDNSOverrides vnetDNSOverrides"
+class PassedOn(Wire, frozen=True, omit_defaults=True):
+    """Goes to the cloud with the fields that the manifest sets, and no others."""
+
+
+Settings = dict[str, str | int | bool]
+
+
+class LocalDns(PassedOn, frozen=True):
     mode: Literal["Preferred", "Required", "Disabled"]
+    vnet_overrides: tuple[Settings, ...] | None = field(default=None, name="vnetDNSOverrides")
+    kube_overrides: tuple[Settings, ...] | None = field(default=None, name="kubeDNSOverrides")
 
 
-class Kubelet(Wire, frozen=True):
-    unused = """allowedUnsafeSysctls containerLogMaxFiles containerLogMaxSize cpuCFSQuota cpuCFSQuotaPeriod
-        podPidsLimit"""
-    cpu_manager_policy: Literal["none", "static"] = "none"
-    topology_manager_policy: Literal["none", "best-effort", "restricted", "single-numa-node"] = "none"
+class Kubelet(PassedOn, frozen=True):
+    allowed_unsafe_sysctls: tuple[str, ...] | None = None
+    container_log_max_files: Count | None = None
+    container_log_max_size: str | None = None
+    cfs_quota: bool | None = field(default=None, name="cpuCFSQuota")
+    cfs_quota_period: str | None = field(default=None, name="cpuCFSQuotaPeriod")
+    pod_pids_limit: Int64 | None = None
+    cpu_manager_policy: Literal["none", "static"] | None = None
+    topology_manager_policy: Literal["none", "best-effort", "restricted", "single-numa-node"] | None = None
     image_gc_high: Annotated[int, Meta(ge=0, le=100)] | None = field(
         default=None, name="imageGCHighThresholdPercent"
     )
     image_gc_low: Annotated[int, Meta(ge=0, le=100)] | None = field(
         default=None, name="imageGCLowThresholdPercent"
     )
-    fail_swap_on: bool = True
+    fail_swap_on: bool | None = None
 
 
-class LinuxConfig(Wire, frozen=True):
-    unused = "sysctls transparentHugePageDefrag transparentHugePageEnabled"
+class LinuxConfig(PassedOn, frozen=True):
+    sysctls: Settings | None = None
+    transparent_huge_page_defrag: str = ""
+    transparent_huge_page_enabled: str = ""
     swap_file_size: str = ""
 
 
@@ -203,7 +218,7 @@ class NodeClassSpec(Wire, frozen=True):
     security: Security = Security()
     gpu: Gpu = Gpu()
     artifact_streaming: ArtifactStreaming = ArtifactStreaming()
-    local_dns: LocalDns = field(default=LocalDns("Disabled"), name="localDNS")
+    local_dns: LocalDns | None = field(default=None, name="localDNS")
     kubelet: Kubelet = Kubelet()
     linux: LinuxConfig = field(default=LinuxConfig(), name="linuxOSConfig")
     subnet_id: SubnetId | None = field(default=None, name="vnetSubnetID")

@@ -32,20 +32,22 @@ class Wire(Struct, frozen=True, rename="camel", gc=False):
 
 
 class OwnerReference(Wire, frozen=True):
-    unused = "uid blockOwnerDeletion"
+    unused = "blockOwnerDeletion"
     api_version: str = ""
     kind: str = ""
     name: str = ""
+    uid: str = ""
     controller: bool = False
 
 
 class Metadata(Wire, frozen=True):
-    unused = "generation managedFields selfLink deletionGracePeriodSeconds clusterName"
+    unused = "managedFields selfLink deletionGracePeriodSeconds clusterName"
     name: Name = ""
     generate_name: NamePrefix = ""
     namespace: Name = ""
     uid: str = ""
     resource_version: str = ""
+    generation: Int64 = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
@@ -78,6 +80,7 @@ class Condition(Wire, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
+    message: str = ""
     last_transition_time: datetime | None = None
 
 

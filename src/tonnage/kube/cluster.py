@@ -1,0 +1,209 @@
+"""The Cluster port on a real API server."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from msgspec.structs import replace
+
+from tonnage.kube import preflight, scheduling
+from tonnage.kube.attachments import Attachments
+from tonnage.kube.bootstrap import BootstrapTokens
+from tonnage.kube.client import ApiClient
+from tonnage.kube.decoder import Decoder
+from tonnage.kube.encode import nodes, pools
+from tonnage.kube.encode.fields import Json
+from tonnage.kube.errors import ApiError, ChangedError
+from tonnage.kube.events import EventSender, Notice
+from tonnage.kube.feed import Feed
+from tonnage.kube.kinds import KINDS, Kind
+from tonnage.kube.store import Store, path
+from tonnage.kube.watch import USUAL, Pace, list_all
+from tonnage.model.errors import InputError
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.plan import Placement, Wait
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.status import ClassStatus, PoolStatus
+from tonnage.model.volumes import VolumeClaim
+from tonnage.ports import ConflictError, PortError, Subject, Written
+
+log = logging.getLogger(__name__)
+
+_CLAIM, _POOL, _CLASS = KINDS["NodeClaim"], KINDS["NodePool"], KINDS["AKSNodeClass"]
+# In the order of the first listing.
+_BUILT_IN = (
+    *("Namespace", "StorageClass", "PersistentVolume", "PersistentVolumeClaim", "DaemonSet"),
+    *("PodDisruptionBudget", "CSINode", "Node", "Pod"),
+)
+_KARPENTERS = ("AKSNodeClass", "NodeOverlay", "NodePool", "NodeClaim")
+_REMEMBERED_WAITS = 50_000
+
+
+class KubeCluster:
+    """Without `karpenter` it only schedules, and needs no CRDs. Without `events` it records none."""
+
+    def __init__(
+        self, client: ApiClient, *, karpenter: bool = True, events: bool = True, pace: Pace = USUAL
+    ) -> None:
+        self._client, self._karpenter, self._pace = client, karpenter, pace
+        self._store, self._decoder = Store(client), Decoder()
+        self._events = EventSender(client) if events else None
+        self._attachments, self._tokens = Attachments(client, pace), BootstrapTokens(client)
+        self._feeds: dict[str, Feed] = {}
+        self._waits: OrderedDict[str, int] = OrderedDict()  # A pod's uid -> the hash of its last message.
+        self._checked = False
+
+    @property
+    def current(self) -> bool:
+        return bool(self._feeds) and all(feed.current for feed in self._feeds.values())
+
+    @property
+    def unreadable(self) -> list[str]:
+        """The objects whose present state could not be decoded, such as "NodePool/batch"."""
+        return [f"{name}/{key}" for name, feed in self._feeds.items() for key in sorted(feed.unreadable)]
+
+    async def check(self) -> None:
+        """Raises InputError unless the server answers, allows what Tonnage does, and has the CRDs."""
+        try:
+            await self._check()
+        except ApiError as error:
+            problem = f"cannot use the API server at {self._client.server}: {error.detail.rstrip('.')}"
+            remedy = "Check that `kubectl version` reaches it from here"
+            raise InputError(problem, remedy, obj=f"context {self._client.context}") from error
+
+    async def watch(self, deliver: Callable[[Event], None], synced: Callable[[], None]) -> None:
+        """Raises InputError as `check` does, except that it waits for a server that does not answer."""
+        while not self._checked:
+            try:
+                await self._check()
+            except ApiError as error:
+                log.warning("%s; trying again", error)
+                await asyncio.sleep(self._pace.longest_pause_s / 3)
+        self._feeds = {
+            name: Feed(self._client, KINDS[name], self._decoder, deliver, self._notify, self._pace)
+            for name in _BUILT_IN + (_KARPENTERS if self._karpenter else ())
+        }
+        try:
+            for feed in self._feeds.values():
+                await feed.watcher.sync()
+            synced()
+            async with asyncio.TaskGroup() as owner:
+                for name, feed in self._feeds.items():
+                    owner.create_task(feed.watcher.run(), name=f"watch {name}")
+                if self._karpenter:
+                    owner.create_task(self._attachments.run(), name="watch VolumeAttachment")
+                if self._events:
+                    owner.create_task(self._events.run(), name="events")
+        finally:
+            self._feeds = {}
+
+    async def bind(self, pod: Pod, placement: Placement) -> None:
+        await scheduling.bind(self._store, pod, placement.node)
+        self._waits.pop(pod.uid, None)
+        self.announce(pod, "Scheduled", f"Successfully assigned {pod.key} to {placement.node}")
+
+    async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
+        # Existing volumes first: if one is taken, no disk has been ordered for the wrong node.
+        for claim in sorted(claims, key=lambda claim: claim.key not in placement.volumes):
+            await scheduling.bind_volume(self._store, claim, placement)
+
+    async def mark_waiting(self, pod: Pod, wait: Wait) -> None:
+        message = f"{wait.message.rstrip('.')}. {wait.fix}" if wait.fix else wait.message
+        self.announce(pod, "FailedScheduling", message, warning=True)
+        if pod.spec.gates or (pod.unschedulable and self._waits.get(pod.uid) == hash(message)):
+            return
+        self._waits.pop(pod.uid, None)
+        await scheduling.mark_unschedulable(self._store, pod, message)
+        self._waits[pod.uid] = hash(message)
+        if len(self._waits) > _REMEMBERED_WAITS:
+            self._waits.popitem(last=False)
+
+    async def nominate(self, pod: Pod, node: str) -> None:
+        await scheduling.nominate(self._store, pod, node)
+
+    async def evict(self, pod: Pod) -> None:
+        await scheduling.evict(self._store, pod)
+
+    async def create_claim(self, claim: NodeClaim) -> NodeClaim:
+        try:
+            stored = await self._store.create(_CLAIM, nodes.new_claim(claim))
+        except ChangedError:
+            stored = await self._store.get(_CLAIM, claim.name)
+        if not stored.get("status"):  # The server takes none with a new object.
+            status = nodes.status_patch(stored, NodeClaim(name=claim.name), claim, time.time())
+            stored = await self._store.patch(_CLAIM, stored, status, "status")
+        created = cast(NodeClaim, self._decode(_CLAIM, stored))
+        if feed := self._feeds.get(_CLAIM.name):
+            feed.expect(created)
+        return created
+
+    async def read_claims(self) -> Sequence[NodeClaim]:
+        """All of them or a PortError: one that is left out would look deleted."""
+        listed = await list_all(self._client, path(_CLAIM)) if self._karpenter else []
+        return [cast(NodeClaim, self._decode(_CLAIM, raw)) for raw in listed]
+
+    async def update(self, old: Written, new: Written) -> Written:
+        kind = KINDS[type(old).__name__]
+        stored = await self._store.find(kind, old)
+        if stored is None or stored["metadata"]["resourceVersion"] != str(old.version):
+            raise ConflictError(f"{kind.name} {old.name} has changed")
+        # Labels before status, so that a claim never reads as launched with those of another size.
+        writes = [(nodes.patch(stored, old, new), "")]
+        if isinstance(old, NodeClaim) and isinstance(new, NodeClaim):
+            writes.append((nodes.status_patch(stored, old, new, time.time()), "status"))
+        releases = old.deleted_at is not None and old.finalized and not new.finalized
+        for patch, sub in reversed(writes) if releases else writes:
+            stored = await self._store.patch(kind, stored, patch, sub)
+        updated = cast(Written, self._decode(kind, stored))
+        # For a write that ends an object, the server may answer with its state before.
+        return replace(updated, finalized=False) if releases else updated
+
+    async def delete(self, obj: Node | NodeClaim) -> None:
+        with contextlib.suppress(ConflictError):
+            where = path(KINDS[type(obj).__name__], obj.name)
+            await self._client.request("DELETE", where, scheduling.only(obj.uid))
+
+    async def attached_volumes(self, node: Node) -> Sequence[str]:
+        return await self._attachments.on(node.name)
+
+    async def update_class(self, old: NodeClass, new: NodeClass) -> None:
+        await self._store.amend(_CLASS, old, lambda stored: pools.class_patch(stored, old, new))
+
+    async def report_class(self, node_class: NodeClass, status: ClassStatus) -> None:
+        def change(stored: Json) -> Json:
+            return pools.class_status_patch(stored, node_class, status, time.time())
+
+        await self._store.amend(_CLASS, node_class, change, "status")
+
+    async def report_pool(self, pool: NodePool, status: PoolStatus) -> None:
+        def change(stored: Json) -> Json:
+            return pools.pool_status_patch(stored, pool, status, time.time())
+
+        await self._store.amend(_POOL, pool, change, "status")
+
+    def announce(self, about: Subject, reason: str, message: str, *, warning: bool = False) -> None:
+        self._notify(Notice.about(about, reason, message, warning))
+
+    async def bootstrap_token(self, claim: NodeClaim) -> str:
+        """A token with which the stored claim's node can join, good for at least half an hour."""
+        return await self._tokens.issue(claim)
+
+    async def _check(self) -> None:
+        await preflight.check(self._client, karpenter=self._karpenter, events=self._events is not None)
+        self._checked = True
+
+    def _notify(self, notice: Notice) -> None:
+        if self._events:
+            self._events.record(notice)
+
+    def _decode(self, kind: Kind, data: Json | bytes) -> Object:
+        faults: list[InputError] = []
+        if (decoded := self._decoder.decode_leniently(kind, data, faults.append)) is None:
+            raise PortError(f"cannot read {faults[-1]}")
+        return decoded

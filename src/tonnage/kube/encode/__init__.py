@@ -1,0 +1,1 @@
+"""From the model to the JSON that an API server takes."""

@@ -1,0 +1,50 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: tonnage, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tonnage}
+rules:
+  # To schedule.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  # To buy and remove nodes. --scheduler-only needs none of the rest.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools/status, nodeclaims/status], verbs: [patch]}
+  - {apiGroups: [karpenter.azure.com], resources: [aksnodeclasses], verbs: [get, list, watch, patch]}
+  - {apiGroups: [karpenter.azure.com], resources: [aksnodeclasses/status], verbs: [patch]}
+  # OwnerReferencesPermissionEnforcement asks this of whoever sets blockOwnerDeletion.
+  - {apiGroups: [karpenter.sh], resources: [nodepools/finalizers, nodeclaims/finalizers], verbs: [update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tonnage}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tonnage}
+subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
+---
+# Only self-managed nodes need this Role and its binding. Leave both out on AKS: whoever may create Secrets
+# in kube-system can mint credentials.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: tonnage-bootstrap-tokens, namespace: kube-system}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: tonnage-bootstrap-tokens, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tonnage-bootstrap-tokens}
+subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
