@@ -12,7 +12,7 @@ from tonnage.model.errors import InputError
 # Before NumPy loads. Its BLAS threads only slow arrays as small as ours.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tonnage.cli import check, demo, explain, plan, simulate
+from tonnage.cli import check, demo, explain, plan, run, simulate
 from tonnage.cli.console import say_error
 
 app = typer.Typer(
@@ -27,6 +27,8 @@ app.command()(simulate.simulate)
 app.command()(check.check)
 app.add_typer(explain.app, name="explain")
 app.command()(demo.demo)
+app.command()(run.run)
+app.command()(run.manifests)
 
 
 def _show_version(wanted: bool) -> None:

@@ -34,7 +34,6 @@ class Binder:
         self._hub, self._rested = hub, rested
         self._attempts: dict[str, _Attempt] = {}
         self._undone: dict[str, int] = {}  # How often, for pods that are still pending.
-        self.resting: set[str] = set()
         self.reconciler = Reconciler("bind", self._reconcile, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._forget(pod.key))
@@ -67,8 +66,8 @@ class Binder:
 
     async def _reconcile(self, key: str) -> float | None:
         view = self._hub.view
-        if key in self.resting:
-            self.resting.remove(key)
+        if key in self._hub.resting:
+            self._hub.resting.remove(key)
             self._rested(key)
             return None
         attempt, pod = self._attempts.get(key), view.pods.get(key)
@@ -105,6 +104,6 @@ class Binder:
             pod, "FailedScheduling", f"Binding to {placement.node} failed: {error}", warning=True
         )
         self._undone[pod.key] = self._undone.get(pod.key, 0) + 1
-        self.resting.add(pod.key)
+        self._hub.resting.add(pod.key)
         self._hub.release(pod.key)
         return backoff(self._undone[pod.key])

@@ -86,13 +86,16 @@ class Provisioner:
         waits = {wait.pod: wait for wait in plan.waiting}
         names: dict[str, str] = {}
         for launch in plan.launches:
-            if any(key in view.unplaced or key in view.holds for key in launch.pods):
+            wanted = (key for key in launch.pods if key in view.unplaced or key in view.holds)
+            if any(key not in self._hub.resting for key in wanted):
                 name = names[launch.name] = self._claim(launch)
                 message = f"it holds room on {name}, a new {launch.instance_type} in {launch.zone}"
                 waits.update(
                     (key, Wait(key, Reason.NODE_STARTING, message, node=name)) for key in launch.pods
                 )
         for placement in (*plan.binds, *plan.holds):
+            if placement.pod in self._hub.resting:
+                continue
             view.hold(structs.replace(placement, node=names.get(placement.node, placement.node)))
             if hold := view.holds.get(placement.pod):
                 self._held(hold)

@@ -65,13 +65,10 @@ class Scheduler:
         self._room_may_have_opened = False
         pods = [view.unplaced[key] for key in keys if settings.plans_for(view.unplaced[key])]
         daemons = [pod for key, pod in self._daemons.items() if key not in view.assumed]
-        ours = [
-            pod for pod in (*daemons, *pods) if settings.binds(pod) and pod.key not in self.binder.resting
-        ]
+        ours = [pod for pod in (*daemons, *pods) if settings.binds(pod) and pod.key not in self._hub.resting]
         quick = bind_now(view, ours, self._held_on(Stage.STARTING), settings)
         for placement in quick.binds:
-            if placement.pod not in self.binder.resting:
-                self.binder.bind(placement)
+            self.binder.bind(placement)
         for key in (*quick.released, *self._overdue()):
             self._hub.release(key)
         if left := [pod.key for pod in pods if pod.key in view.unplaced]:

@@ -56,7 +56,9 @@ class Supply:
         market = await self._cloud.market(
             [c for c, status in statuses if not c.deleting and not status.fault]
         )
-        corrected = {name: self._correct(name, sizes) for name, sizes in market.instance_types.items()}
+        corrected = {
+            each.name: self._correct(each, market.instance_types.get(each.name, ())) for each in ready
+        }
         self._forget_futile(before=self._hub.now())
         return structs.replace(market, instance_types=FrozenMap(corrected))
 
@@ -109,10 +111,9 @@ class Supply:
         if known is None or (seen.at >= known.at and not _is_covered(seen, known)):
             sizes[size] = seen
 
-    def _correct(self, name: str, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
+    def _correct(self, node_class: NodeClass, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
         """Returns the same tuple while nothing has changed, which keeps the table of offers."""
-        node_class = self._hub.view.node_classes.get(name)
-        seen = self._lessons_of(node_class).sizes if node_class else {}
+        name, seen = node_class.name, self._lessons_of(node_class).sizes
         source, applied, corrected = self._corrected.get(name, (None, {}, ()))
         if source is not sizes or applied != seen:
             corrected = tuple(

@@ -1,0 +1,144 @@
+"""`tonnage run` and `tonnage manifests`."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Coroutine, Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+from msgspec import structs
+
+from tonnage.cli import options
+from tonnage.cli.console import text
+from tonnage.cli.options import PreferencePolicy
+from tonnage.control.config import Config
+from tonnage.model.errors import InputError
+from tonnage.model.pods import SCHEDULER_NAME
+
+_TIMINGS = {
+    field.name.replace("_", "-"): field.name for field in structs.fields(Config) if field.type is float
+}
+_KARPENTER_TIMINGS = {"BATCH_IDLE_DURATION": "batch-idle", "BATCH_MAX_DURATION": "batch-max"}
+
+
+def run(
+    kubeconfig: Annotated[
+        str | None, typer.Option(metavar="FILE", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")
+    ] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the current one]")] = None,
+    scheduler_only: Annotated[
+        bool, typer.Option("--scheduler-only", help="Bind pods and buy nothing. Needs no CRDs and no Azure.")
+    ] = False,
+    autoscaler_only: Annotated[
+        bool, typer.Option("--autoscaler-only", help="Buy nodes and bind nothing, in place of Karpenter.")
+    ] = False,
+    scheduler_names: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--scheduler-name", metavar="NAME", help="Also bind the pods of this scheduler. Repeatable."
+        ),
+    ] = None,
+    preferences: Annotated[
+        PreferencePolicy,
+        typer.Option(
+            envvar="PREFERENCE_POLICY", case_sensitive=False, help="Whether to meet pods' preferences."
+        ),
+    ] = PreferencePolicy.RESPECT,
+    surcharge: options.Surcharge = 0,
+    events: Annotated[bool, typer.Option(help="Record Kubernetes Events.")] = True,
+    timings: Annotated[
+        list[str] | None, typer.Option("--timing", metavar="NAME=TIME", help=f"One of {', '.join(_TIMINGS)}.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Log retries and conflicts too.")] = False,
+) -> None:
+    """Schedule pods and buy nodes on a cluster, until SIGTERM. Azure's settings come from the environment."""
+    if autoscaler_only and (scheduler_only or scheduler_names):
+        other = "--scheduler-only" if scheduler_only else "--scheduler-name"
+        raise InputError(f"cannot be combined with {other}", "Drop one of them", field="--autoscaler-only")
+    names = frozenset(() if autoscaler_only else (SCHEDULER_NAME, *(scheduler_names or ())))
+    settings = structs.replace(options.settings(preferences, surcharge), scheduler_names=names)
+    inherited = [
+        f"{name}={os.environ[variable]}"
+        for variable, name in _KARPENTER_TIMINGS.items()
+        if os.environ.get(variable)
+    ]
+    config = structs.replace(Config(settings=settings), **_read_timings([*inherited, *(timings or ())]))
+
+    from tonnage.cli.live import Live, serve
+
+    _log_to_stderr(logging.DEBUG if verbose else logging.INFO)
+    live = Live(
+        config=config,
+        environ=os.environ,
+        kubeconfig=kubeconfig,
+        context=context,
+        buys=not scheduler_only,
+        events=events,
+    )
+    try:
+        asyncio.run(_until_signalled(serve(live)))
+    except ExceptionGroup as group:
+        cause: Exception = group
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        raise (cause if isinstance(cause, InputError) else group) from None
+
+
+class Manifest(StrEnum):
+    CRDS = "crds"
+    RBAC = "rbac"
+
+
+def manifests(
+    what: Annotated[Manifest, typer.Argument(help="The CRDs, or the ServiceAccount and its roles.")],
+) -> None:
+    """Print what a fresh cluster needs, for `kubectl apply -f -`."""
+    from tonnage.kube import install
+
+    sys.stdout.write(install.crds() if what is Manifest.CRDS else install.rbac())
+
+
+def _read_timings(entries: Sequence[str]) -> dict[str, float]:
+    timings = {}
+    for entry in entries:
+        name, _, value = entry.partition("=")
+        if name not in _TIMINGS:
+            raise InputError(
+                f"there is no timing {name!r}", f"Use one of {', '.join(_TIMINGS)}", field="--timing"
+            )
+        timings[_TIMINGS[name]] = seconds = options.seconds(value, f"--timing {name}")
+        if seconds < 0.01:
+            raise InputError(f"{value} is too short", "Give at least 10ms", field=f"--timing {name}")
+    return timings
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work, name="serve")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, task.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    logging.getLogger(__name__).info("stopped")
+
+
+class _OneLine(logging.Formatter):
+    """Names and errors from a cluster can neither forge a line nor drive the terminal."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return text(super().formatMessage(record)).plain
+
+
+def _log_to_stderr(level: int) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    formatter = _OneLine("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter.converter = time.gmtime
+    handler.setFormatter(formatter)
+    logger = logging.getLogger("tonnage")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(level)

@@ -1,0 +1,62 @@
+"""Plans on a snapshot in a thread, so that a long solve delays no bind and no shutdown."""
+
+import asyncio
+import ctypes
+import threading
+
+from tonnage.decide.cycle import plan
+from tonnage.decide.settings import Settings
+from tonnage.decide.supply.shop import OfferCache
+from tonnage.model.market import Market
+from tonnage.model.plan import Plan
+from tonnage.state.view import View
+
+
+class _AbandonedError(BaseException):
+    pass
+
+
+class BackgroundPlanner:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._offers = OfferCache()
+
+    async def __call__(self, view: View, market: Market, now: float) -> Plan:
+        snapshot, loop = view.snapshot(), asyncio.get_running_loop()
+        finished = asyncio.Event()
+        outcome: list[Plan | Exception] = []
+        lock = (
+            threading.Lock()
+        )  # Held while deciding to interrupt, so that the thread cannot finish meanwhile.
+
+        def solve() -> None:
+            try:
+                try:
+                    result: Plan | Exception = plan(snapshot, market, now, self._settings, self._offers)
+                except Exception as error:
+                    result = error
+                with lock:
+                    outcome.append(result)
+                    loop.call_soon_threadsafe(finished.set)
+            except _AbandonedError:
+                return
+
+        thread = threading.Thread(target=solve, name="planner")
+        thread.start()
+        try:
+            await finished.wait()
+        finally:
+            with lock:
+                if not outcome:
+                    _interrupt(thread)
+            thread.join()
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """Raises in the thread at its next step. That is safe, as a plan changes only its own snapshot."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_AbandonedError)
+    )

@@ -1,0 +1,45 @@
+import asyncio
+import threading
+
+import pytest
+
+from tests.build import pod, pool
+from tests.random_cluster import small_market
+from tonnage.control import background
+from tonnage.control.background import BackgroundPlanner
+from tonnage.decide.settings import Settings
+from tonnage.state.view import View
+
+
+def planning():
+    return BackgroundPlanner(Settings())(View([pool(), pod("p")]), small_market(), 0)
+
+
+def test_it_plans():
+    assert [launch.pods for launch in asyncio.run(planning()).launches] == [("default/p",)]
+
+
+def test_an_error_reaches_the_caller(monkeypatch):
+    monkeypatch.setattr(background, "plan", lambda *args: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(planning())
+
+
+def test_the_loop_runs_on_during_an_endless_solve_and_cancelling_ends_it(monkeypatch):
+    solving = threading.Event()
+
+    def endless(*args):
+        while True:
+            solving.set()
+
+    async def cancel_it():
+        task = asyncio.create_task(planning())
+        while not solving.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    monkeypatch.setattr(background, "plan", endless)
+    asyncio.run(cancel_it())
+    assert "planner" not in [thread.name for thread in threading.enumerate()]
