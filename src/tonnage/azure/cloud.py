@@ -74,7 +74,7 @@ class AzureCloud:
         vm = await self._report(claim, seen)
         if vm is None:
             raise NoCapacityError(UNEXPLAINED, f"the VM of {seen.id} is gone")
-        if vm.state is VmState.FAILED and not vm.provider_id:
+        if vm.state is VmState.FAILED:
             raise NoCapacityError(vm.reason, vm.error)
         if not vm.provider_id:
             raise PortError(f"AKS has not yet named the VM of {seen.id}")

@@ -9,7 +9,6 @@ from tonnage.azure.nics import Nics
 from tonnage.azure.settings import AzureSettings
 from tonnage.azure.sighting import Sighting, asset_of
 from tonnage.azure.vms import Vms
-from tonnage.model.labels import INSTANCE_TYPE
 from tonnage.model.nodes import NodeClaim
 from tonnage.ports import Asset, PortError, VmState
 
@@ -130,8 +129,8 @@ class Estate:
 
 
 def _is_unplanned(claim: NodeClaim) -> bool:
-    """Karpenter labels a claim with its size only after the launch, so it may have stopped midway."""
-    return INSTANCE_TYPE not in claim.labels
+    """Such a claim may be Karpenter's, left in the middle of its launch."""
+    return not claim.planned_pods
 
 
 def _is_loose(nic: wire.Nic) -> bool:

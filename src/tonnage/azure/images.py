@@ -1,7 +1,7 @@
 """Which AKS node image a class and a size get."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -40,12 +40,16 @@ def aks_has_image(size: Size, node_class: NodeClass) -> bool:
     return size.arch != "arm64" or not (ubuntu_fips or node_class.vtpm or node_class.secure_boot)
 
 
-def aks_images(
-    node_class: NodeClass, kubernetes_version: str, published: Iterable[NodeImage]
-) -> tuple[NodeImageChoice, ...]:
-    """The newest version of each image that suits the class, the preferred one first."""
+def newest_images(published: Iterable[NodeImage]) -> dict[tuple[str, str], NodeImage]:
+    """By gallery and definition, in lower case."""
     in_order = sorted(published, key=lambda image: _numbers(image.version))
-    newest = {(image.os.lower(), image.sku.lower()): image for image in in_order}
+    return {(image.os.lower(), image.sku.lower()): image for image in in_order}
+
+
+def aks_images(
+    node_class: NodeClass, kubernetes_version: str, newest: Mapping[tuple[str, str], NodeImage]
+) -> tuple[NodeImageChoice, ...]:
+    """Those that suit the class, the preferred one first."""
     gallery, release, suffix = _release(node_class, kubernetes_version)
     trusted = node_class.vtpm or node_class.secure_boot
     suffix = ("fips" if node_class.fips else "") + ("tl" if trusted else "") + suffix

@@ -5,6 +5,7 @@ from azure.mgmt.containerservice.models import AgentPoolDeleteMachinesParameter
 from tonnage.azure import names, wire
 from tonnage.azure.arm import Arm, calling, unless_absent
 from tonnage.azure.errors import ArmError
+from tonnage.azure.images import newest_images
 from tonnage.azure.names import ResourceId
 from tonnage.azure.settings import AzureSettings
 from tonnage.azure.sighting import Sighting, of_machine
@@ -58,8 +59,8 @@ class Machines:
             cluster = (await self._arm.aks.managed_clusters.get(at.cluster_group, at.cluster_name)).properties
         return (cluster.current_kubernetes_version or cluster.kubernetes_version or "") if cluster else ""
 
-    async def images(self) -> list[wire.NodeImage]:
+    async def images(self) -> dict[tuple[str, str], wire.NodeImage]:
         account = self._settings.account
         provider = f"/subscriptions/{account.subscription}/providers/Microsoft.ContainerService"
         path = f"{provider}/locations/{account.region}/nodeImageVersions"
-        return await self._arm.list_all("listing node images", wire.NodeImage, path, self._version)
+        return newest_images(await self._arm.list_all("listing images", wire.NodeImage, path, self._version))
