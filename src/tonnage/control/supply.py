@@ -52,10 +52,8 @@ class Supply:
 
     async def market(self) -> Market:
         """Only node classes that are Ready are in it."""
-        statuses = await self.inspect()
-        market = await self._cloud.market(
-            [c for c, status in statuses if not c.deleting and not status.fault]
-        )
+        ready = [each for each, status in await self.inspect() if not each.deleting and not status.fault]
+        market = await self._cloud.market(ready)
         corrected = {
             each.name: self._correct(each, market.instance_types.get(each.name, ())) for each in ready
         }
