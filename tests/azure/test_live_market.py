@@ -25,7 +25,7 @@ ERRORS = {
     "no size": ("SkuNotAvailable", "", "1", "on-demand", NO_SKU, LARGER, "123", OD, 23 * HOUR),
     "no spot size": ("SkuNotAvailable", "", "1", "spot", NO_SKU, LARGER, "123", SPOT, HOUR),
     "no regional size": ("SkuNotAvailable", "", "0", "spot", NO_SKU, LARGER, "0", SPOT, HOUR),
-    "zone full": ("ZonalAllocationFailed", "", "2", "spot", "ZonalAllocationFailure", LARGER, "2", BOTH, HOUR),
+    "no room": ("ZonalAllocationFailed", "", "2", "spot", "ZonalAllocationFailure", LARGER, "2", BOTH, HOUR),
     "region full": ("AllocationFailed", "", "2", "spot", "AllocationFailure", LARGER, "123", BOTH, HOUR),
     "regional full": ("AllocationFailed", "", "0", "spot", "AllocationFailure", LARGER, "0", BOTH, HOUR),
     "overconstrained zone": ("OverconstrainedZonalAllocationRequest", "", "3", "spot",
@@ -151,3 +151,14 @@ async def test_an_empty_spot_table_does_not_replace_the_old_one():
 async def test_the_settings_shape_capacity():
     types = await Shelf(VM_MEMORY_OVERHEAD_PERCENT="0.25", NETWORK_PLUGIN_MODE="").types()
     assert (types[1].capacity["memory"], types[1].capacity["pods"]) == (12 * GIB, 30)
+
+
+@on_virtual_time
+async def test_a_slow_listing_holds_up_neither_the_market_nor_a_refusal_for_long():
+    shelf = Shelf()
+    await shelf.live.sizes.refresh()
+    shelf.listings.seconds = 2 * MINUTE
+    async with watched(shelf):
+        await shelf.refuse(OVER, FAMILY_QUOTA.format(10))
+        assert (await shelf.live.market([DEFAULT])).price_note == PRICE_NOTE
+        assert round(shelf.now()) == 1 + 30 + 10

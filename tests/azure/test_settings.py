@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.azure.environment import TEMPLATE, self_managed, settings
+from tonnage.azure.cloud import open_cloud
 from tonnage.azure.credentials import credential_for
 from tonnage.azure.settings import Account, AzureSettings, Mode
 from tonnage.model.errors import InputError
@@ -96,6 +97,15 @@ def test_the_environment_chooses_one_credential(variables, kind):
     credential = credential_for(settings(**variables).account.identity)  # Never asked for a token.
     asyncio.run(credential.close())
     assert type(credential).__name__ == kind
+
+
+def test_opening_and_closing_the_cloud_asks_azure_nothing():
+    async def open_and_close():
+        real = settings(**APPLICATION, AZURE_CLIENT_SECRET="secret")
+        async with open_cloud(real, bootstrap_token=None) as cloud:
+            return cloud.cluster_name
+
+    assert asyncio.run(open_and_close()) == "shop"
 
 
 def test_a_certificate_that_is_not_there_is_bad_input(tmp_path):

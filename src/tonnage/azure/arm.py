@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
-from azure.core.exceptions import AzureError, HttpResponseError
+from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.core.rest import AsyncHttpResponse, HttpRequest
 from azure.mgmt.compute.aio import ComputeManagementClient
@@ -136,8 +136,8 @@ async def unless_absent(request: Awaitable[T]) -> T | None:
 
 
 def _translated(doing: str, error: HttpResponseError) -> PortError:
-    # A failure to sign in has no reply from Resource Manager, and says nothing about the resource.
-    if error.response is None or error.status_code is None:
+    # A failure to sign in says nothing about the resource, whatever its status.
+    if isinstance(error, ClientAuthenticationError) or error.response is None or error.status_code is None:
         return PortError(f"{doing}: {error.message}")
     try:
         fault = msgspec.json.decode(error.response.text(), type=wire.Fault)

@@ -22,6 +22,8 @@ from tonnage.model.pools import NodeClass
 from tonnage.ports import PortError
 
 _MINUTE, _HOUR = 60, 3600
+_FIRST_WAIT_SECONDS = 30  # For prices and quota, before the market opens without them.
+_QUOTA_WAIT_SECONDS = 10
 _SIZES_A_TURN = 32  # A build lets other tasks run between so many.
 
 
@@ -47,6 +49,7 @@ class LiveMarket:
         self.quotas: Feed[FrozenMap[Quota]] = Feed(
             listings.quotas, EMPTY, every=10 * _MINUTE, stale_after=15 * _MINUTE, now=now, notify=stir
         )
+        self._open = False
         self.blocks = Blocks(now)
         self.cache = TypeCache(self._build, self._generation, now)
         # For each class of the last call: its variant's types, and those with the class's name on them.
@@ -69,9 +72,13 @@ class LiveMarket:
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
         await self._require_sizes()
-        # The first purchases should not rest on guesses that a moment's wait would replace.
-        await self.quotas.start()
-        await self.prices.start()
+        if not self._open:
+            # The first purchases should not rest on guesses that a moment's wait would replace.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FIRST_WAIT_SECONDS):
+                    await self.quotas.start()
+                    await self.prices.start()
+            self._open = True
         named = {node_class.name: await self._types_for(node_class) for node_class in node_classes}
         self._named = named
         by_class = {name: types for name, (_, types) in named.items()}
@@ -88,7 +95,9 @@ class LiveMarket:
         self._stirred.set()
         if refusal.reason == QUOTA:
             # Awaited, so that the plan that follows the refusal already has the true figures.
-            await self.quotas.refresh()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_QUOTA_WAIT_SECONDS):
+                    await self.quotas.refresh()
 
     async def _require_sizes(self) -> None:
         if not self.sizes.value:
