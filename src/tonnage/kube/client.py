@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import random
+import socket
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from urllib.parse import quote
 
@@ -38,14 +40,38 @@ def path_of(api_version: str, plural: str, name: str = "", *, namespace: str = "
 async def connect(kubeconfig: str | None, context: str | None = None) -> AsyncIterator["ApiClient"]:
     """With no kubeconfig: KUBECONFIG, the pod's service account, then ~/.kube/config. Sends nothing."""
     credentials = await Credentials.load(kubeconfig, context)
-    async with aiohttp.ClientSession(
-        # Callers bound their own writes. With a limit here, watches could take every connection.
-        connector=aiohttp.TCPConnector(limit=0),
-        # The server names the field manager after the first word.
-        headers={"User-Agent": f"tonnage/{__version__}", "Accept": JSON},
-        cookie_jar=aiohttp.DummyCookieJar(),
-    ) as session:
+    async with (
+        contextlib.aclosing(_Sockets()) as sockets,
+        aiohttp.ClientSession(
+            # Callers bound their own writes. With a limit here, watches could take every connection.
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=sockets.open),
+            # The server names the field manager after the first word.
+            headers={"User-Agent": f"tonnage/{__version__}", "Accept": JSON},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        ) as session,
+    ):
         yield ApiClient(session, credentials)
+
+
+class _Sockets:
+    """aiohttp forgets the connection of a cancelled call while TLS still waits for the server's goodbye."""
+
+    def __init__(self) -> None:
+        self._made: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+    def open(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        self._made.add(made := socket.socket(*address[:3]))
+        return made
+
+    async def aclose(self) -> None:
+        for made in self._made:
+            with contextlib.suppress(OSError):
+                made.shutdown(socket.SHUT_RDWR)
+        # Each transport now reads the end of its stream and closes its socket, within a few turns.
+        for _ in range(100):
+            if all(made.fileno() < 0 for made in self._made):
+                return
+            await asyncio.sleep(0)
 
 
 class ApiClient:
