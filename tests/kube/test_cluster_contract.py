@@ -1,0 +1,263 @@
+"""What the controllers may rely on, in memory and on a real API server alike."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.build import amounts, need
+from tests.kube.stage import (
+    Stage,
+    api_server,
+    claim,
+    node,
+    node_class,
+    on_stage,
+    pod,
+    pool,
+    storage_class,
+    volume,
+    volume_claim,
+)
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.nodes import Condition, NodeClaim, OwnerRef
+from tonnage.model.plan import Placement, Reason, Wait
+from tonnage.model.taints import DISRUPTED, UNREGISTERED, Effect, Taint
+from tonnage.ports import ConflictError
+
+NOON = 1_800_000_000.0
+
+
+@pytest.fixture(scope="module", params=["memory", "ours", "upstream"])
+def server(request):
+    if request.param == "memory":
+        yield None
+    else:
+        with api_server(request, request.param) as running:
+            yield running
+
+
+def as_written(obj):
+    """Without what the server assigns."""
+    return replace(obj, uid="", version=0, created_at=None)
+
+
+@on_stage
+async def test_a_watch_delivers_everything_before_it_is_synced_and_claims_last(stage):
+    objects = [await stage.cluster.create_claim(claim())]
+    objects += [await stage.add(make()) for make in (pod, node, pool, node_class, storage_class)]
+    async with Stage(stage.cluster).watched() as second:
+        assert [second.now(obj) for obj in objects] == objects
+        are_claims = [isinstance(event.obj, NodeClaim) for event in second.events]
+        assert are_claims == sorted(are_claims)
+        assert stage.cluster.current
+
+
+@on_stage
+async def test_a_bind_can_be_repeated_but_not_moved(stage):
+    waiting, here, there = await stage.add(pod()), await stage.add(node()), await stage.add(node())
+    for _ in range(2):
+        await stage.cluster.bind(waiting, Placement(waiting.key, here.name))
+    with pytest.raises(ConflictError):
+        await stage.cluster.bind(waiting, Placement(waiting.key, there.name))
+    await stage.settle()
+    assert stage.now(waiting).node_name == here.name
+
+
+@on_stage
+async def test_nothing_meant_for_a_pod_reaches_its_successor(stage):
+    manifest, here = pod(), await stage.add(node())
+    first = await stage.add(manifest)
+    await stage.remove(manifest)
+    for comes_back in (False, True):
+        second = await stage.add(manifest) if comes_back else None
+        with pytest.raises(ConflictError):
+            await stage.cluster.bind(first, Placement(first.key, here.name))
+        await stage.cluster.mark_waiting(first, Wait(first.key, Reason.RESOURCES, "too big"))
+        await stage.cluster.nominate(first, here.name)
+        await stage.cluster.evict(first)
+        await stage.settle()
+        assert stage.now(first) == second
+
+
+@on_stage
+async def test_a_waiting_pod_is_marked_once_and_unmarked_by_its_bind(stage):
+    waiting, here = await stage.add(pod()), await stage.add(node())
+    for _ in range(3):
+        await stage.cluster.mark_waiting(waiting, Wait(waiting.key, Reason.RESOURCES, "too big"))
+    await stage.cluster.bind(waiting, Placement(waiting.key, here.name))
+    await stage.cluster.mark_waiting(waiting, Wait(waiting.key, Reason.TAINT, "said too late"))
+    await stage.cluster.nominate(waiting, "too-late")
+    await stage.settle()
+    states = [event.obj for event in stage.events if event.obj.key == waiting.key]
+    assert [state.unschedulable for state in states] == [False, True, False]
+
+
+@on_stage
+async def test_a_gated_pod_is_not_marked_unschedulable(stage):
+    gated = await stage.add(pod(schedulingGates=[{"name": "example.com/hold"}]))
+    await stage.cluster.mark_waiting(gated, Wait(gated.key, Reason.SCHEDULING_GATE, "gated"))
+    await stage.settle()
+    assert stage.now(gated) == gated
+
+
+@on_stage
+async def test_a_nomination_can_be_moved_and_withdrawn(stage):
+    waiting = await stage.add(pod())
+    for name in ("a", "b", ""):
+        await stage.cluster.nominate(waiting, name)
+        await stage.settle()
+        assert stage.now(waiting).nominated_node == name
+
+
+@on_stage
+async def test_an_evicted_pod_leaves(stage):
+    here = await stage.add(node())
+    running = await stage.add(pod(nodeName=here.name, status={"phase": "Running"}))
+    for _ in range(2):
+        await stage.cluster.evict(running)
+    await stage.settle()
+    assert stage.now(running) is None or stage.now(running).deleted_at
+
+
+@on_stage
+async def test_volumes_are_reserved_or_ordered_and_that_can_be_repeated(stage):
+    disks, here = await stage.add(storage_class()), await stage.add(node())
+    existing = await stage.add(volume(disks.name))
+    claims = [await stage.add(volume_claim(disks.name)) for _ in range(2)]
+    placement = Placement("default/db", here.name, FrozenMap({claims[0].key: existing.name}))
+    for _ in range(2):
+        await stage.cluster.bind_volumes(claims, placement)
+    assert (await stage.sees(existing, lambda seen: seen.claim)).claim == claims[0].key
+    await stage.sees(claims[1], lambda seen: seen.bound or seen.selected_node == here.name)
+    with pytest.raises(ConflictError):
+        await stage.cluster.bind_volumes([replace(claims[1], name="absent")], placement)
+
+
+@on_stage
+async def test_a_new_claim_is_whole_from_its_first_event(stage):
+    owner = await stage.add(pool())
+    wanted = claim(
+        labels={"karpenter.sh/nodepool": owner.name, "team": "a"},
+        annotations={"example.com/note": "x,y=z"},
+        requirements=[
+            need("karpenter.azure.com/sku-family", "Exists"),
+            need("karpenter.azure.com/sku-cpu", "Gte", 2),
+        ],
+        min_values={"karpenter.azure.com/sku-family": 2},
+        requests=amounts(1.25, 0.3, {"pods": 3, "nvidia.com/gpu": 1}),
+        taints=[Taint("gpu", Effect.NO_SCHEDULE, "yes")],
+        startup_taints=[Taint("example.com/cni", Effect.NO_EXECUTE)],
+        expire_after=720 * 3600,
+        termination_grace=90,
+        planned_pods=["default/a", "shop/b"],
+        attach_limits={"disk.csi.azure.com": 4},
+        owner=OwnerRef(owner.name, owner.uid),
+    )
+    stored = await stage.cluster.create_claim(wanted)
+    await stage.sees(stored)
+    assert next(event.obj for event in stage.events if event.obj.key == wanted.key) == stored
+    assert as_written(stored) == wanted
+    assert await stage.cluster.create_claim(wanted) == stored
+    assert stored in await stage.cluster.read_claims()
+
+
+@on_stage
+async def test_a_claim_can_be_created_with_a_status(stage):
+    wanted = claim(provider_id="azure:///vm", launched_at=NOON)
+    assert as_written(await stage.cluster.create_claim(wanted)) == wanted
+
+
+@on_stage
+async def test_each_step_of_a_claims_life_reads_back_as_it_was_written(stage):
+    steps = [
+        {"conditions": (Condition("Launched", None, "Throttled", "Azure is busy"),)},
+        {"labels": FrozenMap(size="larger"), "capacity": amounts(4, 16, {"example.com/fpga": 1})},
+        {"launched_at": NOON, "conditions": (), "provider_id": "azure:///vm", "image_id": "ubuntu"},
+        {"capacity": amounts(4, 15), "attach_limits": FrozenMap({"disk.csi.azure.com": 8})},
+        {"registered_at": NOON + 60, "node_name": "vm", "annotations": FrozenMap(note="x")},
+        {"initialized_at": NOON + 90, "planned_pods": (), "last_pod_event_at": NOON + 95},
+        {"conditions": (Condition("Drifted", True), Condition("Drained", False, "Stuck", "a budget"))},
+        {"conditions": (), "annotations": FrozenMap(), "labels": FrozenMap()},
+    ]
+    stored = await stage.cluster.create_claim(claim(planned_pods=["default/a"]))
+    for step in steps:
+        old, new = stored, replace(stored, **step)
+        stored = await stage.cluster.update(old, new)
+        assert replace(stored, version=old.version) == new
+        assert stored.version > old.version
+    await stage.sees(stored, lambda seen: seen == stored)
+
+
+@on_stage
+async def test_a_node_reads_back_as_it_was_written(stage):
+    owner = await stage.cluster.create_claim(claim())
+    old = await stage.add(
+        node({"labels": {"a": "1", "b": "2"}}, taints=[{"key": UNREGISTERED.key, "effect": "NoExecute"}])
+    )
+    new = replace(
+        old,
+        labels=FrozenMap(b="3", c=""),
+        annotations=FrozenMap(note="x"),
+        taints=(DISRUPTED,),
+        cordoned=True,
+        finalized=True,
+        owner=OwnerRef(owner.name, owner.uid),
+    )
+    stored = await stage.cluster.update(old, new)
+    assert as_written(stored) == as_written(new)
+    assert as_written(await stage.cluster.update(stored, replace(old, version=stored.version))) == as_written(
+        old
+    )
+
+
+@on_stage
+async def test_an_update_from_a_stale_or_vanished_object_is_a_conflict(stage):
+    for old in (await stage.add(node()), await stage.cluster.create_claim(claim(finalized=False))):
+        stored = await stage.cluster.update(old, replace(old, labels=FrozenMap(by="first")))
+        for new in (old, replace(old, labels=FrozenMap(by="second"))):
+            with pytest.raises(ConflictError):
+                await stage.cluster.update(old, new)
+        await stage.cluster.delete(stored)
+        with pytest.raises(ConflictError):
+            await stage.cluster.update(stored, replace(stored, finalized=True))
+
+
+@on_stage
+async def test_a_finalizer_holds_a_deletion_until_it_is_removed(stage):
+    held = node({"finalizers": ["karpenter.sh/termination"]})
+    for obj in (await stage.add(held), await stage.cluster.create_claim(claim())):
+        for _ in range(2):
+            await stage.cluster.delete(obj)
+        going = await stage.sees(obj, lambda seen: seen.deleted_at)
+        last = {"conditions": (Condition("Drained", True),)} if isinstance(obj, NodeClaim) else {}
+        assert not (await stage.cluster.update(going, replace(going, finalized=False, **last))).finalized
+        await stage.sees_gone(obj)
+        await stage.cluster.delete(obj)
+
+
+@on_stage
+async def test_a_deletion_spares_a_successor(stage):
+    manifest = node()
+    first = await stage.add(manifest)
+    await stage.remove(manifest)
+    second = await stage.add(manifest)
+    await stage.cluster.delete(first)
+    await stage.settle(node)
+    assert stage.now(second) == second
+
+
+@on_stage
+async def test_a_node_class_takes_annotations_and_a_finalizer(stage):
+    manifest = node_class()
+    old = await stage.add(manifest)
+    new = replace(old, annotations=FrozenMap({"tonnage.sh/note": "x"}), finalized=True)
+    await stage.cluster.update_class(old, new)
+    await stage.sees(old, lambda seen: seen == new)
+    await stage.cluster.update_class(new, old)
+    await stage.sees(old, lambda seen: seen == old)
+    await stage.remove(manifest)
+    await stage.cluster.update_class(old, new)
+
+
+@on_stage
+async def test_a_node_without_pods_has_no_volumes_attached(stage):
+    assert list(await stage.cluster.attached_volumes(await stage.add(node()))) == []
