@@ -12,7 +12,7 @@ class ArmError(PortError):
     @property
     def final(self) -> bool:
         """Asking again would get the same answer. By status, as throttling shares its code with quota."""
-        return 400 <= self.status < 500 and self.status not in (408, 429)
+        return 400 <= self.status < 500 and self.status not in (401, 408, 429)
 
     @property
     def absent(self) -> bool:
