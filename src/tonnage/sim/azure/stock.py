@@ -60,6 +60,11 @@ class Stock:
             return size
         raise invalid("vmSize", f"The value {name} provided for the VM size is not valid.")
 
+    def size_for_aks(self, name: str) -> Size:
+        if name.lower() not in self._sizes or self.restriction(name) == ():
+            raise self._error(StockOut.SIZE_NOT_SUPPORTED, Order(size=name))
+        return self.size(name)
+
     def add_size(self, size: Size, zones: Iterable[str] | None = None) -> None:
         """Adds or replaces it. `zones` is for labels that are not Azure's."""
         self._sizes[size.name.lower()] = size
@@ -144,8 +149,7 @@ class Stock:
         return self._error(shortage, order) if shortage else None
 
     def _admit_to_aks(self, order: Order) -> None:
-        if order.size.lower() not in self._sizes or self.restriction(order.size) == ():
-            raise self._error(StockOut.SIZE_NOT_SUPPORTED, order)
+        self.size_for_aks(order.size)
         if shortage := self._shortage(order, from_aks=True):
             raise self._error(shortage, order)
 

@@ -1,0 +1,1 @@
+"""Azure's HTTP interfaces, each translating between its wire format and the model."""

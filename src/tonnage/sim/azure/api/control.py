@@ -1,0 +1,110 @@
+"""The emulator's own interface, for looking inside and causing trouble with curl."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tonnage.sim.azure.api.calls import Call, Reply, Route
+from tonnage.sim.azure.errors import AzureError, StockOut
+
+PREFIX = "/emulator"
+Body = TypeVar("Body")
+
+
+class _Quota(Struct, forbid_unknown_fields=True):
+    name: str
+    limit: Annotated[int, Meta(ge=0)] | None
+
+
+class _StockOut(Struct, forbid_unknown_fields=True):
+    size: str = "*"
+    code: StockOut = StockOut.ZONAL
+    zone: int | str | None = None
+    spot: bool | None = None
+
+
+class _Eviction(Struct, forbid_unknown_fields=True):
+    name: str
+
+
+def _read(call: Call, shape: type[Body]) -> Body:
+    try:
+        return msgspec.convert(call.body, shape)
+    except msgspec.ValidationError as error:
+        raise _mistake(str(error)) from None
+
+
+def _mistake(message: str) -> AzureError:
+    return AzureError(400, "BadRequest", message)
+
+
+def _vms(call: Call) -> Reply:
+    vms = [
+        {
+            "name": vm.name,
+            "size": vm.size.name,
+            "zone": vm.zone,
+            "spot": vm.spot,
+            "state": vm.state,
+            "usdPerHour": vm.usd_per_hour,
+            "machine": vm.machine or None,
+            "tags": vm.tags,
+        }
+        for vm in call.azure.vms.values()
+    ]
+    return Reply(body={"vms": vms, "spentUsd": round(call.azure.usd(), 6)})
+
+
+def _nics(call: Call) -> Reply:
+    nics = call.azure.nics.values()
+    return Reply(body={"nics": [{"name": n.name, "vm": n.vm or None, "tags": n.tags} for n in nics]})
+
+
+def _quotas(call: Call) -> Reply:
+    return Reply(body={"quotas": msgspec.to_builtins(call.azure.usages())})
+
+
+def _set_quota(call: Call) -> Reply:
+    quota = _read(call, _Quota)
+    if all(usage.name.lower() != quota.name.lower() for usage in call.azure.usages()):
+        raise _mistake(f"There is no quota named '{quota.name}'. GET {PREFIX}/quota lists them.")
+    call.azure.set_quota(quota.name, quota.limit)
+    return Reply(body=msgspec.to_builtins(call.azure.usage(quota.name)))
+
+
+def _stock_out(call: Call) -> Reply:
+    azure, wanted = call.azure, _read(call, _StockOut)
+    sizes = [size for size in azure.sizes if fnmatchcase(size.name.lower(), wanted.size.lower())]
+    if not sizes:
+        raise _mistake(f"No size matches '{wanted.size}'. Try a pattern such as Standard_D*s_v5.")
+    zones = {azure.account.zone_label(zone) for size in sizes for zone in (None, *size.zones)}
+    if azure.account.zone_label(wanted.zone) not in zones:
+        raise _mistake(f"The zone must be one of {', '.join(sorted(zones))}.")
+    azure.stock_out(wanted.size, wanted.code, zone=wanted.zone, spot=wanted.spot)
+    return Reply(body={"sizes": [size.name for size in sizes]})
+
+
+def _restock(call: Call) -> Reply:
+    call.azure.restock()
+    return Reply(body={})
+
+
+def _evict(call: Call) -> Reply:
+    """By the name of the VM or of its node."""
+    name = _read(call, _Eviction).name
+    name = next((vm.name for vm in call.azure.vms.values() if vm.hostname == name), name)
+    call.azure.evict(name)
+    return Reply(body={"evicted": name})
+
+
+ROUTES = (
+    Route("GET", f"{PREFIX}/vms", _vms),
+    Route("GET", f"{PREFIX}/nics", _nics),
+    Route("GET", f"{PREFIX}/quota", _quotas),
+    Route("POST", f"{PREFIX}/quota", _set_quota),
+    Route("POST", f"{PREFIX}/stock-out", _stock_out),
+    Route("POST", f"{PREFIX}/restock", _restock),
+    Route("POST", f"{PREFIX}/evict", _evict),
+)

@@ -1,0 +1,86 @@
+"""The retail price service, which is not part of ARM and asks for no token."""
+
+import re
+from collections.abc import Iterator
+
+from tonnage.azure.sizes import Size
+from tonnage.sim.azure.api.calls import Call, Reply, Route
+from tonnage.sim.azure.errors import AzureError, Json
+
+PATH = "/api/retail/prices"
+_TERM = re.compile(r"(\w+) eq '([^']*)'")
+_FILTERABLE = {
+    "priceType": "type",
+    **{key: key for key in ("currencyCode", "serviceFamily", "serviceName", "armRegionName", "armSkuName")},
+    **{key: key for key in ("productName", "skuName", "meterName")},
+}
+_WINDOWS_USD_PER_VCPU = 0.046
+
+
+def _rows(size: Size, region: str) -> Iterator[Json]:
+    """The rows that a reader must skip lie on both sides of the true ones, and differ in price."""
+    short = size.name.partition("_")[2].replace("_", " ")
+    product = f"Virtual Machines {size.quota_family} Series"
+    licence = size.vcpus * _WINDOWS_USD_PER_VCPU
+
+    def row(usd: float, meter: str = "", system: str = "", kind: str = "Consumption") -> Json:
+        return {
+            "currencyCode": "USD",
+            "tierMinimumUnits": 0.0,
+            "retailPrice": usd,
+            "unitPrice": usd,
+            "armRegionName": region,
+            "effectiveStartDate": "2026-06-01T00:00:00Z",
+            "meterName": short + meter,
+            "productName": product + system,
+            "skuName": short + meter,
+            "serviceName": "Virtual Machines",
+            "serviceFamily": "Compute",
+            "unitOfMeasure": "1 Hour",
+            "type": kind,
+            "isPrimaryMeterRegion": True,
+            "armSkuName": size.name,
+        }
+
+    yield row(round(size.usd_per_hour + licence, 6), system=" Windows")
+    yield row(size.usd_per_hour)
+    if size.spot_usd_per_hour is not None:
+        yield row(size.spot_usd_per_hour, " Spot")
+        yield row(round(size.spot_usd_per_hour + licence, 6), " Spot", " Windows")
+        yield row(round(size.usd_per_hour * 0.2, 6), " Low Priority")
+    yield row(round(size.usd_per_hour * 8760 * 0.6), kind="Reservation") | {"reservationTerm": "1 Year"}
+
+
+def _wanted(text: str) -> list[tuple[str, str]]:
+    terms = [_TERM.fullmatch(term.strip()) for term in text.split(" and ")] if text else []
+    wanted = [(_FILTERABLE[term[1]], term[2]) for term in terms if term and term[1] in _FILTERABLE]
+    if len(wanted) < len(terms):
+        raise AzureError(400, "BadRequest", "Invalid OData parameters supplied")
+    return wanted
+
+
+def _list_prices(call: Call) -> Reply:
+    wanted, skip = _wanted(call.query.get("$filter", "")), call.query.get("$skip", "0")
+    if not re.fullmatch("[0-9]{1,9}", skip):
+        raise AzureError(400, "BadRequest", "Invalid OData parameters supplied")
+    rows = [
+        row
+        for size in call.azure.sizes
+        for row in _rows(size, call.azure.account.region)
+        if all(row[key] == value for key, value in wanted)
+    ]
+    end = int(skip) + call.page_size
+    items = rows[int(skip) : end]
+    return Reply(
+        body={
+            "BillingCurrency": "USD",
+            "CustomerEntityId": "Default",
+            "CustomerEntityType": "Retail",
+            "Items": items,
+            "NextPageLink": call.link(**{"$skip": str(end)}) if end < len(rows) else None,
+            "Count": len(items),
+        }
+    )
+
+
+ROUTES = (Route("GET", PATH, _list_prices),)

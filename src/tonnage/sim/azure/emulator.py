@@ -1,0 +1,192 @@
+"""Serves the model of Azure over HTTP on loopback, so that the unmodified SDKs can talk to it."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import msgspec
+from aiohttp import web
+
+from tonnage.sim.azure.api import aks, calls, compute, control, network, prices, skus
+from tonnage.sim.azure.api.calls import Call, Reply, Route
+from tonnage.sim.azure.errors import AzureError, Json
+from tonnage.sim.azure.model import Azure
+from tonnage.sim.azure.resources import Operation
+
+Mode = Literal["aksmachineapi", "selfmanaged"]
+Interceptor = Callable[[str, str, str], Awaitable[None]]
+
+_ARM = (*calls.ROUTES, *compute.ROUTES, *network.ROUTES, *aks.ROUTES, *skus.ROUTES)
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.I)
+_API_VERSION = re.compile(r"20[0-9]{2}-[0-9]{2}-[0-9]{2}(-preview)?")
+_SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " emulator"  # Well formed, and nobody's.
+
+
+class Emulator:
+    """While it is not serving, the model's timers stand still."""
+
+    def __init__(self, azure: Azure | None = None, *, port: int = 0) -> None:
+        self.azure = azure or Azure()
+        self.url = ""
+        self.page_size = 1000
+        # Each is awaited with (method, path, "before" or "after" the request takes effect), before the reply.
+        self.intercept: list[Interceptor] = []
+        self._port = port
+        self._operations: dict[str, Operation] = {}
+        self._serving: set[asyncio.Task[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        listener = socket.create_server(("127.0.0.1", self._port))
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
+        try:
+            await self._runner.setup()
+            await web.SockSite(self._runner, listener).start()
+        except BaseException:
+            listener.close()
+            raise
+        self.azure.timers.resume()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        try:
+            for task in self._serving:  # An interceptor may be holding one for ever.
+                task.cancel()
+            await self._runner.cleanup()
+            await asyncio.gather(*self._serving, return_exceptions=True)
+            await asyncio.sleep(0)  # Transports close their sockets on the loop's next turn.
+        finally:
+            self.azure.timers.pause()
+
+    def environment(self, mode: Mode = "aksmachineapi") -> dict[str, str]:
+        """The variables that point `tonnage run` at this emulator."""
+        if mode not in ("aksmachineapi", "selfmanaged"):
+            raise ValueError(f"the mode is aksmachineapi or selfmanaged, not {mode!r}")
+        account = self.azure.account
+        variables = {
+            "AZURE_SUBSCRIPTION_ID": account.subscription,
+            "LOCATION": account.region,
+            "ARM_RESOURCE_GROUP": account.group,
+            "AZURE_NODE_RESOURCE_GROUP": account.node_group,
+            "CLUSTER_NAME": account.cluster,
+            "VNET_SUBNET_ID": account.subnet_id,
+            "AKS_MACHINES_POOL_NAME": account.machines_pool,
+            "SSH_PUBLIC_KEY": _SSH_KEY,
+            "CLUSTER_ENDPOINT": f"https://{account.cluster}.invalid:443",
+            "PROVISION_MODE": mode,
+            "TONNAGE_ARM_ENDPOINT": self.url,
+            "TONNAGE_PRICES_ENDPOINT": self.url + prices.PATH,
+        }
+        if mode == "selfmanaged":
+            variables["TONNAGE_IMAGE_ID"] = compute.image_id(account, "amd64")
+            variables["TONNAGE_IMAGE_ID_ARM64"] = compute.image_id(account, "arm64")
+            variables["TONNAGE_CLOUD_INIT"] = str(Path(__file__).with_name("cloud-init.yaml"))
+        return variables
+
+    async def _serve(self, request: web.BaseRequest) -> web.Response:
+        if (task := asyncio.current_task()) and task not in self._serving:
+            self._serving.add(task)
+            task.add_done_callback(self._serving.discard)
+        try:
+            # Read first: as in Azure, a request that has arrived takes effect even if its sender dies.
+            data = await request.read()
+        except ConnectionError:
+            return web.Response(status=400)
+        if request.path.lower().startswith(control.PREFIX):
+            return self._respond(request, data)
+        await self._intercepted(request, "before")
+        response = self._respond(request, data)
+        await self._intercepted(request, "after")
+        return response
+
+    async def _intercepted(self, request: web.BaseRequest, phase: str) -> None:
+        for interceptor in list(self.intercept):
+            await interceptor(request.method, request.path, phase)
+
+    def _respond(self, request: web.BaseRequest, data: bytes) -> web.Response:
+        headers: dict[str, str] = {}
+        try:
+            reply = self._answer(request, data, headers)
+        except AzureError as error:
+            reply = Reply(error.status, {"error": error.to_json()}, dict(error.headers))
+        headers |= reply.headers
+        if reply.body is None:
+            return web.Response(status=reply.status, headers=headers)
+        body = msgspec.json.encode(reply.body) + b"\n"
+        return web.Response(status=reply.status, headers=headers, body=body, content_type="application/json")
+
+    def _answer(self, request: web.BaseRequest, data: bytes, headers: dict[str, str]) -> Reply:
+        # A web page can reach loopback under its own host name, or post a form to it. Neither gets through.
+        if not _LOOPBACK_HOST.fullmatch(request.headers.get("Host", "")):
+            raise AzureError(403, "Forbidden", "The Host header must name loopback.")
+        path = request.path.lower()
+        if path.startswith(control.PREFIX):
+            route, call = self._route(control.ROUTES, request)
+            call.body = _json(request, data) if request.method != "GET" else {}
+            return route.handle(call)
+        if path == prices.PATH:
+            route, call = self._route(prices.ROUTES, request)
+        else:
+            _require_token_and_version(request)
+            route, call = self._route(_ARM, request)
+            headers |= self.azure.faults.charge(request.method, route.policy)
+            self._require_scope(call.names)
+        call.body = _json(request, data) if data else {}
+        self.azure.faults.strike(request.method, path, after=False)
+        reply = route.handle(call)
+        self.azure.faults.strike(request.method, path, after=True)
+        return reply
+
+    def _route(self, routes: Sequence[Route], request: web.BaseRequest) -> tuple[Route, Call]:
+        matches = [(route, names) for route in routes if (names := route.pattern.fullmatch(request.path))]
+        for route, names in matches:
+            if route.method == request.method:
+                return route, Call(
+                    azure=self.azure,
+                    operations=self._operations,
+                    page_size=self.page_size,
+                    origin=self.url,
+                    path=request.path,
+                    query=request.query,
+                    headers=request.headers,
+                    names=names.groupdict(),
+                    body={},
+                )
+        # Not a 404, which a client would take for the news that a resource is gone.
+        message = f"The emulator does not serve {request.method} {request.path}."
+        raise AzureError(405 if matches else 400, "NotEmulated", message)
+
+    def _require_scope(self, names: dict[str, str]) -> None:
+        account = self.azure.account
+        if names["subscription"].lower() != account.subscription:
+            message = f"The subscription '{names['subscription']}' could not be found."
+            raise AzureError(404, "SubscriptionNotFound", message)
+        groups = {account.group, account.node_group, *(subnet.split("/")[4] for subnet in self.azure.subnets)}
+        if names.get("group", account.group).lower() not in map(str.lower, groups):
+            raise AzureError(
+                404, "ResourceGroupNotFound", f"Resource group '{names['group']}' could not be found."
+            )
+
+
+def _require_token_and_version(request: web.BaseRequest) -> None:
+    if not re.fullmatch(r"Bearer \S+", request.headers.get("Authorization", ""), re.I):
+        message = "Authentication failed. The 'Authorization' header is missing or has no bearer token."
+        raise AzureError(401, "AuthenticationFailed", message)
+    version = request.query.get("api-version")
+    if not version:
+        message = "The api-version query parameter (?api-version=) is required for all requests."
+        raise AzureError(400, "MissingApiVersionParameter", message)
+    if not _API_VERSION.fullmatch(version):
+        raise AzureError(400, "InvalidApiVersionParameter", f"The api-version '{version}' is invalid.")
+
+
+def _json(request: web.BaseRequest, data: bytes) -> Json:
+    if request.content_type != "application/json":
+        raise AzureError(415, "UnsupportedMediaType", "Send the header Content-Type: application/json.")
+    try:
+        return msgspec.json.decode(data or b"{}", type=Json)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise AzureError(400, "InvalidRequestContent", f"The body is not a JSON object: {error}.") from None
