@@ -113,6 +113,21 @@ class ControlPlane:
         for child in self.children.values():
             child.check()
 
+    def start_scheduler(self) -> None:
+        """A new one has seen the whole cluster before it judges a pod; a running one may lag."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": _QPS, "burst": _BURST},
+            "leaderElection": {"leaderElect": False},
+            **self._scheduler_config,
+        }
+        path = self._write("scheduler.json", json.dumps(config))
+        self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def stop_scheduler(self) -> None:
+        self.children.pop("kube-scheduler").kill()
+
     def _start(self) -> None:
         self._write("tokens.csv", f"{self._token},admin,admin,system:masters\n")
         self._write("service-accounts.key", _new_private_key())
@@ -120,7 +135,7 @@ class ControlPlane:
         if self._manifests:
             self.apply(self._manifests)
         if self._with_scheduler:
-            self._start_scheduler()
+            self.start_scheduler()
         if self._with_controller_manager:
             self._start_controller_manager()
             # Pods are refused until it exists.
@@ -192,17 +207,6 @@ class ControlPlane:
             f"--kube-api-qps={_QPS}",
             f"--kube-api-burst={_BURST}",
         )
-
-    def _start_scheduler(self) -> None:
-        config = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": _QPS, "burst": _BURST},
-            "leaderElection": {"leaderElect": False},
-            **self._scheduler_config,
-        }
-        path = self._write("scheduler.json", json.dumps(config))
-        self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
 
     def _spawn(self, name: str, *flags: str) -> None:
         # etcd takes settings from ETCD_* variables, and all of them would use a proxy.
