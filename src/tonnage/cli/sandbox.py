@@ -1,0 +1,105 @@
+"""`tonnage sandbox`."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Coroutine
+from enum import StrEnum
+from importlib import resources
+from pathlib import Path
+from shlex import quote
+from typing import Annotated, Any
+
+import typer
+
+from tonnage.cli.console import say, say_error, text
+from tonnage.model.errors import InputError
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
+
+
+class Mode(StrEnum):
+    MACHINES = "aksmachineapi"
+    SELF_MANAGED = "selfmanaged"
+
+
+def sandbox(
+    path: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where the kubeconfig and logs go.")],
+    autoscaler_only: Annotated[
+        bool, typer.Option("--autoscaler-only", help="Buy nodes and bind nothing, in place of Karpenter.")
+    ] = False,
+    mode: Annotated[Mode, typer.Option(help="The Azure API that makes the nodes.")] = Mode.MACHINES,
+    crds: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A file or folder of CRDs to use in place of ours.")
+    ] = None,
+) -> None:
+    """Run Tonnage on a real control plane with emulated Azure and nodes, until Ctrl-C. Costs nothing."""
+    if sys.platform == "win32":
+        raise InputError("the sandbox needs Linux or macOS", "Run it under WSL")
+
+    from tonnage.sim.sandbox.binaries import ensure
+    from tonnage.sim.sandbox.environment import Environment
+    from tonnage.sim.sandbox.errors import SandboxError
+    from tonnage.sim.sandbox.folder import Folder
+    from tonnage.sim.sandbox.serve import serve
+
+    definitions, folder = _read_crds(crds) if crds else None, Folder(path)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the event loop takes over.
+    try:
+        with contextlib.suppress(KeyboardInterrupt), folder.claimed():
+            binaries = ensure(say)
+            say("Starting the control plane, the Azure emulator and Tonnage...")
+            world = Environment(folder.work, mode=mode.value, crds=definitions, binaries=binaries)
+
+            def greet() -> None:
+                _greet(folder.kubeconfig, binaries["kubectl"], world.emulator.url, folder.work)
+
+            flags = ["--autoscaler-only"] if autoscaler_only else []
+            asyncio.run(_until_signalled(serve(folder, world, flags, on_log=say, on_ready=greet)))
+    except SandboxError as error:
+        say_error(str(error))
+        raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    say("The sandbox has stopped, and its cluster is gone.")
+
+
+def _read_crds(path: Path) -> str:
+    try:
+        files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
+        found = "\n---\n".join(file.read_text(encoding="utf-8") for file in files)
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"cannot be read ({error})", "Give a YAML file or a folder", field="--crds"
+        ) from None
+    if "nodeclaims.karpenter.sh" not in found:
+        raise InputError(f"{path} does not define NodeClaims", "Give all Karpenter's CRDs", field="--crds")
+    return found
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work, name="sandbox")
+    for number in _STOP_SIGNALS:
+        # A second signal must not cut the cleaning up short.
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+def _greet(kubeconfig: Path, kubectl: Path, emulator: str, logs: Path) -> None:
+    example = quote(str(resources.files("tonnage") / "examples" / "shop.yaml"))
+    greeting = f"""
+The sandbox is ready. In another terminal:
+
+  export KUBECONFIG={quote(str(kubeconfig))}
+  alias kubectl={quote(str(kubectl))}
+  kubectl create namespace shop
+  kubectl apply -f {example}
+  kubectl get nodeclaims,nodes,pods --all-namespaces
+
+The example is a node pool and a small shop. Tonnage's log follows here. Ctrl-C stops everything.
+Azure emulator: {emulator}
+Other logs:     {logs}
+"""
+    print(*(text(line).plain for line in greeting.split("\n")), sep="\n", file=sys.stderr, flush=True)
