@@ -1,10 +1,16 @@
-"""A cloud in memory: VMs that cost money from launch to deletion, and kubelets that join the cluster."""
+"""The Cloud port straight on the model of Azure, with kubelets that join the cluster in memory."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 
-from msgspec import Struct, structs
+from msgspec import convert, structs
 
+from tonnage.azure.blocks import Blocks
+from tonnage.azure.refusals import UNEXPLAINED, refusal_in
+from tonnage.azure.sizes import Catalog, Size
+from tonnage.azure.wire import Fault
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import InstanceType, Market, Offering
@@ -15,22 +21,13 @@ from tonnage.model.status import ClassStatus
 from tonnage.model.taints import UNREGISTERED, is_transient
 from tonnage.model.volumes import CsiNode
 from tonnage.ports import Asset, NoCapacityError, Vm, VmState
+from tonnage.sim.azure import Azure, AzureError, Instance, Order, Timing
 from tonnage.sim.checkers import Referee
 from tonnage.sim.cluster import MemoryCluster
 
-
-class Rental(Struct):
-    """One VM, for as long as it is paid for."""
-
-    provider_id: str
-    pool: str
-    size: InstanceType | None  # None for a node of the input whose size the catalogue lacks.
-    offering: Offering | None
-    since: float
-
-    @property
-    def usd_per_hour(self) -> float:
-        return self.offering.usd_per_hour if self.offering else 0
+# For a node of the input whose size the catalogue lacks.
+_UNKNOWN_SIZE = Size(name="", quota_family="", vcpus=0, memory_mib=0, usd_per_hour=0)
+_NEXT_TURN = 1e-9  # Even with no boot time, a node joins only after its launch has returned.
 
 
 class MemoryCloud:
@@ -45,73 +42,74 @@ class MemoryCloud:
         now: Callable[[], float],
     ) -> None:
         self._market, self._cluster, self._referee = market, cluster, referee
-        self._boot_seconds, self._now = boot_seconds, now
-        self._boots: dict[str, asyncio.TimerHandle] = {}
-        self._quotas = dict(market.quotas)
-        self._spent_usd = 0.0
-        self.vms: dict[str, Rental] = {}
+        self._now = now
+        timing = Timing(create=0, boot=max(boot_seconds, _NEXT_TURN), delete=0)
+        self.azure = Azure(Catalog(()), cluster=self.cluster_name, timing=timing, clock=now)
+        self.azure.on_boot.append(self._join)
+        self.vms = self.azure.vms  # Each is named after its claim.
         self.launched = self.most_vms = 0
+        self._claims: dict[str, NodeClaim] = {}
+        self._blocks, self._blocked = Blocks(now), asyncio.Event()
+        self._on_sale = self._blocks.generation, market
         for claim in cluster.all(NodeClaim).values():
             if claim.provider_id:
-                self.vms[claim.name] = Rental(claim.provider_id, claim.pool, *self._look_up(claim), now())
-                if claim.initialized_at is None and claim.deleted_at is None:
-                    self._boot(claim)
+                self._adopt(claim)
+        for name, quota in market.quotas.items():  # What it has used includes the VMs above.
+            elsewhere = quota.used - self.azure.usage(name).used
+            self.azure.set_quota(name, quota.limit, used_elsewhere=elsewhere)
         cluster.observers.append(self._on_event)
 
     def usd(self, until: float) -> float:
-        return self._spent_usd + sum(vm.usd_per_hour * (until - vm.since) / 3600 for vm in self.vms.values())
+        return self.azure.usd(until)
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        await asyncio.Future()
+        while True:
+            expiry = self._blocks.next_expiry
+            with contextlib.suppress(TimeoutError):
+                # Rounding must not wake it just before the block ends.
+                async with asyncio.timeout(None if expiry == inf else expiry - self._now() + 0.001):
+                    await self._blocked.wait()
+            self._blocked.clear()
+            self._unblocked_market()
+            changed()
 
     async def inspect(self, node_class: NodeClass) -> ClassStatus:
         return ClassStatus(conditions=(Condition("Ready", True),))
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
-        if not self._quotas:
-            return self._market
-        return structs.replace(self._market, quotas=FrozenMap(self._quotas), quotas_read_at=None)
+        market = self._unblocked_market()
+        if not market.quotas:
+            return market
+        quotas = {
+            name: structs.replace(quota, used=self.azure.usage(name).used)
+            for name, quota in market.quotas.items()
+        }
+        return structs.replace(market, quotas=FrozenMap(quotas), quotas_read_at=None)
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
-        if claim.name not in self.vms:
-            size, offering = self._look_up(claim)
-            if size is None or offering is None:
-                raise NoCapacityError(
-                    "SKUNotAvailable", f"{claim.labels.get(keys.INSTANCE_TYPE, 'its size')} is not on sale"
-                )
-            for name in size.quotas(offering.capacity_type):
-                if (quota := self._quotas.get(name)) and quota.used + size.vcpus > quota.limit:
-                    raise NoCapacityError("SubscriptionQuotaReached", f"quota {quota.name} is used up")
-            rental = self.vms[claim.name] = Rental(
-                f"sim://{claim.name}", claim.pool, size, offering, self._now()
-            )
-            self._draw_quota(rental, 1)
-            self.launched += 1
-            self.most_vms = max(self.most_vms, len(self.vms))
-            elapsed = asyncio.get_running_loop().time()
-            self._referee.vm_created(
-                claim.name, size.name, offering.zone, offering.capacity_type, claim.pool, elapsed
-            )
-            self._boot(claim)
-        return Vm(provider_id=self.vms[claim.name].provider_id, state=VmState.RUNNING)
+        vm = self.vms.get(claim.name.lower()) or self._create(claim)
+        return Vm(provider_id=vm.provider_id, state=VmState.RUNNING)
 
     async def find(self, claim: NodeClaim) -> Vm | None:
-        rental = self.vms.get(claim.name)
-        return Vm(provider_id=rental.provider_id, state=VmState.RUNNING) if rental else None
+        vm = self.vms.get(claim.name.lower())
+        return Vm(provider_id=vm.provider_id, state=VmState.RUNNING) if vm else None
 
     async def delete(self, claim: NodeClaim) -> bool:
-        if rental := self.vms.pop(claim.name, None):
-            self._spent_usd += rental.usd_per_hour * (self._now() - rental.since) / 3600
-            self._draw_quota(rental, -1)
+        self._claims.pop(claim.name, None)
+        if self.azure.delete_vm(claim.name):
             self._referee.vm_deleted(claim.name, asyncio.get_running_loop().time())
-        if boot := self._boots.pop(claim.name, None):
-            boot.cancel()
         return True
 
     async def assets(self) -> Sequence[Asset]:
         return [
-            Asset(id=name, claim=name, provider_id=vm.provider_id, cluster=self.cluster_name, pool=vm.pool)
-            for name, vm in self.vms.items()
+            Asset(
+                id=vm.name,
+                claim=vm.name,
+                provider_id=vm.provider_id,
+                cluster=self.cluster_name,
+                pool=self._claims[vm.name].pool,
+            )
+            for vm in self.vms.values()
         ]
 
     async def discard(self, asset: Asset) -> None:
@@ -125,20 +123,74 @@ class MemoryCloud:
         offerings = size.offerings if size else ()
         return size, next((each for each in offerings if (each.zone, each.capacity_type) == wanted), None)
 
-    def _draw_quota(self, rental: Rental, sign: int) -> None:
-        if rental.size and rental.offering:
-            for name in rental.size.quotas(rental.offering.capacity_type):
-                if quota := self._quotas.get(name):
-                    self._quotas[name] = structs.replace(quota, used=quota.used + sign * rental.size.vcpus)
+    def _adopt(self, claim: NodeClaim) -> None:
+        kind, offering = self._look_up(claim)
+        size = _size(kind, offering.usd_per_hour) if kind and offering else _UNKNOWN_SIZE
+        spot = claim.labels.get(keys.CAPACITY_TYPE) == keys.SPOT
+        vm = self.azure.plant_vm(claim.name, size, zone=claim.labels.get(keys.ZONE), spot=spot, nic=False)
+        vm.provider_id, self._claims[claim.name] = claim.provider_id, claim
+        if claim.initialized_at is None and claim.deleted_at is None:
+            self.azure.timers.after(self.azure.timing.boot, vm, lambda: self._join(vm))
 
-    def _boot(self, claim: NodeClaim) -> None:
-        self._boots[claim.name] = asyncio.get_running_loop().call_later(self._boot_seconds, self._join, claim)
+    def _create(self, claim: NodeClaim) -> Instance:
+        kind, offering = self._look_up(claim)
+        if kind is None or offering is None:
+            name = claim.labels.get(keys.INSTANCE_TYPE, "its size")
+            raise NoCapacityError("SKUNotAvailable", f"{name} is not on sale")
+        # A market may price each zone apart, so the size is put on sale as this offering has it.
+        size = _size(kind, offering.usd_per_hour)
+        self.azure.add_size(size, [offering.zone])
+        order = Order(
+            size=size.name,
+            zone=offering.zone,
+            spot=offering.capacity_type == keys.SPOT,
+            provider_id=f"sim://{claim.name}",
+        )
+        try:
+            vm = self.azure.create_vm(claim.name, order)
+        except AzureError as error:
+            raise self._refused(error, kind, offering) from None
+        if vm.error:
+            self.azure.delete_vm(vm.name)
+            raise self._refused(vm.error, kind, offering)
+        self._claims[claim.name] = claim
+        self.launched += 1
+        self.most_vms = max(self.most_vms, len(self.vms))
+        elapsed = asyncio.get_running_loop().time()
+        self._referee.vm_created(
+            claim.name, size.name, offering.zone, offering.capacity_type, claim.pool, elapsed
+        )
+        return vm
 
-    def _join(self, claim: NodeClaim) -> None:
-        del self._boots[claim.name]
-        rental = self.vms[claim.name]
+    def _refused(self, error: AzureError, kind: InstanceType, offering: Offering) -> NoCapacityError:
+        refusal = refusal_in(convert(error.to_json(), Fault))
+        if refusal:
+            zones = sorted({each.zone for each in kind.offerings} - {keys.REGIONAL_ZONE})
+            refusal.block(self._blocks, _size(kind), offering.zone, offering.capacity_type, zones)
+            self._blocked.set()
+        return NoCapacityError(refusal.reason if refusal else UNEXPLAINED, str(error))
+
+    def _unblocked_market(self) -> Market:
+        if (generation := self._blocks.generation) != self._on_sale[0]:
+            by_class = self._market.instance_types.items()
+            kinds = FrozenMap({name: tuple(map(self._unblocked, each)) for name, each in by_class})
+            self._on_sale = generation, structs.replace(self._market, instance_types=kinds)
+        return self._on_sale[1]
+
+    def _unblocked(self, kind: InstanceType) -> InstanceType:
+        size = _size(kind)
+        offerings = tuple(
+            structs.replace(each, available=False)
+            if self._blocks.on(size, each.zone, each.capacity_type)
+            else each
+            for each in kind.offerings
+        )
+        return structs.replace(kind, offerings=offerings)
+
+    def _join(self, vm: Instance) -> None:
+        claim = self._claims[vm.name]
         for node in list(self._cluster.all(Node).values()):
-            if node.provider_id == rental.provider_id:  # The input caught it half-way up.
+            if node.provider_id == vm.provider_id:  # The input caught it half-way up.
                 taints = tuple(
                     taint for taint in node.taints if taint == UNREGISTERED or not is_transient(taint)
                 )
@@ -148,7 +200,7 @@ class MemoryCloud:
                 self._cluster.put(structs.replace(node, ready=True, taints=taints, allocatable=allocatable))
                 self._start_up(node.name)
                 return
-        size = rental.size
+        size, _ = self._look_up(claim)
         # The claim adds what overlays promise, as a device plugin would.
         node = Node(
             name=claim.name,
@@ -156,7 +208,7 @@ class MemoryCloud:
             taints=(UNREGISTERED, *claim.taints, *claim.startup_taints),
             capacity=_merged(claim.capacity, size.capacity if size else {}),
             allocatable=_merged(claim.allocatable, size.allocatable if size else {}),
-            provider_id=rental.provider_id,
+            provider_id=vm.provider_id,
             created_at=self._now(),
         )
         self._cluster.put(CsiNode(node.name, size.attach_limits if size else claim.attach_limits))
@@ -182,6 +234,17 @@ class MemoryCloud:
             if taints != node.taints:
                 node = self._cluster.put(structs.replace(node, taints=taints))
             self._cluster.start_daemons(node)
+
+
+def _size(kind: InstanceType, usd_per_hour: float = 0) -> Size:
+    return Size(
+        name=kind.name,
+        quota_family=kind.quota_family,
+        vcpus=kind.vcpus,
+        memory_mib=kind.capacity.get("memory", 0) // 2**20,
+        usd_per_hour=usd_per_hour,
+        spot_usd_per_hour=usd_per_hour,
+    )
 
 
 def _merged(promised: Mapping[str, int], real: Mapping[str, int]) -> FrozenMap[int]:

@@ -39,7 +39,7 @@ class Emulator:
         self._serving: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
-        listener = socket.create_server(("127.0.0.1", self._port))
+        listener = self._listener = socket.create_server(("127.0.0.1", self._port))
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
         try:
@@ -53,6 +53,10 @@ class Emulator:
 
     async def __aexit__(self, *error: object) -> None:
         try:
+            # A connection that was just accepted takes a few turns to reach the server, which then closes it.
+            asyncio.get_running_loop().remove_reader(self._listener)
+            for _ in range(4):
+                await asyncio.sleep(0)
             for task in self._serving:  # An interceptor may be holding one for ever.
                 task.cancel()
             await self._runner.cleanup()
