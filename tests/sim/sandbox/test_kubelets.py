@@ -1,0 +1,99 @@
+import asyncio
+import json
+
+from tests.kube.wire import NODE_CLASS_REF, manifest
+from tests.live import eventually
+from tonnage.kube.client import MERGE_PATCH
+from tonnage.kube.watch import list_all
+from tonnage.model.taints import UNREGISTERED, Effect, Taint
+from tonnage.sim.sandbox.environment import Environment
+from tonnage.sim.sandbox.hosts import Habits
+
+NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+
+
+def in_environment(binaries, folder, scenario):
+    async def run():
+        habits = Habits(node_deletion_seconds=0.2)
+        async with Environment(folder, boot_seconds=0, habits=habits, binaries=binaries) as world:
+            await scenario(world)
+
+    asyncio.run(run())
+
+
+async def listed(world, path):
+    return {obj["metadata"]["name"]: obj for obj in map(json.loads, await list_all(world.admin, path))}
+
+
+async def add_pod(world, name, cpu="100m", annotations=None, **spec):
+    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
+    fields = {"metadata": {"annotations": annotations}, "spec": {"containers": [container], **spec}}
+    await world.admin.request("POST", PODS, manifest("Pod", fields, name))
+
+
+async def pods_become(world, wanted):
+    async def reached():
+        statuses = {name: pod["status"] for name, pod in (await listed(world, PODS)).items()}
+        return {name: status.get("reason", status["phase"]) for name, status in statuses.items()} == wanted
+
+    await eventually(reached, f"pods to be {wanted!s:.200}")
+
+
+def test_a_kubelet_admits_what_fits_completes_and_removes_pods_and_leaves_with_its_vm(binaries, tmp_path):
+    async def scenario(world):
+        world.azure.plant_vm("vm", "Standard_D4s_v5", labels={})
+        await add_pod(world, "job", "3", {"sandbox.tonnage.sh/run-for": "1s"})
+        await pods_become(world, {"job": "Succeeded"})
+        await add_pod(world, "web", "3")
+        await pods_become(world, {"job": "Succeeded", "web": "Running"})
+        await add_pod(world, "big", "1", nodeName="vm")
+        await add_pod(world, "picky", nodeName="vm", nodeSelector={"disk": "ssd"})
+        await pods_become(
+            world, {"job": "Succeeded", "web": "Running", "big": "OutOfcpu", "picky": "NodeAffinity"}
+        )
+        await world.admin.request("DELETE", PODS)
+        await pods_become(world, {})
+        world.azure.delete_vm("vm")
+
+        async def no_node():
+            return not await listed(world, NODES)
+
+        await eventually(no_node, "the node to go")
+
+    in_environment(binaries, tmp_path, scenario)
+
+
+def test_a_node_sheds_only_the_startup_taints_that_it_registered_with(binaries, tmp_path):
+    async def scenario(world):
+        agent, dedicated, later = ({"key": key, "effect": "NoSchedule"} for key in ("agent", "mine", "later"))
+        born = [UNREGISTERED, *(Taint(taint["key"], Effect.NO_SCHEDULE) for taint in (agent, dedicated))]
+        vm = world.azure.plant_vm("vm", labels={}, taints=born)
+        spec = {"nodeClassRef": NODE_CLASS_REF, "requirements": [], "startupTaints": [agent, later]}
+        await world.admin.request("POST", CLAIMS, manifest("NodeClaim", {"spec": spec}))
+        status = {"status": {"providerID": vm.provider_id}}
+        await world.admin.request("PATCH", f"{CLAIMS}/x/status", status, content_type=MERGE_PATCH)
+
+        async def tainted(*keys):
+            node = (await listed(world, NODES)).get("vm")
+            return node and {taint["key"] for taint in node["spec"]["taints"]} == set(keys)
+
+        await eventually(lambda: tainted(UNREGISTERED.key, "agent", "mine"), "the node")
+        registered = {"spec": {"taints": [agent, dedicated, later]}}
+        await world.admin.request("PATCH", f"{NODES}/vm", registered, content_type=MERGE_PATCH)
+        await eventually(lambda: tainted("mine", "later"), "the agent's taint to go")
+
+    in_environment(binaries, tmp_path, scenario)
+
+
+def test_five_hundred_pods_run_on_sixty_nodes(binaries, tmp_path):
+    async def scenario(world):
+        for index in range(60):
+            world.azure.plant_vm(f"vm-{index}", labels={})
+        names = [f"pod-{index}" for index in range(500)]
+        for start in range(0, len(names), 20):
+            await asyncio.gather(*(add_pod(world, name, "400m") for name in names[start : start + 20]))
+        await pods_become(world, dict.fromkeys(names, "Running"))
+        assert len(await listed(world, NODES)) == 60
+
+    in_environment(binaries, tmp_path, scenario)
