@@ -12,7 +12,7 @@ from tonnage.model.errors import InputError
 # Before NumPy loads. Its BLAS threads only slow arrays as small as ours.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tonnage.cli import check, demo, explain, plan, run, simulate
+from tonnage.cli import catalog, check, demo, explain, plan, run, sandbox, simulate
 from tonnage.cli.console import say_error
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ app.add_typer(explain.app, name="explain")
 app.command()(demo.demo)
 app.command()(run.run)
 app.command()(run.manifests)
+app.command()(sandbox.sandbox)
+app.command()(catalog.catalog)
 
 
 def _show_version(wanted: bool) -> None:

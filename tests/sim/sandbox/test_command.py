@@ -15,7 +15,7 @@ from tonnage.model.errors import InputError
 from tonnage.sim.sandbox.folder import Folder
 
 SHOP = resources.files("tonnage") / "examples" / "shop.yaml"
-PROGRAM = "import typer; from tonnage.cli.sandbox import sandbox; typer.run(sandbox)"
+COMMAND = sys.executable, "-m", "tonnage", "sandbox"
 
 
 class Sandbox:
@@ -57,7 +57,7 @@ class Sandbox:
 @contextlib.contextmanager
 def running(binaries, folder, *flags):
     with (folder / "stderr").open("w") as stderr:
-        process = subprocess.Popen([sys.executable, "-c", PROGRAM, "--dir", folder, *flags], stderr=stderr)
+        process = subprocess.Popen([*COMMAND, "--dir", folder, *flags], stderr=stderr)
     sandbox = Sandbox(binaries, folder, process)
     try:
         wait_until(sandbox.ready, "the sandbox")
