@@ -8,6 +8,8 @@ from tests.decide.planning import DISKS, binds, disk, open_claim, planned, sizes
 from tests.random_cluster import Size, small_market
 from tonnage.azure import sizes as azure
 from tonnage.azure.instance_types import market as azure_market
+from tonnage.decide.cycle import plan
+from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import NodeClaim
@@ -15,6 +17,7 @@ from tonnage.model.plan import Reason
 from tonnage.model.pods import Exclusive, NodePreference
 from tonnage.model.pools import NodeClass, NodeOverlay
 from tonnage.model.taints import Effect, Taint, Toleration
+from tonnage.state.view import View
 
 WEB = {"app": "web"}
 POOL = pool()
@@ -352,3 +355,40 @@ def test_many_distinct_sizes_are_packed_near_the_bound():
     varied = [pod(f"p{n}", 0.2 + n * 0.004, 0.5 + (n * 7 % 90) / 10) for n in range(350)]
     price = planned(POOL, varied).listed
     assert price.lower_bound <= price.usd_per_hour < min(price.baseline, 1.08 * price.lower_bound)
+
+
+def test_one_shape_in_many_copies_is_packed_at_the_bound():
+    market = small_market(Size("D2", 2, 0.1), Size("D8", 8, 0.5))
+    price = planned(POOL, pods("p", 200, 1.5), market=market).listed
+    assert (price.usd_per_hour, price.lower_bound) == (pytest.approx(20), pytest.approx(20, rel=1e-4))
+
+
+def test_a_resource_that_one_kind_of_pod_uses_still_runs_out():
+    market = small_market(Size("D8", 8, 0.4), Size("N4", 4, 0.5, gpus=1), Size("N64", 64, 4, gpus=4))
+    result = planned(POOL, pods("gpu", 20, 1, more={"nvidia.com/gpu": 1}), pods("web", 10, 2), market=market)
+    assert sizes(result) == ["N4"] * 20
+
+
+def test_min_values_on_zones_does_not_stop_pods_that_spread_over_them():
+    flexible = pool("p", need(keys.ZONE, "Exists"), min_values={keys.ZONE: 2})
+    replicas = pods("web", 3, labels=WEB, preferred_spread=[spread("web")])
+    result = plan(View([flexible, *replicas, pod("other")]), small_market(), 0, Settings())
+    assert (result.waiting, set(zones(result))) == ((), {1, 2, 3})
+
+
+def test_pods_that_others_follow_are_scattered_when_the_followers_need_that():
+    caches = pods("cache", 6, 0.5, labels={"app": "cache"})
+    servers = pods("web", 6, 1, labels=WEB, affinity=[term("cache")], anti_affinity=[term("web")])
+    assert sizes(planned(POOL, caches, servers)) == ["D2"] * 6
+
+
+def test_zone_affinity_does_not_pull_a_spread_into_one_zone():
+    servers = pods("web", 9, 0.5, labels=WEB, affinity=[term("db", keys.ZONE)], spread=[spread("web")])
+    assert zones(planned(POOL, pods("db", 3, 0.5, labels={"app": "db"}), servers)) == sorted([1, 2, 3] * 4)
+
+
+def test_a_selector_that_excludes_nothing_does_not_put_small_pods_first():
+    linux = {keys.OS: "linux"}
+    hosts = [node(f"n{cores}-{n}", cores, labels=linux) for cores in (4, 2) for n in range(3)]
+    waiting = [*pods("l", 3, 3), *pods("m", 3, 2), *pods("s", 3, 1, node_selector=linux)]
+    assert len(planned(POOL, hosts, waiting).binds) == 9

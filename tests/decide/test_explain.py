@@ -1,5 +1,7 @@
 """A waiting pod names one rule, its numbers and the smallest fix."""
 
+import re
+
 import pytest
 from msgspec import structs
 
@@ -154,7 +156,7 @@ def test_following_the_fix_for_quota_places_the_pod():
     cluster = [POOL, *pods("p", 2, 7)]
     [wait] = planned(cluster, market=small_market(quotas={"cores": 10})).waiting
     assert "8 more in this plan; the smallest node for it takes 8" in wait.message
-    assert "raised to 16" in wait.fix
+    assert "cores to 16" in wait.fix
     assert planned(cluster, market=small_market(quotas={"cores": 16})).waiting == ()
 
 
@@ -165,3 +167,32 @@ def test_a_pool_that_can_buy_nothing_is_named_with_the_requirement_at_fault():
     [warning] = result.warnings
     assert warning.startswith("NodePool/west")
     assert "westus-1" in warning
+
+
+def test_a_gpu_pod_is_told_about_the_gpu_pools_taint_not_the_other_pools_sizes():
+    market = small_market(Size("D4", 4, 0.2), Size("N4", 4, 1, gpus=1))
+    gpu = pool("gpu", need(keys.SKU_FAMILY, "In", "N"), taints=[Taint("gpu", Effect.NO_SCHEDULE)])
+    general = pool("general", need(keys.SKU_FAMILY, "In", "D"))
+    [wait] = planned(gpu, general, pod("p", more={"nvidia.com/gpu": 1}), market=market).waiting
+    assert (wait.reason, wait.fix) == ("Taint", "Add a toleration for gpu:NoSchedule")
+
+
+def test_the_fix_for_limits_names_each_and_places_every_waiting_pod():
+    replicas = [*pods("a", 9, 1.5), *pods("b", 2, 7)]
+    waiting = planned(pool(limits={"cpu": 4000, "nodes": 2}), replicas).waiting
+    [fix] = {wait.fix for wait in waiting}
+    cpu, nodes = map(int, re.fullmatch(r"Raise \S+cpu .* to (\d+) and \S+nodes .* to (\d+)", fix).groups())
+    assert planned(pool(limits={"cpu": cpu * 1000, "nodes": nodes}), replicas).waiting == ()
+
+
+def test_the_fix_for_skew_places_every_replica():
+    def replicas(max_skew):
+        return pods("web", 6, 0.1, labels=WEB, spread=[spread("web", max_skew=max_skew, min_domains=2)])
+
+    assert planned(ZONE_1, replicas(1)).waiting[0].fix.endswith("raise maxSkew to 6")
+    assert planned(ZONE_1, replicas(6)).waiting == ()
+
+
+def test_nobody_is_told_to_tolerate_a_node_that_is_not_ready():
+    [wait] = planned(node("a", ready=False), pod("p")).waiting
+    assert wait.fix.startswith("Repair")

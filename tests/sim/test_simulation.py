@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from tests.random_cluster import random_case
+from tests.build import daemon_set, node, pods
+from tests.random_cluster import random_case, small_market
 from tonnage.model.pods import Pod
 from tonnage.model.trace import TracedPod
 from tonnage.sim.simulation import Scenario, simulate
@@ -30,3 +31,9 @@ def test_a_run_breaks_no_rule_and_leaves_nothing_behind(seed):
 
 def test_a_run_replays():
     assert simulate(scenario(3)) == simulate(scenario(3))
+
+
+def test_a_daemon_set_starts_on_the_nodes_of_the_input():
+    objects = [node("n1"), daemon_set("agent", 0.2), *pods("web", 4)]
+    outcome = simulate(Scenario(objects=objects, market=small_market()))
+    assert (outcome.violations, outcome.pods_waiting, outcome.most_nodes) == ((), 1, 1)

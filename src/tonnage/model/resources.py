@@ -26,12 +26,12 @@ def total(parts: Iterable[Mapping[str, int]]) -> Resources:
     return FrozenMap(summed)
 
 
-def show_amount(resource: str, amount: int) -> str:
-    """An amount as a manifest would spell it. Bytes are rounded down to three or four digits."""
+def show_amount(resource: str, amount: int, *, round_up: bool = False) -> str:
+    """An amount as a manifest would spell it. Bytes are rounded to a few digits."""
     if resource == CPU:
         return str(amount // 1000) if amount % 1000 == 0 else f"{amount}m"
     if resource in (MEMORY, EPHEMERAL_STORAGE) or resource.startswith("hugepages-"):
         for unit, suffix in ((TIB, "Ti"), (GIB, "Gi"), (MIB, "Mi"), (KIB, "Ki")):
             if amount >= unit and (amount % unit == 0 or amount >= 100 * unit):
-                return f"{amount // unit}{suffix}"
+                return f"{-(-amount // unit) if round_up else amount // unit}{suffix}"
     return str(amount)

@@ -67,9 +67,13 @@ class MemoryCluster:
 
     def start_daemons(self, node: Node) -> None:
         table = NodeTable([Row(name=node.name, labels=node.labels, room={}, taints=node.taints)])
+        pods = (pod for pod in self.all(Pod).values() if pod.node_name == node.name and pod.is_daemon)
+        running = (
+            {f"{pod.namespace}/{pod.owner.name}" for pod in pods if pod.owner} if self.all(DaemonSet) else ()
+        )
         for daemon_set in self.all(DaemonSet).values():
             pod = daemon_set.pod_on(node.name)
-            if pod.key not in self.all(Pod) and daemon_rows(daemon_set.spec, table)[0]:
+            if daemon_set.key not in running and daemon_rows(daemon_set.spec, table)[0]:
                 self.put(structs.replace(pod, node_name=node.name, phase=Phase.RUNNING, ready=True))
 
     async def watch(self, deliver: Callable[[Event], None], synced: Callable[[], None]) -> None:
@@ -108,6 +112,10 @@ class MemoryCluster:
 
     async def nominate(self, pod: Pod, node: str) -> None:
         self._change_pending(pod, nominated_node=node)
+
+    async def steer(self, pod: Pod, value: str) -> None:
+        if (stored := self.all(Pod).get(pod.key)) and value not in stored.steered_to:
+            self._change_pending(pod, steered_to=(*stored.steered_to, value))
 
     async def evict(self, pod: Pod) -> None:
         stored = self.all(Pod).get(pod.key)

@@ -80,10 +80,16 @@ class Simulation:
         self._offers = OfferCache()
         self._warnings: dict[str, None] = {}
         self.cluster = MemoryCluster(_with_claims(scenario.objects), self.now)
+        nodes = list(self.cluster.all(Node).values())
+        for node in nodes:  # A DaemonSet given as a manifest has no pods yet.
+            self.cluster.start_daemons(node)
+        claimed = {claim.provider_id for claim in self.cluster.all(NodeClaim).values()} - {""}
+        self._other_nodes = sum(node.provider_id not in claimed for node in nodes)
         self.referee = Referee(scenario.market)
         self.referee.seed(self.cluster.objects())
         self.cluster.observers.append(self._observe)
         self.cloud = MemoryCloud(scenario.market, self.cluster, self.referee, scenario.boot_seconds, self.now)
+        self._vms_at_start = len(self.cloud.vms)
         self.controller = self.new_controller()
 
         pending = [pod for pod in self.cluster.all(Pod).values() if pod.pending and not pod.is_daemon]
@@ -136,7 +142,7 @@ class Simulation:
             waiting=tuple(reasons[key] for key in sorted(self._pending_since) if key in reasons),
             pods_waiting=len(self._pending_since),
             nodes_launched=self.cloud.launched,
-            most_nodes=max(self.cloud.most_vms, len(self.cloud.vms)),
+            most_nodes=self._other_nodes + max(self.cloud.most_vms, self._vms_at_start),
             nodes_at_end=len(self.cluster.all(Node)),
             evictions=self.cluster.evictions,
             usd=self.cloud.usd(self._scenario.start + seconds),

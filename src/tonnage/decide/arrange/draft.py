@@ -12,10 +12,12 @@ from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.preferences import missed_among_pods
 from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.fit.topology import PLANNED, Lens
-from tonnage.decide.supply.shop import Shop
+from tonnage.decide.fit.topology import PLANNED, Lens, skew
+from tonnage.decide.supply.shop import LIGHTER_POOL, Shop
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask, attach_slots
+
+_NARROW_SPREAD = 256 * LIGHTER_POOL
 
 
 class NewNode(Struct, frozen=True):
@@ -101,9 +103,14 @@ class Draft:
         return [Move(ask, row, binds=bool(now[row])) for row in ranked]
 
     def missed(self, ask: Ask) -> Ints:
-        if not self.shop.preferences:
-            return np.zeros(len(self.fleet.table), dtype=np.int64)
-        return missed_among_pods(ask, self.fleet, self.shop.choices(ask).lens)
+        """By row. Leaving out a spread domain that could be bought is worse than any missed preference."""
+        lens, spreads = self.shop.choices(ask).lens, ask.spec.spread
+        missed = np.zeros(len(self.fleet.table), dtype=np.int64)
+        if self.shop.preferences:
+            missed += missed_among_pods(ask, self.fleet, lens)
+        for spread in spreads:
+            missed += _NARROW_SPREAD * (skew(ask, spread, spreads, self.fleet, lens).excess > 0)
+        return missed
 
     def move(self, ask: Ask, row: int, missed: int = 0, *, only: Mask | None = None) -> Move | None:
         """The pod on an allowed row, or None if no offer holds it there. `only` narrows the offers."""

@@ -1,12 +1,13 @@
 """Placing pods one at a time, each where it adds least. Pods that must be near each other go as a group."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from tonnage.decide.arrange.draft import Draft, Move
-from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.asks import Ask, follows_others
 from tonnage.decide.fit.topology import PLANNED
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.resources import CPU
@@ -24,6 +25,7 @@ class Scope(Struct, frozen=True, kw_only=True):
     old_nodes: bool = True
     new_nodes: bool = True
     within: Requirement | None = None
+    scatter: bool = False  # Pods that others follow each get a new node, and take turns over the cells.
     # Spread as kube-scheduler does, over the nodes that there are. Otherwise domains in which a node could
     # be bought count too, so that three zones on offer mean three zones used.
     settle_for_less: bool = False
@@ -36,7 +38,13 @@ def fill_existing(draft: Draft, groups: Sequence[Sequence[Ask]]) -> None:
     """Uses room that exists or is coming. A group takes it only if all of its members fit."""
     if not (draft.fleet.stage <= Stage.COMING.value).any():
         return
-    for group in groups:
+
+    def order(group: Sequence[Ask]) -> tuple[int, bool, int]:
+        """Pods that few nodes suit go first."""
+        first = group[0]
+        return -first.spec.priority, follows_others(first.spec), int(draft.fit.suitable(first.shape).sum())
+
+    for group in sorted(groups, key=order):
         keep = len(draft.steps)
         place_group(draft, group, Scope(new_nodes=False))
         if draft.unplaced(group):
@@ -72,7 +80,7 @@ def place_group(draft: Draft, group: Sequence[Ask], scope: Scope = ANYWHERE) -> 
         if best is None or score < best[0]:
             best = score, first
         draft.undo(keep)
-        if number >= 3 and number * len(group) > _PLACEMENTS_PER_GROUP:
+        if number >= 4 and number * len(group) > _PLACEMENTS_PER_GROUP:
             break
     assert best is not None
     _attempt(draft, group, best[1], scope)
@@ -95,6 +103,8 @@ def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]
     table = draft.fleet.table
     keys = sorted({term.topology_key for ask in group for term in ask.spec.affinity} - {HOSTNAME})
     by_host = not keys or any(term.topology_key == HOSTNAME for ask in group for term in ask.spec.affinity)
+    if scope.new_nodes:
+        yield Scope(scatter=True, settle_for_less=scope.settle_for_less)
     if by_host and scope.new_nodes:
         yield Scope(old_nodes=False, settle_for_less=scope.settle_for_less)
     for key in keys or draft.shop.topology_keys:
@@ -115,10 +125,19 @@ def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
     allowed = draft.allowed(ask, lens) if scope.new_nodes else draft.fit.nodes_for(ask, lens)
     within = fleet.table.meets(scope.within) if scope.within else fleet.table.alive
     allowed = allowed & within
+    if scope.scatter and not ask.spec.affinity and (move := _on_its_own(draft, ask, allowed)):
+        return move
     if scope.old_nodes and (moves := draft.on_old_nodes(ask, allowed, 1, within)):
         return moves[0]
     purchases = _purchases(draft, ask, allowed & (fleet.stage > Stage.COMING.value))
     return min(purchases, key=draft.cost, default=None)
+
+
+def _on_its_own(draft: Draft, ask: Ask, allowed: Mask) -> Move | None:
+    opened = Counter(node.cell for node in draft.nodes.values())
+    missed = draft.missed(ask)
+    fresh = sorted((opened[cell], row) for cell, row in enumerate(draft.shop.templates) if allowed[row])
+    return next((move for _, row in fresh if (move := draft.move(ask, row, int(missed[row])))), None)
 
 
 def _purchases(draft: Draft, ask: Ask, allowed: Mask) -> Iterator[Move]:

@@ -1,5 +1,6 @@
 """Pods grouped into the kinds of item that the packer counts. The fewer kinds, the less work."""
 
+import heapq
 import itertools
 from collections.abc import Hashable, Sequence
 
@@ -14,7 +15,6 @@ from tonnage.state.table import Ints, Mask
 
 # More kinds than this are merged into fewer, slightly larger ones.
 MOST_ITEMS = 300
-_COARSENINGS = (1.03, 1.06, 1.12, 1.25, 1.5, 2.0)
 
 
 class Unit(Struct, frozen=True):
@@ -55,16 +55,35 @@ def items_of(
     shop: Shop, units: Sequence[Unit], rules: Sequence[Rule], *, round_up: bool = True
 ) -> list[Item]:
     """`rules` are those about hosts to honour. Merged sizes are rounded up, or down for a bound."""
-    broods = _broods(shop, units, rules)
-    merged: dict[Hashable, list[_Brood]] = {}
-    for step in (None, *_COARSENINGS):
-        merged = {}
-        for brood in broods:
-            size = brood.needs if step is None else np.ceil(np.log1p(brood.needs) / np.log(step))
-            merged.setdefault((brood.kind, size.tobytes()), []).append(brood)
-        if len(merged) <= max(MOST_ITEMS, len({brood.kind for brood in broods})):
-            break
-    return [_item(shop, group, round_up) for group in merged.values()]
+    exact: dict[Hashable, list[_Brood]] = {}
+    kinds: dict[Hashable, list[_Brood]] = {}
+    for brood in _broods(shop, units, rules):
+        exact.setdefault((brood.kind, brood.needs.tobytes()), []).append(brood)
+        kinds.setdefault(brood.kind, []).append(brood)
+    groups = list(exact.values()) if len(exact) <= MOST_ITEMS else _clustered(list(kinds.values()))
+    return [_item(shop, group, round_up) for group in groups]
+
+
+def _clustered(groups: list[list[_Brood]]) -> list[list[_Brood]]:
+    """Halves the group in which rounding up wastes most, until there are as many as can be solved."""
+    demand = np.maximum(
+        np.sum([brood.needs * float(len(brood.units)) for group in groups for brood in group], axis=0), 1
+    )
+
+    def entry(group: list[_Brood]) -> tuple[float, int, int, list[_Brood]]:
+        needs = np.array([brood.needs for brood in group]) / demand
+        waste = np.array([len(brood.units) for brood in group]) @ (needs.max(axis=0) - needs)
+        return -float(waste.sum()), next(serial), int(waste.argmax()), group
+
+    serial = itertools.count()
+    heap = sorted(map(entry, groups))
+    while len(heap) < MOST_ITEMS and heap[0][0] < 0:
+        _, _, resource, group = heapq.heappop(heap)
+        amounts = [int(brood.needs[resource]) for brood in group]
+        middle = (min(amounts) + max(amounts)) // 2
+        heapq.heappush(heap, entry([brood for brood in group if brood.needs[resource] <= middle]))
+        heapq.heappush(heap, entry([brood for brood in group if brood.needs[resource] > middle]))
+    return [group for *_, group in sorted(heap, key=lambda each: each[1])]
 
 
 def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> list[_Brood]:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tonnage.decide.arrange.draft import Draft
-from tonnage.decide.explain.wording import Candidates, describe, tally
+from tonnage.decide.explain.wording import Candidates, Case, describe, tally
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
 from tonnage.decide.fit.topology import PLANNED, topology_checks
 from tonnage.model.plan import Placement, Reason, Wait
 from tonnage.state.fleet import Stage
-from tonnage.state.table import Mask
+from tonnage.state.table import Ints, Mask
 from tonnage.state.view import View
 
 
@@ -38,43 +38,65 @@ def explain_held(hold: Placement, view: View) -> Wait:
 
 
 def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[Wait]:
-    known: dict[Hashable, tuple[Reason, str, str]] = {}
+    alike: dict[Hashable, list[Ask]] = {}
     for ask in asks:
-        kind = (
-            ask.shape,
-            ask.pod.claims,
-            draft.shop.ties.finders[ask.key],
-            *draft.fleet.census.terms_against(ask.pod),
-        )
-        if kind not in known:
-            known[kind] = _explain(draft, ask, view)
-        yield Wait(ask.key, *known[kind])
+        others = draft.shop.ties.finders[ask.key], *draft.fleet.census.terms_against(ask.pod)
+        alike.setdefault((ask.shape, ask.pod.claims, others), []).append(ask)
+    findings = [(group, *_diagnose(draft, group[0])) for group in alike.values()]
+    # One figure for all who wait on a budget: any less, and others would take the room that it adds.
+    lacking = np.zeros_like(draft.left)
+    for group, block, _ in findings:
+        if block and block.check.reason in (Reason.POOL_LIMIT, Reason.AZURE_QUOTA):
+            lacking += _budgets_for(draft, group, block.candidates.rows)
+    for group, block, on_nodes in findings:
+        if block is None:
+            reason, (message, fix) = Reason.NO_SUPPLY, _no_supply(draft, view)
+        else:
+            case = Case(group[0], len(group), block.candidates, draft, lacking)
+            reason, (message, fix) = block.check.reason, describe(block.check, case)
+            message += on_nodes
+        yield from (Wait(ask.key, reason, message, fix) for ask in group)
 
 
-def _explain(draft: Draft, ask: Ask, view: View) -> tuple[Reason, str, str]:
+def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:
+    """What blocks the pod, and a sentence on the cluster's nodes where that adds something."""
     fleet, offers = draft.fleet, draft.shop.offers
     nodes = (fleet.stage >= Stage.READY.value) & (fleet.stage <= Stage.COMING.value)
     on_nodes = [*node_checks(ask.shape, fleet.table), *draft.fit.neighbour_checks(ask, PLANNED)]
     on_offers = list(_purchase_checks(draft, ask)) if len(offers) else []
     on_sale = offers.on_sale_to(ask.shape)
     blocks = [
-        block
+        _block(on_offers, Candidates(offers.table, on_sale & (offers.pool_ids == pool_id), pool))
         for pool_id, (pool, _) in enumerate(offers.stock.pools)
-        if (
-            block := _block(on_offers, Candidates(offers.table, on_sale & (offers.pool_ids == pool_id), pool))
-        )
     ]
     node_block = _block(on_nodes, Candidates(fleet.table, nodes, None))
-    best = max(blocks, key=lambda block: block.passed, default=None)
+    best = max(filter(None, blocks), key=lambda block: (_share_held(ask, block), block.passed), default=None)
     # Nodes are the story when only they have the labels or the volume that the pod asks for.
     if node_block and (best is None or (_is_selection(best.check) and not _is_selection(node_block.check))):
         best = node_block
-    if best is None:
-        return Reason.NO_SUPPLY, *_no_supply(draft, view)
-    message, fix = describe(best.check, ask, best.candidates, draft)
-    if nodes.any() and (best.candidates.pool or not np.array_equal(best.candidates.rows, nodes)):
-        message += f". {tally(_first_failures(on_nodes, nodes))}"
-    return best.check.reason, message, fix
+    if best and nodes.any() and (best.candidates.pool or not np.array_equal(best.candidates.rows, nodes)):
+        return best, f". {tally(_first_failures(on_nodes, nodes))}"
+    return best, ""
+
+
+def _share_held(ask: Ask, block: _Block) -> float:
+    """How nearly the pool's sizes hold the pod: a taint is easier to mend than the wrong hardware."""
+    table, rows, _ = block.candidates
+    shares = [table.free(resource)[rows] / amount for resource, amount in ask.shape.needs.items()]
+    share = min(float(np.min(shares, axis=0).max()), 1)
+    return share / 2 if _is_selection(block.check) else share
+
+
+def _budgets_for(draft: Draft, group: Sequence[Ask], offers: Mask) -> Ints:
+    """What the cheapest nodes of one size for these pods would draw."""
+    shop, spec, rows = draft.shop, group[0].spec, np.flatnonzero(offers)
+    needs = shop.choices(group[0]).needs
+    each = (shop.room[:, rows][needs > 0] // needs[needs > 0, None]).min(axis=0)
+    alone = spec.exclusives or spec.anti_affinity or spec.spread
+    nodes = -(-len(group) // (np.ones_like(each) if alone else each))
+    cheapest = int((nodes * shop.offers.price[rows]).argmin())
+    drawn: Ints = shop.allowance.cost[:, rows[cheapest]] * nodes[cheapest]
+    return drawn
 
 
 def _is_selection(check: Check) -> bool:

@@ -17,8 +17,8 @@ from tonnage.model.pods import AffinityTerm, Exclusive, PodQuery, Spread
 from tonnage.model.pools import NodePool
 from tonnage.model.resources import CPU, MEMORY, NODES, PODS, show_amount
 from tonnage.model.selectors import NodeSelector, Operator, Requirement, show_selector
-from tonnage.model.taints import untolerated
-from tonnage.state.table import CEILING, Mask, NodeTable, attach_driver
+from tonnage.model.taints import is_transient, untolerated
+from tonnage.state.table import CEILING, Ints, Mask, NodeTable, attach_driver
 
 _MOST_LISTED = 6
 
@@ -37,17 +37,19 @@ class Candidates(NamedTuple):
         return sorted(str(column.values[code]) for code in np.unique(column.codes[self.rows]) if code)
 
 
-class _Case(NamedTuple):
+class Case(NamedTuple):
     ask: Ask
+    pods: int  # How many wait alike. A fix should place them all.
     where: Candidates
     draft: Draft
+    lacking: Ints  # By budget: what all the pods that wait on budgets would draw.
 
 
 Words = tuple[str, str]
 
 
-def describe(check: Check, ask: Ask, where: Candidates, draft: Draft) -> Words:
-    return _WORDINGS[check.reason](check.clause, _Case(ask, where, draft))
+def describe(check: Check, case: Case) -> Words:
+    return _WORDINGS[check.reason](check.clause, case)
 
 
 def tally(failures: Counter[tuple[Reason, object]]) -> str:
@@ -73,7 +75,7 @@ def _pods(query: PodQuery) -> str:
     return "an absent selector" if query.selector is None else show_selector(query.selector)
 
 
-def _selector(clause: Requirement | NodeSelector, case: _Case) -> Words:
+def _selector(clause: Requirement | NodeSelector, case: Case) -> Words:
     where = case.where
     if not isinstance(clause, Requirement):
         message = f"no {where.one} meets any term of its node affinity ({_terms(clause)})"
@@ -95,7 +97,7 @@ def _selector(clause: Requirement | NodeSelector, case: _Case) -> Words:
     return f"{message} (found: {_listed(offered)})", f"Accept {clause.key}={nearest[0]}, or {allow}"
 
 
-def _volume_topology(clause: str | NodeSelector, case: _Case) -> Words:
+def _volume_topology(clause: str | NodeSelector, case: Case) -> Words:
     where = case.where
     if isinstance(clause, str):
         if clause in case.draft.fleet.claims.rows:
@@ -118,12 +120,12 @@ def _volume_topology(clause: str | NodeSelector, case: _Case) -> Words:
     )
 
 
-def _cordoned(_: None, case: _Case) -> Words:
+def _cordoned(_: None, case: Case) -> Words:
     name = case.where.table[int(case.where.rows.argmax())].name
     return "every node that suits it is cordoned", f"Uncordon {name}"
 
 
-def _taint(_: None, case: _Case) -> Words:
+def _taint(_: None, case: Case) -> Words:
     where, column = case.where, case.where.table.taints
     sets = [
         untolerated(column.values[code], case.ask.spec.tolerations)
@@ -131,11 +133,13 @@ def _taint(_: None, case: _Case) -> Words:
     ]
     fewest = min(sets, key=len)
     taints = _listed(map(str, fewest))
+    if where.pool is None and all(any(map(is_transient, each)) for each in sets):
+        return f"the nodes that suit it are not Ready ({taints})", "Repair one, or add a node or a NodePool"
     owner = f"pool {where.pool.name}" if where.pool else "the nodes that suit it"
     return f"it does not tolerate {taints} on {owner}", f"Add a toleration for {taints}"
 
 
-def _resources(resource: str, case: _Case) -> Words:
+def _resources(resource: str, case: Case) -> Words:
     where, need = case.where, case.ask.shape.needs[resource]
     free = where.table.free(resource)
     row = int(np.where(where.rows, free, -CEILING - 1).argmax())
@@ -175,28 +179,28 @@ def _resources(resource: str, case: _Case) -> Words:
     return message, f"Request at most {room}, or {knob} NodePool {where.pool.name}"
 
 
-def _attach_limit(resource: str, case: _Case) -> Words:
+def _attach_limit(resource: str, case: Case) -> Words:
     where, need = case.where, case.ask.shape.needs[resource]
     most, driver = max(int(where.table.free(resource)[where.rows].max()), 0), attach_driver(resource)
     message = f"it attaches {need} {driver} volumes, and no suitable {where.one} takes more than {most}"
     return message, f"Use at most {most} volumes, or allow a size that attaches {need}"
 
 
-def _host_port(wanted: Exclusive, case: _Case) -> Words:
+def _host_port(wanted: Exclusive, case: Case) -> Words:
     if case.where.pool:
         message = f"a DaemonSet holds {wanted.name} on every node of pool {case.where.pool.name}"
         return message, "Use another one, or keep the DaemonSet off some nodes"
     return f"{wanted.name} is in use on every node that suits it", "Use another one, or add a node"
 
 
-def _volume_in_use(claim: str, _: _Case) -> Words:
+def _volume_in_use(claim: str, _: Case) -> Words:
     return (
         f"claim {claim} is ReadWriteOncePod, and another pod uses it",
         "Stop that pod, or give this one its own claim",
     )
 
 
-def _affinity(term: AffinityTerm, case: _Case) -> Words:
+def _affinity(term: AffinityTerm, case: Case) -> Words:
     message = f"it must share a {term.topology_key} with a pod that has {_pods(term.pods)}"
     if not case.where.values(term.topology_key):
         return f"{message}, and no {case.where.one} has that label", "Use a topologyKey that nodes have"
@@ -212,7 +216,7 @@ def _affinity(term: AffinityTerm, case: _Case) -> Words:
     )
 
 
-def _anti_affinity(clause: AffinityTerm | Repelled, case: _Case) -> Words:
+def _anti_affinity(clause: AffinityTerm | Repelled, case: Case) -> Words:
     term = clause.term if isinstance(clause, Repelled) else clause
     domains = case.where.values(term.topology_key)
     places = "every suitable node" if term.topology_key == HOSTNAME else f"each of {_listed(domains)}"
@@ -225,7 +229,7 @@ def _anti_affinity(clause: AffinityTerm | Repelled, case: _Case) -> Words:
     return message, f"Add one more {term.topology_key}, or make the anti-affinity preferred"
 
 
-def _spread(spread: Spread, case: _Case) -> Words:
+def _spread(spread: Spread, case: Case) -> Words:
     key, fleet = spread.topology_key, case.draft.fleet
     if not (reachable := case.where.values(key)):
         return (
@@ -236,16 +240,18 @@ def _spread(spread: Spread, case: _Case) -> Words:
     counts = {str(column.values[code]): int(state.counts[code]) for code in np.flatnonzero(state.domains)}
     emptiest = sorted(counts, key=lambda domain: (counts[domain], domain))
     needed = min(counts.get(domain, 0) for domain in reachable) + 1 - state.floor
+    level = -(-(sum(counts.get(domain, 0) for domain in reachable) + case.pods) // len(reachable))
+    enough = max(needed, level - state.floor)
     stands = _listed(f"{domain}={counts[domain]}" for domain in emptiest)
     message = f"its pods stand {stands} over {key}; where it can go, the skew would be {needed}"
     message += f", and maxSkew is {spread.max_skew}"
     if len(counts) < spread.min_domains:
-        fix = f"Lower minDomains to {len(counts)}, or raise maxSkew to {needed}"
+        fix = f"Lower minDomains to {len(counts)}, or raise maxSkew to {enough}"
         return f"{message} (minDomains is {spread.min_domains})", fix
-    return message, f"Make room for it in {emptiest[0]}, or raise maxSkew to {needed}"
+    return message, f"Make room for it in {emptiest[0]}, or raise maxSkew to {enough}"
 
 
-def _min_values(_: None, case: _Case) -> Words:
+def _min_values(_: None, case: Case) -> Words:
     pool, able = case.where.pool, np.flatnonzero(case.where.rows)
     assert pool is not None
     for key, wanted in pool.min_values.items():
@@ -257,12 +263,12 @@ def _min_values(_: None, case: _Case) -> Words:
     return f"the sizes of pool {pool.name} that hold it are too few for its minValues", "Lower minValues"
 
 
-def _unavailable(_: None, case: _Case) -> Words:
-    message = f"Azure has no capacity now for any {case.where.one} that holds it"
+def _unavailable(_: None, case: Case) -> Words:
+    message = f"Azure has lately refused every {case.where.one} that holds it, for capacity or quota"
     return message, "Allow more sizes, zones or capacity types in the pool, or wait"
 
 
-def _purchase_failed(size: str, case: _Case) -> Words:
+def _purchase_failed(size: str, case: Case) -> Words:
     what = f"a {size}" if size else "more than one node"
     pool = case.where.pool.name if case.where.pool else ""
     message = f"{what} of pool {pool} was bought for it and did not suit it"
@@ -272,27 +278,37 @@ def _purchase_failed(size: str, case: _Case) -> Words:
     )
 
 
-def _budget(number: int, case: _Case) -> Words:
+def _budget(number: int, case: Case) -> Words:
     allowance = case.draft.shop.allowance
     budget, need = allowance.budgets[number], int(allowance.cost[number][case.where.rows].min())
-    planned = int(allowance.left[number] - case.draft.left[number])
+    planned = allowance.left - case.draft.left
 
     def shown(amount: int) -> str:
-        return show_amount(budget.resource, amount)
+        return show_amount(budget.resource, int(amount))
 
-    use = f"{shown(budget.used)} in use" + (f" and {shown(planned)} more in this plan" if planned else "")
-    takes = "" if budget.resource == NODES else f"; the smallest node for it takes {shown(need)}"
-    enough = shown(budget.used + planned + need)
+    use = f"{shown(budget.used)} in use" + (
+        f" and {shown(planned[number])} more in this plan" if planned[number] else ""
+    )
+    use += "" if budget.resource == NODES else f"; the smallest node for it takes {shown(need)}"
     if budget.reason is Reason.POOL_LIMIT:
-        message = (
-            f"pool {budget.owner} is limited to {shown(budget.limit)} {budget.resource}, with {use}{takes}"
-        )
-        return message, f"Raise spec.limits.{budget.resource} of NodePool {budget.owner} to {enough}"
-    message = f"Azure quota {budget.owner} allows {budget.limit} vCPUs, with {use}{takes}"
-    return message, f"Have quota {budget.owner} raised to {enough}, or allow other families or capacity types"
+        message = f"pool {budget.owner} is limited to {shown(budget.limit)} {budget.resource}, with {use}"
+    else:
+        message = f"Azure quota {budget.owner} allows {budget.limit} vCPUs, with {use}"
+    raises = []
+    for place, each in enumerate(allowance.budgets):
+        enough = each.used + int(planned[place] + case.lacking[place])
+        if enough > each.limit and case.lacking[place] and allowance.cost[place][case.where.rows].any():
+            is_pool = each.reason is Reason.POOL_LIMIT
+            knob = (
+                f"spec.limits.{each.resource} of NodePool {each.owner}"
+                if is_pool
+                else f"Azure quota {each.owner}"
+            )
+            raises.append(f"{knob} to {show_amount(each.resource, enough, round_up=True)}")
+    return message, f"Raise {' and '.join(raises)}"
 
 
-_WORDINGS: dict[Reason, Callable[[Any, _Case], Words]] = {
+_WORDINGS: dict[Reason, Callable[[Any, Case], Words]] = {
     Reason.NODE_SELECTOR: _selector,
     Reason.VOLUME_TOPOLOGY: _volume_topology,
     Reason.CORDONED: _cordoned,

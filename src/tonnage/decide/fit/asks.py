@@ -89,13 +89,12 @@ def follows_others(spec: PodSpec) -> bool:
     return bool(spec.affinity or spec.preferred_affinity)
 
 
-def _urgency(shape: Shape) -> tuple[int, bool, bool, bool, float]:
-    """Priority first; then the pods with the fewest places to go, so that others do not take them."""
+def _urgency(shape: Shape) -> tuple[int, bool, bool, float]:
+    """Priority first; then the pods that are hardest to place, so that others do not take their room."""
     spec, requests = shape.spec, shape.spec.requests
     ordinary = requests.keys() <= {CPU, MEMORY, EPHEMERAL_STORAGE}
-    roams = not (spec.node_selector or spec.node_affinity or shape.reach)
     bulk = shape.needs.get(CPU, 0) + shape.needs.get(MEMORY, 0) / BYTES_PER_MILLICORE
-    return -spec.priority, follows_others(spec), ordinary, roams, -bulk
+    return -spec.priority, follows_others(spec), ordinary, -bulk
 
 
 def _held_back(pod: Pod) -> Wait | None:

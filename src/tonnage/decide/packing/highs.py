@@ -39,6 +39,12 @@ class Program:
         solution = self._highs.getSolution()
         return np.array(solution.col_value), np.array(solution.row_dual), self._highs.getObjectiveValue()
 
+    @property
+    def work(self) -> float:
+        """Of the last solve, in the units of `Effort`."""
+        highs = self._highs
+        return highs.getInfo().simplex_iteration_count * (20 + highs.getNumNz() / 400 + highs.getNumRow() / 2)
+
     def solve_whole(self, *, gap: float, most_nodes: int) -> tuple[Floats | None, float]:
         """Whole values for the columns, if any were found, and a proven floor under the objective."""
         count = self._highs.getNumCol()

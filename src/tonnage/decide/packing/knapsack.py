@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tonnage.decide.packing.effort import Effort
 from tonnage.decide.packing.highs import INFINITY, Entries, Program
 from tonnage.decide.packing.problem import Floats, Pattern, Problem
 from tonnage.state.table import Ints
@@ -14,7 +15,7 @@ _CELLS = 60_000  # Fills times items: how wide one round may be.
 
 
 def good_fills(
-    problem: Problem, value: Floats, most: Ints, near: Sequence[Pattern], rng: np.random.Generator
+    problem: Problem, value: Floats, most: Ints, near: Sequence[Pattern], effort: Effort
 ) -> list[tuple[Pattern, float]]:
     """Good fills and their values: of every bin from empty, and of the `near` patterns thinned out.
 
@@ -23,12 +24,13 @@ def good_fills(
     its own noise. At every step it also tries finishing with one kind of item, which finds the tight fits
     that greed misses.
     """
-    useful = (value > _TINY) & (most > 0)
+    rng, useful = effort.rng, (value > _TINY) & (most > 0)
     width = int(useful.sum(axis=1).max(initial=0))
     starts = [*(Pattern(int(bin_), (), ()) for bin_ in np.flatnonzero(useful.any(axis=1))), *near]
     if not width:
         return []
-    tries = int(np.clip(_CELLS // (len(starts) * width), 2, 16))
+    depth = max(1.0, float(np.mean([len(pattern.items) for pattern in near] or [0])) / 4)
+    tries = int(np.clip(_CELLS / (len(starts) * width * depth), 2, 16))
     bins = np.repeat([start.bin for start in starts], tries)
     items = np.argsort(~useful, axis=1, kind="stable")[:, :width][bins]
     taken = np.take_along_axis(_thinned(starts, tries, len(problem.count), rng) * useful[bins], items, axis=1)
@@ -45,6 +47,7 @@ def good_fills(
     fills, total = np.arange(len(bins)), (taken * worth).sum(axis=1)
     best_taken, best_total = taken.copy(), total.copy()
     while len(fills):
+        effort.spend(120 + wanted.size * (1 + len(size)) / 100)
         with np.errstate(divide="ignore", invalid="ignore"):
             fit = np.fmin(wanted, np.floor(np.fmin.reduce(room[:, :, None] / size, axis=0, initial=np.inf)))
         rows = np.arange(len(fills))

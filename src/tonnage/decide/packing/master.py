@@ -1,9 +1,11 @@
 """Column generation: the cheapest fractional mix of patterns, growing the set of patterns as it goes."""
 
+import heapq
 from collections.abc import Iterable
 
 import numpy as np
 
+from tonnage.decide.packing.effort import Effort
 from tonnage.decide.packing.highs import INFINITY, Entries, Program
 from tonnage.decide.packing.knapsack import good_fills
 from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
@@ -14,8 +16,8 @@ _WORTH_ADDING = 1e-4  # A pattern must beat its price by this share.
 class Master:
     """Rows: one per item, then one per budget. Columns: leaving each item out, then the patterns."""
 
-    def __init__(self, problem: Problem, patterns: Iterable[Pattern]) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, patterns: Iterable[Pattern], effort: Effort) -> None:
+        self.problem, self.effort = problem, effort
         self.most = problem.most_copies()
         self.patterns: dict[Pattern, None] = {}
         self._items = len(problem.count)
@@ -30,6 +32,7 @@ class Master:
     def add(self, patterns: Iterable[Pattern]) -> int:
         new = [pattern for pattern in dict.fromkeys(patterns) if pattern not in self.patterns]
         self.patterns.update(dict.fromkeys(new))
+        self.effort.spend(30 * len(new))
         self._program.add_columns(
             [self.problem.cost(pattern) for pattern in new], [self._column(p) for p in new]
         )
@@ -37,6 +40,7 @@ class Master:
 
     def solve(self) -> None:
         values, duals, self.objective = self._program.solve()
+        self.effort.spend(self._program.work)
         self.mix = values[self._items :]
         self.item_value = np.maximum(duals[: self._items], 0)
         self.budget_value = np.maximum(-duals[self._items :], 0)
@@ -46,15 +50,20 @@ class Master:
         """Prices, with what the budgets that a bin draws on are worth."""
         return self.problem.price + self.budget_value @ self.problem.draws
 
-    def improve(
-        self, rounds: int, rng: np.random.Generator, *, patience: int = 2, gain: float = 1e-4
-    ) -> None:
-        """Adds patterns until `patience` rounds in a row have each saved less than the share `gain`."""
+    def improve(self, rounds: int, *, patience: int, gain: float, reserve: float = 0) -> None:
+        """Adds patterns until `patience` rounds in a row have each saved less than the share `gain`.
+
+        It stops early rather than spend the last `reserve` of the effort.
+        """
         idle = 0
         for _ in range(rounds):
+            if self.effort.left <= reserve:
+                return
             before, cost = self.objective, self.bin_cost
             value = self.item_value - self.problem.penalty
-            fills = good_fills(self.problem, value, self.most, [pattern for pattern, _ in self.used()], rng)
+            fills = good_fills(
+                self.problem, value, self.most, [pattern for pattern, _ in self.used()], self.effort
+            )
             if self.add(fill for fill, worth in fills if worth > cost[fill.bin] * (1 + _WORTH_ADDING)):
                 self.solve()
             # Skipped items would swamp the objective, so gains are judged against what the bins cost.
@@ -67,6 +76,18 @@ class Master:
 
     def used(self) -> list[tuple[Pattern, float]]:
         return [(p, float(share)) for p, share in zip(self.patterns, self.mix, strict=True) if share > 1e-6]
+
+    def promising(self, patterns: Iterable[Pattern], most: int) -> list[Pattern]:
+        """Those that cost least beyond what their items are worth."""
+        value: list[float] = self.item_value.tolist()
+        cost: list[float] = self.bin_cost.tolist()
+
+        def waste(pattern: Pattern) -> float:
+            return cost[pattern.bin] - sum(
+                value[i] * n for i, n in zip(pattern.items, pattern.copies, strict=True)
+            )
+
+        return heapq.nsmallest(most, dict.fromkeys(patterns), key=waste)
 
     def solve_whole(self, most_nodes: int) -> tuple[Packing, float]:
         """A whole mix of the patterns at hand, perhaps with copies to spare, and a floor under all such."""

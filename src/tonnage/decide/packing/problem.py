@@ -66,6 +66,22 @@ class Problem(Struct, frozen=True, kw_only=True):
             most[:, used] = np.minimum(most[:, used], room[:, None] // need[used])
         return most
 
+    def take(self, wanted: Packing) -> Packing:
+        """As much of `wanted` as there are copies and budget for."""
+        problem = self
+        taken: Packing = []
+        for pattern, times in wanted:
+            while times and (fitted := problem.trimmed(pattern)):
+                draws = problem.draws[:, fitted.bin]
+                limits = [
+                    problem.count[list(fitted.items)] // fitted.copies,
+                    problem.budget[draws > 0] // draws[draws > 0],
+                ]
+                repeats = int(min(times, *np.concatenate(limits)))
+                taken.append((fitted, repeats))
+                problem, times = problem.without(taken[-1:]), times - repeats
+        return taken
+
     def trimmed(self, pattern: Pattern) -> Pattern | None:
         """The pattern without copies that are not wanted, moved to a cheaper bin if one now holds it."""
         items = np.array(pattern.items)
@@ -102,7 +118,9 @@ def reduced(problem: Problem) -> tuple[Problem, Ints]:
             beaten &= ((problem.penalty[rest] >= problem.penalty[best]) | ~allowed[rest]).all(axis=1)
         candidates = rest[~beaten]
     bins = np.array(kept, dtype=np.int64)
-    scarce = _scarce_resources(problem.size, problem.capacity[bins], most[bins])
+    scarce = _scarce_resources(
+        problem.size, problem.capacity[bins], np.minimum(problem.count, problem.per_bin) * allowed[bins]
+    )
     smaller = structs.replace(
         problem,
         size=problem.size[:, scarce],
@@ -115,11 +133,11 @@ def reduced(problem: Problem) -> tuple[Problem, Ints]:
     return smaller, bins
 
 
-def _scarce_resources(size: Floats, capacity: Floats, most: Ints) -> Mask:
+def _scarce_resources(size: Floats, capacity: Floats, wanted: Ints) -> Mask:
     """A resource is not scarce if all copies fit in it, or if another one always runs out first."""
-    scarce: Mask = np.logical_or.reduce(most @ size > capacity)
+    scarce: Mask = np.logical_or.reduce(wanted @ size > capacity)
     shares = [
-        np.where(most > 0, need / np.maximum(room, 1)[:, None], 0)
+        np.where(wanted > 0, need / np.maximum(room, 1)[:, None], 0)
         for need, room in zip(size.T, capacity.T, strict=True)
     ]
     for resource in np.flatnonzero(scarce):

@@ -1,19 +1,24 @@
 """Whole bins from the fractional mix: dive, then repack the bins that waste most.
 
-A problem small enough to list every pattern is solved outright.
+A problem small enough to list every pattern is solved outright. When the budget of work runs out, the
+rest is packed greedily.
 """
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from tonnage.decide.packing.effort import Effort
 from tonnage.decide.packing.knapsack import all_fills
 from tonnage.decide.packing.master import Master, single_item_patterns
 from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
+from tonnage.decide.packing.start import greedy_packing
 
+_EFFORT = 3e6
 _FIRST_ROUNDS = 60
 _DIVE_ROUNDS = 4
-_FEW_BINS = 6  # A remainder this small is also tried as an integer program.
+# A remainder this small is also tried as an integer program, over so many patterns.
+_FEW_BINS, _FEW_ITEMS, _FEW_PATTERNS = 6, 20, 150
 _REPACKS = 4
 _GOOD_ENOUGH = 1.002  # Of the fractional price.
 
@@ -22,52 +27,55 @@ def solve(problem: Problem) -> Packing:
     """Every copy appears at most once, and the budgets hold."""
     if not len(problem.price):
         return []
-    listed: list[Packing] = []
+    effort = Effort(_EFFORT)
+    found: list[Packing] = []
     if (every := all_fills(problem, problem.most_copies())) is not None:
-        whole, floor = Master(problem, every).solve_whole(100)
-        listed.append(_take(problem, whole))
-        if problem.total(listed[0]) <= floor * (1 + 1e-5) and not problem.penalty.any():
-            return listed[0]
-    rng = np.random.default_rng(0)
-    root = Master(problem, single_item_patterns(problem))
-    root.improve(_FIRST_ROUNDS, rng, patience=3)
+        whole, floor = Master(problem, every, effort).solve_whole(100)
+        found.append(problem.take(whole))
+        if problem.total(found[0]) <= floor * (1 + 1e-5) and not problem.penalty.any():
+            return found[0]
+    found.append(greedy_packing(problem, Effort(_EFFORT)))
+    root = Master(problem, [*single_item_patterns(problem), *(pattern for pattern, _ in found[-1])], effort)
+    root.improve(_FIRST_ROUNDS, patience=3, gain=1e-4, reserve=_EFFORT / 2)
     known = dict(root.patterns)
-    best = min([_dive(root, known, rng), *listed], key=problem.total)
+    best = min([_dive(root, known), *found], key=problem.total)
     for attempt in range(_REPACKS):
-        if problem.total(best) <= root.objective * _GOOD_ENOUGH:
+        if effort.spent or problem.total(best) <= root.objective * _GOOD_ENOUGH:
             break
-        kept = _without_wasteful(problem, best, root, _FEW_BINS * (1 + attempt % 2), rng)
-        repacked = kept + _dive(_priced(problem.without(kept), known, rng), known, rng)
+        kept = _without_wasteful(problem, best, root, _FEW_BINS * (1 + attempt % 2), effort.rng)
+        repacked = kept + _dive(_priced(problem.without(kept), known, effort), known)
         best = min(best, repacked, key=problem.total)
     return best
 
 
-def _dive(master: Master, known: dict[Pattern, None], rng: np.random.Generator) -> Packing:
+def _dive(master: Master, known: dict[Pattern, None]) -> Packing:
     """Buys the whole part of the mix, or else its likeliest patterns, and prices what remains afresh."""
-    problem = master.problem
+    problem, effort = master.problem, master.effort
     bought: Packing = []
     finished: list[Packing] = []
     while used := sorted(master.used(), key=lambda entry: -entry[1]):
         bins_left = sum(share for _, share in used)
-        if bins_left <= _FEW_BINS and not finished:
+        if not finished and bins_left <= _FEW_BINS and np.count_nonzero(master.problem.count) <= _FEW_ITEMS:
+            patterns = master.promising([*master.patterns, *_fitted(master.problem, known)], _FEW_PATTERNS)
             whole, _ = Master(
-                master.problem, [*master.patterns, *_fitted(master.problem, known)]
+                master.problem, [*single_item_patterns(master.problem), *patterns], effort
             ).solve_whole(50)
-            finished.append(bought + _take(master.problem, whole))
+            finished.append(bought + master.problem.take(whole))
         step = [(pattern, int(share + 1e-6)) for pattern, share in used if share > 1 - 1e-6]
         step = step or _likeliest(master.problem, used, int(bins_left // 5) + 1)
-        if not (taken := _take(master.problem, step)):
+        if not (taken := master.problem.take(step)):
             break
         bought += taken
         rest = master.problem.without(taken)
-        if not rest.count.any():
+        if effort.spent or not rest.count.any():
+            bought += greedy_packing(rest, effort)
             break
-        master = _priced(rest, known, rng, (pattern for pattern, _ in used))
+        master = _priced(rest, known, effort, (pattern for pattern, _ in used))
     return min([bought, *finished], key=problem.total)
 
 
 def _priced(
-    problem: Problem, known: dict[Pattern, None], rng: np.random.Generator, start: Iterable[Pattern] = ()
+    problem: Problem, known: dict[Pattern, None], effort: Effort, start: Iterable[Pattern] = ()
 ) -> Master:
     count, affordable = problem.count.tolist(), problem.affordable()
     still_whole = (
@@ -75,8 +83,9 @@ def _priced(
         for p in known
         if affordable[p.bin] and all(count[i] >= n for i, n in zip(p.items, p.copies, strict=True))
     )
-    master = Master(problem, [*single_item_patterns(problem), *_fitted(problem, start), *still_whole])
-    master.improve(_DIVE_ROUNDS, rng, patience=1, gain=1e-3)
+    effort.spend(2 * len(known))
+    master = Master(problem, [*single_item_patterns(problem), *_fitted(problem, start), *still_whole], effort)
+    master.improve(_DIVE_ROUNDS, patience=1, gain=1e-3)
     known.update(master.patterns)
     return master
 
@@ -97,22 +106,6 @@ def _likeliest(problem: Problem, used: list[tuple[Pattern, float]], most: int) -
             chosen.append((pattern, 1))
             count[items] -= pattern.copies
     return chosen
-
-
-def _take(problem: Problem, wanted: Packing) -> Packing:
-    """As much of `wanted` as there are copies and budget for."""
-    taken: Packing = []
-    for pattern, times in wanted:
-        while times and (fitted := problem.trimmed(pattern)):
-            draws = problem.draws[:, fitted.bin]
-            limits = [
-                problem.count[list(fitted.items)] // fitted.copies,
-                problem.budget[draws > 0] // draws[draws > 0],
-            ]
-            repeats = int(min(times, *np.concatenate(limits)))
-            taken.append((fitted, repeats))
-            problem, times = problem.without(taken[-1:]), times - repeats
-    return taken
 
 
 def _without_wasteful(

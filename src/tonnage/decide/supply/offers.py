@@ -150,12 +150,14 @@ class Offers:
 
     def distinct_values(self, able: Ints, key: str) -> Ints:
         """For each of the offers, how many values of a label it and its fallbacks show."""
-        column = self.table.column(key)
+        column, by_size = self.table.column(key), self.varies_by_size(key)
         # A launch settles zone and capacity type, so for such keys all that the pool can offer counts.
-        groups = (self.shelf_ids if self.varies_by_size(key) else self.pool_ids)[able]
-        codes = column.codes[able]
-        pairs = np.unique((groups * len(column.values) + codes)[codes > 0])
-        return np.bincount(pairs // len(column.values), minlength=int(groups.max(initial=0)) + 1)[groups]
+        groups, counted = (self.shelf_ids, able) if by_size else (self.pool_ids, slice(None))
+        codes = column.codes[counted]
+        pairs = np.unique((groups[counted] * len(column.values) + codes)[codes > 0])
+        return np.bincount(pairs // len(column.values), minlength=int(groups.max(initial=0)) + 1)[
+            groups[able]
+        ]
 
     def varies_by_size(self, key: str) -> bool:
         return key in self.stock.cloud_keys and not any(
