@@ -61,6 +61,9 @@ class Cluster(Protocol):
     async def nominate(self, pod: Pod, node: str) -> None:
         """Tells the pod's own scheduler which node to try first."""
 
+    async def steer(self, pod: Pod, value: str) -> None:
+        """Makes a pending pod tolerate the steering taint of this value, for good."""
+
     async def evict(self, pod: Pod) -> None:
         """Asks the pod to leave, within its disruption budget. A pod that is gone counts as evicted."""
 

@@ -109,6 +109,15 @@ async def test_a_nomination_can_be_moved_and_withdrawn(stage):
 
 
 @on_stage
+async def test_steering_a_pod_is_safe_to_repeat_and_leaves_it_like_its_replicas(stage):
+    waiting = await stage.add(pod(tolerations=[{"key": "team", "operator": "Exists"}]))
+    for value in ("a", "a", "b"):
+        await stage.cluster.steer(waiting, value)
+    await stage.settle()
+    assert (stage.now(waiting).steered_to, stage.now(waiting).spec) == (("a", "b"), waiting.spec)
+
+
+@on_stage
 async def test_an_evicted_pod_leaves(stage):
     here = await stage.add(node())
     running = await stage.add(pod(nodeName=here.name, status={"phase": "Running"}))

@@ -19,7 +19,7 @@ class Config(Struct, frozen=True, kw_only=True):
     empty_for: float = 15  # The least time that a node must be seen empty before it is closed.
     closed_for: float = 2  # From closing a node to deleting it: time for a bind in flight to show.
     detach_timeout: float = 5 * 60  # For a drained node's volumes to be detached.
-    steering_timeout: float = 2 * 60  # The longest that a new node stays closed for nominations.
+    steering_timeout: float = 2 * 60  # The longest that a new node stays closed to other pods.
     futile_for: float = 3600  # How long a purchase that did not help is not repeated.
     rounds_every: float = 2 * 60  # Looking for leaked VMs, and at the health of node classes.
     leaked_for: float = 5 * 60  # How long an asset must be seen without a claim before it is deleted.

@@ -18,7 +18,7 @@ from tonnage.model.nodes import Condition, Node, NodeClaim, OwnerRef
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
-from tonnage.model.taints import STEERING, UNREGISTERED
+from tonnage.model.taints import UNREGISTERED, steering_taint
 from tonnage.ports import Cloud, NoCapacityError, PortError, VmState
 from tonnage.state.machines import not_up_because
 
@@ -141,7 +141,7 @@ class Lifecycle:
             # Startup taints are not put back: the node came with them, and their agent may have lifted them.
             wanted = [] if node.labels.get(_NO_TAINT_SYNC) == "true" else list(claim.taints)
             held = (hub.view.pods[key] for key in claim.planned_pods if key in hub.view.holds)
-            wanted += [] if all(map(settings.binds, held)) else [STEERING]
+            wanted += [] if all(map(settings.binds, held)) else [steering_taint(claim.name)]
             present = {(taint.key, taint.effect) for taint in taints}
             taints += [taint for taint in wanted if (taint.key, taint.effect) not in present]
         await hub.update(

@@ -127,6 +127,9 @@ class KubeCluster:
     async def nominate(self, pod: Pod, node: str) -> None:
         await scheduling.nominate(self._store, pod, node)
 
+    async def steer(self, pod: Pod, value: str) -> None:
+        await scheduling.steer(self._store, pod, value)
+
     async def evict(self, pod: Pod) -> None:
         await scheduling.evict(self._store, pod)
 

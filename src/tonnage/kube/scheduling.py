@@ -8,6 +8,7 @@ from tonnage.kube.kinds import KINDS
 from tonnage.kube.store import Store, path
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.model.taints import STEERING
 from tonnage.model.volumes import VolumeClaim
 from tonnage.ports import ConflictError
 
@@ -90,6 +91,18 @@ async def nominate(store: Store, pod: Pod, node: str) -> None:
         return {"status": {"nominatedNodeName": node or None}}
 
     await store.amend(_POD, pod, change, "status")
+
+
+async def steer(store: Store, pod: Pod, value: str) -> None:
+    toleration = {"key": STEERING.key, "operator": "Equal", "value": value, "effect": STEERING.effect.value}
+
+    def change(stored: Json) -> Json:
+        present = stored["spec"].get("tolerations", [])
+        if stored["spec"].get("nodeName") or toleration in present:
+            return {}
+        return {"spec": {"tolerations": [*present, toleration]}}
+
+    await store.amend(_POD, pod, change)
 
 
 async def evict(store: Store, pod: Pod) -> None:

@@ -114,6 +114,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     owner: Owner | None = None
     node_name: str = ""
     nominated_node: str = ""
+    # The values of the steering taints that it tolerates. They are not in `spec`, so replicas stay alike.
+    steered_to: tuple[str, ...] = ()
     phase: Phase = Phase.PENDING
     ready: bool = False
     unschedulable: bool = False  # A scheduler has tried it and found no node.

@@ -17,7 +17,7 @@ from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels
 from tonnage.model.pods import DaemonSet, Exclusive, NodePreference, Owner, Phase, Pod, PodSpec
 from tonnage.model.selectors import NodeSelector
-from tonnage.model.taints import Effect, Toleration
+from tonnage.model.taints import STEERING, Effect, Toleration
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -60,6 +60,7 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         owner=_owner(manifest),
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,
+        steered_to=tuple(toleration.value for toleration in spec.tolerations if _steers(toleration)),
         phase=Phase(status.phase or Phase.PENDING),
         ready=holds(status.conditions, "Ready"),
         unschedulable=not spec.node_name and _unschedulable(status),
@@ -146,8 +147,12 @@ def tolerations(listed: tuple[wire.Toleration, ...]) -> tuple[Toleration, ...]:
     return tuple(dict.fromkeys(filter(None, each("", _toleration, listed))))
 
 
+def _steers(toleration: wire.Toleration) -> bool:
+    return toleration.key == STEERING.key and bool(toleration.value)
+
+
 def _toleration(toleration: wire.Toleration) -> Toleration | None:
-    if toleration.operator not in _TOLERATION_OPERATORS:
+    if toleration.operator not in _TOLERATION_OPERATORS or _steers(toleration):
         return None
     exists = toleration.operator == "Exists"
     if exists and toleration.value:

@@ -35,6 +35,20 @@ metadata: {name: tonnage}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tonnage}
 subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
 ---
+# To add a toleration to the pods of another scheduler, which keeps them to the plan. Whoever may patch a pod
+# can also change its image. Without this role and its binding Tonnage only nominates, and more is paid.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: tonnage-steering}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: tonnage-steering}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tonnage-steering}
+subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
+---
 # Only self-managed nodes need this Role and its binding. Leave both out on AKS: whoever may create Secrets
 # in kube-system can mint credentials.
 apiVersion: rbac.authorization.k8s.io/v1
