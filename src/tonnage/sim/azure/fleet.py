@@ -1,5 +1,6 @@
 """The lives of VMs and network interfaces, and what they cost."""
 
+import random
 from collections import deque
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
@@ -28,6 +29,7 @@ class Fleet(Stock):
         self.on_boot: list[Callable[[Instance], None]] = []
         self.on_stop: list[Callable[[Instance], None]] = []
         self.history: deque[Record] = deque(maxlen=_HISTORY)
+        self._random = random.Random(0)
         self._spent_usd = 0.0
         self._duds = self._nics_made = 0
 
@@ -169,7 +171,8 @@ class Fleet(Stock):
         vm.state, vm.error = State.FAILED if error else State.SUCCEEDED, error
         vm.operation.finish(error)
         if vm.joins and not error:
-            self.timers.after(self.timing.boot, vm, lambda: self._boot(vm))
+            seconds = self.timing.boot + self._random.uniform(0, self.timing.boot_spread)
+            self.timers.after(seconds, vm, lambda: self._boot(vm))
 
     def _boot(self, vm: Instance) -> None:
         vm.booted = True

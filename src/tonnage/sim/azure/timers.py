@@ -12,6 +12,7 @@ class Timing(Struct, frozen=True, kw_only=True):
 
     create: float = 0.1  # From the request until the VM has succeeded or failed,
     boot: float = 0.0  # and from then until its kubelet starts.
+    boot_spread: float = 0.0  # A boot takes up to this much longer, at random.
     delete: float = 0.1
     nic: float = 0.0  # To create or delete a network interface.
     nic_reserved: float = 1.0  # How long a VM that could not be made holds its NIC. Azure: 180.
