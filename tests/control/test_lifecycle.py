@@ -17,7 +17,7 @@ from tonnage.model.pools import NodeClass
 from tonnage.model.resources import GIB, NVIDIA_GPU
 from tonnage.model.status import ClassStatus
 from tonnage.model.taints import DISRUPTED, Effect, Taint
-from tonnage.ports import EvictionRefusedError, NoCapacityError, PortError, Vm, VmState
+from tonnage.ports import ConflictError, EvictionRefusedError, NoCapacityError, PortError, Vm, VmState
 
 POOL = pool()
 UP = 95  # A batch, a boot, and a little more.
@@ -388,3 +388,27 @@ def test_a_crash_at_any_write_leaves_one_vm_and_then_nothing(after):
     for step in range(30):
         crash_at(step, crashed)
     assert 12 < len(crashed) < 30  # Every write of a launch and of a deletion was reached.
+
+
+@virtual
+async def test_removing_a_node_is_logged_once_and_a_lost_race_is_no_warning(caplog):
+    races = [ConflictError("it has changed")]
+
+    async def slowly(delete, claim):
+        await sleep(1)  # A pass that began before the claim went ends after it.
+        return await delete(claim)
+
+    async def raced(update, old, new):
+        if races:
+            raise races.pop()
+        return await update(old, new)
+
+    caplog.set_level("INFO", "tonnage")
+    async with World(POOL, pod("p")) as world:
+        await sleep(UP)
+        world.intercept(world.cloud, "delete", slowly)
+        world.intercept(world.cluster, "update", raced)
+        world.cluster.remove(Pod, "default/p")
+        await sleep(120)
+    assert (races, caplog.text.count("is gone, with its VM")) == ([], 1)
+    assert "WARNING" not in caplog.text

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from tonnage.control.hub import Hub
+from tonnage.control.signals import severity
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.ports import Asset, Cloud, PortError
 
@@ -41,7 +42,7 @@ class Collector:
             try:
                 await self._discard(asset)
             except PortError as error:
-                log.warning("deleting leaked %s: %s", asset.id, error)
+                log.log(severity(error), "deleting leaked %s: %s", asset.id, error)
 
     def _is_ours(self, asset: Asset) -> bool:
         pool = self._hub.view.pools.get(asset.pool)

@@ -16,6 +16,11 @@ def backoff(failures: int) -> float:
     return min(_FIRST_BACKOFF * 2.0 ** min(failures - 1, 16), _MOST_BACKOFF)
 
 
+def severity(error: PortError) -> int:
+    """Losing a race to another writer is routine, and the retry mends it."""
+    return logging.DEBUG if isinstance(error, ConflictError) else logging.WARNING
+
+
 class Alarm:
     """Any number of rings before a wait count as one."""
 
@@ -84,8 +89,7 @@ class Reconciler:
             again = await self._reconcile(key)
         except PortError as error:
             self._failures[key] = self._failures.get(key, 0) + 1
-            level = logging.DEBUG if isinstance(error, ConflictError) else logging.WARNING
-            log.log(level, "%s %s: %s", self._name, key, error)
+            log.log(severity(error), "%s %s: %s", self._name, key, error)
             return backoff(self._failures[key])
         self._failures.pop(key, None)
         return again

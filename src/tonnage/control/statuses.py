@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec import structs
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm, backoff
+from tonnage.control.signals import Alarm, backoff, severity
 from tonnage.control.supply import LEARNED, Supply
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, NodeClaim
@@ -43,7 +43,7 @@ class Statuses:
                 await self._report()
                 failures = 0
             except PortError as error:
-                log.warning("reporting on pools and node classes: %s", error)
+                log.log(severity(error), "reporting on pools and node classes: %s", error)
                 failures += 1
             await asyncio.sleep(backoff(failures) if failures else _AT_MOST_EVERY)
             await self._alarm.wait(0 if failures else hub.config.rounds_every)

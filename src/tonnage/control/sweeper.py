@@ -3,7 +3,7 @@
 import logging
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm, backoff
+from tonnage.control.signals import Alarm, backoff, severity
 from tonnage.control.termination import close
 from tonnage.decide.shrink import empty_nodes, is_idle
 from tonnage.model.nodes import Node, NodeClaim
@@ -33,7 +33,7 @@ class Sweeper:
             try:
                 due, failures = await self._sweep(), 0
             except PortError as error:
-                log.warning("removing empty nodes: %s", error)
+                log.log(severity(error), "removing empty nodes: %s", error)
                 failures += 1
                 due = hub.now() + backoff(failures)
             await self._alarm.wait(None if due is None else due - hub.now())

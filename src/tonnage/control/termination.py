@@ -39,9 +39,9 @@ class Termination:
         # The node goes first: without its claim, nothing would ever take its finalizer off.
         if node := hub.view.node_of(claim):
             await hub.delete(await hub.update(node, finalized=False))
-        if current := hub.view.claims.get(claim.name):
+        if (current := hub.view.claims.get(claim.name)) and current.finalized:
             await hub.update(current, finalized=False)
-        log.info("claim %s is gone, with its VM", claim.name)
+            log.info("claim %s is gone, with its VM", claim.name)
         return None
 
     async def _cleared(self, claim: NodeClaim, node: Node) -> bool:
