@@ -120,7 +120,8 @@ class Inventory:
     def _add_stored_pod(self, document: Document, file: str) -> bool:
         """The fast way, for the bulk of a dump: pods that are admitted and bound."""
         manifest = schema.parse(wire.Pod, document.body)
-        if manifest.spec.priority is None or not manifest.spec.node_name or not manifest.metadata.name:
+        needs_its_class = manifest.spec.priority is None and manifest.spec.priority_class_name
+        if needs_its_class or not manifest.spec.node_name or not manifest.metadata.name:
             return False
         pod = self.decoder.pod(manifest)
         self._keep(KINDS["Pod"], pod.key, pod, self.stored_pods, file)
