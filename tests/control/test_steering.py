@@ -1,5 +1,6 @@
 from asyncio import sleep
 
+import pytest
 from msgspec import structs
 
 from tests.build import daemon_set, pod, pods, pool, spread
@@ -125,6 +126,27 @@ class TestSteering:
         async with big_and_small() as world:
             await sleep(4 * 3600)
             assert (world.cloud.launched, closed(world)) == (2, {})
+
+
+class TestBatching:
+    @pytest.mark.parametrize(("count", "batches"), [(40, 1), (80, 2)])
+    @virtual
+    async def test_a_burst_that_is_refused_slowly_is_one_batch_up_to_a_limit(self, count, batches):
+        burst = pods("p", count, scheduler_name="default-scheduler")
+        async with World(POOL, burst) as world:
+            for each in burst:
+                await sleep(0.45)
+                world.change(each, unschedulable=True)
+            await sleep(5)
+            assert len({claim.created_at for claim in world.claims}) == batches
+
+    @virtual
+    async def test_pods_that_no_scheduler_looks_at_do_not_keep_a_batch_open(self):
+        async with World(POOL, pod("orphan", scheduler_name="absent")) as world:
+            for each in pods("p", 26, **REFUSED):
+                world.cluster.put(each)
+                await sleep(0.45)
+            assert world.claims
 
 
 class TestNominating:

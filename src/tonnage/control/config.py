@@ -10,7 +10,8 @@ class Config(Struct, frozen=True, kw_only=True):
     seed: int | None = None  # For the names of claims. None: from the system.
 
     batch_idle: float = 1  # A batch closes after this long without a new pod,
-    batch_max: float = 10  # or at this age.
+    batch_max: float = 10  # or at this age,
+    batch_backlog: float = 20  # or up to this much later, while another scheduler is still refusing pods.
     launch_timeout: float = 5 * 60
     registration_timeout: float = 15 * 60
     vm_poll: float = 5

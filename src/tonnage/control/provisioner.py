@@ -78,7 +78,21 @@ class Provisioner:
         closes = now() + config.batch_max
         while now() < closes and await self._new_pod.wait(min(config.batch_idle, closes - now())):
             pass
+        if now() >= closes:
+            await self._await_backlog(closes + config.batch_backlog)
         await self._trigger.wait(0)  # The plan is about to see all that rang so far.
+
+    async def _await_backlog(self, closes: float) -> None:
+        """kube-scheduler refuses pods one by one, and a burst that is planned in parts packs worse."""
+        hub = self._hub
+        pending, plans_for = hub.view.unplaced, hub.config.settings.plans_for
+        while (left := closes - hub.now()) > 0:
+            backlog = [key for key, pod in pending.items() if not (plans_for(pod) or pod.spec.gates)]
+            if not backlog:
+                return
+            await asyncio.sleep(min(hub.config.batch_idle, left))
+            if not any(key in pending and plans_for(pending[key]) for key in backlog):
+                return
 
     def _carry_out(self, plan: Plan, *, explain: bool) -> None:
         """The view may have moved on since the plan; the scheduler checks each pod again before it binds."""
