@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
+from tonnage.azure.settings import AzureSettings
 from tonnage.control.background import BackgroundPlanner
 from tonnage.control.config import Config
 from tonnage.control.controller import Controller
@@ -29,15 +30,15 @@ class Live(Struct, frozen=True, kw_only=True):
 
 async def serve(live: Live, ready: Callable[[], None] = lambda: None) -> None:
     """Until cancelled. Every connection and task ends with it."""
+    azure = AzureSettings.from_environment(live.environ) if live.buys else None
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(live.kubeconfig, live.context))
         cluster = KubeCluster(client, karpenter=live.buys, events=live.events)
+        await cluster.check()
         cloud = None
-        if live.buys:
+        if azure:
             from tonnage.azure.cloud import open_cloud
-            from tonnage.azure.settings import AzureSettings
 
-            azure = AzureSettings.from_environment(live.environ)
             cloud = await stack.enter_async_context(
                 open_cloud(azure, bootstrap_token=cluster.bootstrap_token)
             )
