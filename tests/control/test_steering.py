@@ -10,7 +10,7 @@ from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.pods import Pod
 from tonnage.model.resources import NVIDIA_GPU
-from tonnage.model.taints import STEERING
+from tonnage.model.taints import NOT_READY, STEERING
 from tonnage.ports import PortError
 
 POOL = pool()
@@ -120,6 +120,14 @@ class TestSteering:
             await sleep(UP)
             assert [node.taints for node in world.nodes] == [()]
             assert world.pod("p").nominated_node == world.nodes[0].name
+
+    @virtual
+    async def test_a_daemon_does_not_open_a_ready_node_that_has_yet_to_shed_its_not_ready_taint(self):
+        world = World(POOL, daemon_set("logs"), pod("p", **REFUSED))
+        world.alter_joining_nodes(lambda node: structs.replace(node, taints=(*node.taints, NOT_READY)))
+        async with world:
+            await sleep(UP)
+            assert closed(world)
 
     @virtual
     async def test_a_pod_that_its_scheduler_never_binds_buys_nothing_more(self):

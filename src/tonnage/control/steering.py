@@ -97,8 +97,9 @@ class Steering:
         if (left := joined_at + hub.config.steering_timeout - hub.now()) <= 0:
             return 0
         if not_up_because(claim, node, overlooking=gate):
-            # The node may be waiting for such a daemon, such as a GPU's device plugin.
-            shut_out = (p.is_daemon and untolerated([gate], p.spec.tolerations) for p in self._on(node.name))
+            # It may be waiting for a daemon that only the gate keeps out, such as a GPU's device plugin.
+            daemons = (pod for pod in self._on(node.name) if pod.is_daemon)
+            shut_out = (untolerated(node.taints, pod.spec.tolerations) == [gate] for pod in daemons)
             return 0 if node.ready and any(shut_out) else left
         if not gate.value:
             return 0
