@@ -67,7 +67,8 @@ class Binder:
     async def _reconcile(self, key: str) -> float | None:
         view = self._hub.view
         if key in self._hub.resting:
-            self._hub.resting.remove(key)
+            if (node := self._hub.resting.pop(key)) in view.nodes:
+                view.vacated[node] = None  # It counts as in use until now, so the pod finds it open.
             self._rested(key)
             return None
         attempt, pod = self._attempts.get(key), view.pods.get(key)
@@ -76,7 +77,7 @@ class Binder:
         try:
             if key in view.assumed:
                 await self._hub.cluster.bind(pod, attempt.placement)
-            elif key in view.holds:
+            elif key in view.holds or pod.is_daemon:  # A daemon's room is kept without a hold.
                 await self._bind_volumes(pod, attempt)
         except PortError as error:
             attempt.tries += 1
@@ -104,6 +105,6 @@ class Binder:
             pod, "FailedScheduling", f"Binding to {placement.node} failed: {error}", warning=True
         )
         self._undone[pod.key] = self._undone.get(pod.key, 0) + 1
-        self._hub.resting.add(pod.key)
+        self._hub.resting[pod.key] = placement.node
         self._hub.release(pod.key)
         return backoff(self._undone[pod.key])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tonnage.control.hub import Hub
 from tonnage.control.signals import severity
+from tonnage.control.termination import close, reopen
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.ports import Asset, Cloud, PortError
 
@@ -28,7 +29,13 @@ class Collector:
 
     async def _collect(self) -> None:
         hub = self._hub
-        ours = [asset for asset in await self._cloud.assets() if self._is_ours(asset)]
+        assets = await self._cloud.assets()
+        await self._release_orphans(assets)
+        ours = [
+            asset
+            for asset in assets
+            if asset.cluster == self._cloud.cluster_name and self._is_ours(asset.pool)
+        ]
         suspects = _unclaimed(ours, hub.view.claims.values()) if hub.cluster.current else []
         self._unclaimed_since = {
             asset.id: self._unclaimed_since.get(asset.id, hub.now()) for asset in suspects
@@ -44,21 +51,48 @@ class Collector:
             except PortError as error:
                 log.log(severity(error), "deleting leaked %s: %s", asset.id, error)
 
-    def _is_ours(self, asset: Asset) -> bool:
-        pool = self._hub.view.pools.get(asset.pool)
-        return asset.cluster == self._cloud.cluster_name and pool is not None and bool(pool.node_class)
+    def _is_ours(self, pool_name: str) -> bool:
+        pool = self._hub.view.pools.get(pool_name)
+        return pool is not None and bool(pool.node_class)
+
+    async def _release_orphans(self, assets: Sequence[Asset]) -> None:
+        """A deleted node whose claim and VM are both gone has nobody else to take its finalizer off."""
+        hub = self._hub
+        stuck = [
+            node
+            for node in hub.view.nodes.values()
+            if node.deleted_at is not None
+            and node.finalized
+            and self._is_ours(node.pool)
+            and not hub.view.claim_of(node)
+        ]
+        if stuck and hub.cluster.current:
+            claims = await hub.cluster.read_claims()
+            known = {asset.provider_id.lower() for asset in assets} | {
+                claim.provider_id.lower() for claim in claims
+            }
+            for node in stuck:
+                if node.provider_id.lower() not in known:
+                    await hub.update(node, finalized=False)
 
     async def _discard(self, asset: Asset) -> None:
         hub = self._hub
-        node = self._node_of(asset)
-        if node and any(not pod.is_daemon for pod in hub.view.pods_on(node.name)):
+        if (node := self._node_of(asset)) and not self._is_in_use(node):
+            await close(hub, node)
+            await asyncio.sleep(hub.config.closed_for)  # For a bind in flight to show.
+        if (node := self._node_of(asset)) and self._is_in_use(node):
+            await reopen(hub, node)
             message = "Its VM has no NodeClaim. It is kept while it runs pods; drain it to have it deleted"
             hub.cluster.announce(node, "UnclaimedNode", message, warning=True)
         elif hub.cluster.current:
-            if node:  # First, so that no pod lands on it and no finalizer outlives the VM.
+            if node:  # First, so that no finalizer outlives the VM.
                 await hub.delete(await hub.update(node, finalized=False))
             log.warning("deleting %s, which has no claim", asset.id)
             await self._cloud.discard(asset)
+
+    def _is_in_use(self, node: Node) -> bool:
+        fleet = self._hub.view.fleet
+        return any(not resident.pod.is_daemon for resident in fleet.residents(fleet.row_of[node.name]))
 
     def _node_of(self, asset: Asset) -> Node | None:
         wanted = asset.provider_id.lower()

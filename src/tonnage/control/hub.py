@@ -20,7 +20,8 @@ class Hub:
         self.cluster, self.config, self.now = cluster, config, now
         self.view = View()
         self.synced = asyncio.Event()
-        self.resting: set[str] = set()  # Pods whose bind was undone. They get no room during the back-off.
+        # Pods whose bind was undone, with the node that it was to. They get no room during the back-off.
+        self.resting: dict[str, str] = {}
         self.listeners: list[Callable[[Event], None]] = []
         self.release_listeners: list[Callable[[Pod, Placement], None]] = []
 

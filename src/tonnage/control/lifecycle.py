@@ -36,6 +36,7 @@ class Lifecycle:
         self._termination = Termination(hub, cloud)
         # By offering, failed launches in a row and when the last was. Not all errors end the offer.
         self._streaks: dict[tuple[str | None, ...], tuple[int, float]] = {}
+        self._node_lost_at: dict[str, float] = {}  # By claim.
         self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.reconciler = Reconciler("lifecycle", self._reconcile, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
@@ -44,6 +45,8 @@ class Lifecycle:
         view, obj = self._hub.view, event.obj
         if isinstance(obj, NodeClaim):
             self.reconciler.enqueue(obj.name)
+            if event.gone:
+                self._node_lost_at.pop(obj.name, None)
         elif isinstance(obj, Node):
             if claim := view.claim_of(obj):
                 self.reconciler.enqueue(claim.name)
@@ -70,7 +73,10 @@ class Lifecycle:
             return None
         if claim.launched_at is None:
             return await self._launch(claim)
-        if node and claim.registered_at is None:
+        if node:
+            self._node_lost_at.pop(name, None)
+        # A kubelet whose Node was removed by force joins again as it first did.
+        if node and (claim.registered_at is None or UNREGISTERED in node.taints):
             await self._register(claim, node)
             return None
         if node and claim.initialized_at is None:
@@ -84,9 +90,8 @@ class Lifecycle:
             return await self._give_up(
                 claim, "NodeClassNotReady", f"AKSNodeClass {claim.node_class} does not exist"
             )
-        if hub.now() > (
-            claim.created_at or hub.now()
-        ) + hub.config.launch_timeout and not await self._cloud.find(claim):
+        age = hub.now() - (claim.created_at or hub.now())
+        if age > hub.config.launch_timeout and not await self._cloud.find(claim):
             return await self._give_up(claim, "LaunchTimeout", "it could not be launched in time")
         if not all(_offering(claim)):
             if (chosen := with_offering(claim, await self._supply.market())) is None:
@@ -128,10 +133,11 @@ class Lifecycle:
         if vm.state is VmState.FAILED and not joined:
             self._count_failure(claim)
             return await self._give_up(claim, "AsyncProvisioningError", f"{vm.reason}: {vm.error}")
-        left = (claim.launched_at or 0) + hub.config.registration_timeout - hub.now()
-        if not joined and left <= 0 and hub.view.node_of(claim) is None and hub.cluster.current:
-            self._record(claim, joined=False)
-            return await self._give_up(claim, "RegistrationTimeout", "its node did not join in time")
+        if claim.name in hub.view.claims and hub.view.node_of(claim) is None and hub.cluster.current:
+            since = self._node_lost_at.setdefault(claim.name, hub.now()) if joined else claim.launched_at or 0
+            if hub.now() >= since + hub.config.registration_timeout:
+                self._record(claim, joined=False)
+                return await self._give_up(claim, "RegistrationTimeout", "its node did not join in time")
         return hub.config.vm_poll if vm.state is VmState.CREATING else _SLOW_POLL
 
     async def _register(self, claim: NodeClaim, node: Node) -> None:

@@ -11,14 +11,14 @@ from tonnage.decide.holds import suits_when_empty
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import INSTANCE_TYPE
 from tonnage.model.market import InstanceType, Market
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod, PodSpec
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.status import ClassStatus
-from tonnage.ports import Cloud
+from tonnage.ports import Cloud, PortError
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ LEARNED = (
     "tonnage.sh/allocatable"  # An annotation on the node class, so that lessons outlive nodes and restarts.
 )
 _SAME_SHARE = 0.005  # VMs of one size differ by a few pages.
+_INSPECT_AGAIN = 10.0
 _MOST_FUTILE = 1024
 
 
@@ -46,6 +47,7 @@ class Supply:
         self._lessons: dict[str, _Lessons] = {}  # By node class.
         self._corrected: dict[str, tuple[object, dict[str, _Seen], tuple[InstanceType, ...]]] = {}
         self._futile_until: dict[PodSpec, float] = {}
+        self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
         self._generations: dict[str, int] = {}  # Of the pools.
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(self._on_release)
@@ -61,9 +63,22 @@ class Supply:
         return structs.replace(market, instance_types=FrozenMap(corrected))
 
     async def inspect(self) -> list[tuple[NodeClass, ClassStatus]]:
-        return [
-            (each, await self._cloud.inspect(each)) for each in list(self._hub.view.node_classes.values())
-        ]
+        classes = list(self._hub.view.node_classes.values())
+        inspected = [(each, await self._status_of(each)) for each in classes]
+        self._statuses = {(each.name, each.generation): status for each, status in inspected}
+        return inspected
+
+    async def _status_of(self, node_class: NodeClass) -> ClassStatus:
+        """Doubt about one class leaves it as it was last known, and stops no other."""
+        try:
+            return await self._cloud.inspect(node_class)
+        except PortError as error:
+            known = self._statuses.get((node_class.name, node_class.generation))
+            if known is None:
+                log.warning("inspecting AKSNodeClass %s: %s", node_class.name, error)
+            return known or ClassStatus(
+                conditions=(Condition("Ready", None, "InspectionFailed", str(error)),)
+            )
 
     def annotation(self, node_class: NodeClass) -> str | None:
         lessons = self._lessons_of(node_class)
@@ -71,7 +86,9 @@ class Supply:
 
     @property
     def next_change(self) -> float | None:
-        return min(self._futile_until.values(), default=None)
+        in_doubt = any(status.fault and status.fault.status is None for status in self._statuses.values())
+        retries = [self._hub.now() + _INSPECT_AGAIN] if in_doubt else []
+        return min([*self._futile_until.values(), *retries], default=None)
 
     def _on_event(self, event: Event) -> None:
         obj, view = event.obj, self._hub.view

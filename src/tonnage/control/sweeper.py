@@ -1,10 +1,11 @@
 """Removes nodes that have run empty. A node is closed first, and kept after all if a pod still reaches it."""
 
 import logging
+from collections.abc import Awaitable, Callable
 
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm, backoff, severity
-from tonnage.control.termination import close
+from tonnage.control.termination import close, reopen
 from tonnage.decide.shrink import empty_nodes, is_idle
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
@@ -23,19 +24,16 @@ class Sweeper:
         self._suspects: dict[str, None] = {}  # Nodes that may have become empty, or have ceased to be.
         self._empty_since: dict[str, float] = {}
         self._closed_at: dict[str, float] = {}
+        self._failures: dict[str, tuple[int, float]] = {}  # How many in a row, and when to try again.
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._notice())
 
     async def run(self) -> None:
-        hub, failures = self._hub, 0
+        hub = self._hub
         await hub.synced.wait()
         while True:
-            try:
-                due, failures = await self._sweep(), 0
-            except PortError as error:
-                log.log(severity(error), "removing empty nodes: %s", error)
-                failures += 1
-                due = hub.now() + backoff(failures)
+            self._notice()
+            due = await self._sweep()
             await self._alarm.wait(None if due is None else due - hub.now())
 
     def _notice(self) -> None:
@@ -68,26 +66,42 @@ class Sweeper:
         if not hub.cluster.current:  # A node that looks empty may not be.
             self._empty_since, self._suspects = {}, self._suspects | dict.fromkeys(self._empty_since)
             return hub.now() + hub.config.empty_for
-        for name in [*self._suspects, *self._empty_since]:
+        for name in [*self._suspects, *self._empty_since, *self._failures]:
             self._suspects.pop(name, None)
-            try:
-                await self._track(name)
-            except PortError:
-                self._suspects[name] = None
-                raise
-        if not self._empty_since:
-            return None
+            await self._attempt(self._track, name)
         ripe_at = {name: since + hub.config.empty_for for name, since in self._empty_since.items()}
-        spared = {name for name in hub.view.nodes if name not in ripe_at or ripe_at[name] > hub.now()}
-        shrink = empty_nodes(hub.view, hub.now(), spared)
-        going = [removal.node for removal in shrink.removals]
-        for name in [name for name in self._closed_at if name not in going]:
-            await self._reopen(name)
-        for name in going:
-            await self._remove(name)
+        # A pod whose bind failed comes back for its node. Were that gone, each retry would buy another.
+        ripe_at.update((name, hub.now() + hub.config.empty_for) for name in hub.resting.values())
+        for name, (_, retry_at) in self._failures.items():
+            ripe_at[name] = max(ripe_at.get(name, retry_at), retry_at)
         wake_ups = [at for at in ripe_at.values() if at > hub.now()]
-        wake_ups += [at + hub.config.closed_for for at in self._closed_at.values()]
-        return min(wake_ups + ([] if shrink.changes_at is None else [shrink.changes_at]), default=None)
+        if self._empty_since:
+            ripe = {name for name in self._empty_since if ripe_at[name] <= hub.now()}
+            shrink = empty_nodes(hub.view, hub.now(), spared=hub.view.nodes.keys() - ripe)
+            going = [removal.node for removal in shrink.removals]
+            for name in [name for name in self._closed_at if name not in going]:
+                await self._attempt(self._reopen, name)
+            for name in going:
+                await self._attempt(self._remove, name)
+            wake_ups += [] if shrink.changes_at is None else [shrink.changes_at]
+        wake_ups += [
+            at + hub.config.closed_for for name, at in self._closed_at.items() if name not in self._failures
+        ]
+        return min([*wake_ups, *(retry_at for _, retry_at in self._failures.values())], default=None)
+
+    async def _attempt(self, step: Callable[[str], Awaitable[None]], name: str) -> None:
+        """A node whose writes fail backs off alone, and leaves its share of the budget to the others."""
+        failures, retry_at = self._failures.get(name, (0, 0))
+        if self._hub.now() < retry_at:
+            return
+        try:
+            await step(name)
+        except PortError as error:
+            log.log(severity(error), "removing empty node %s: %s", name, error)
+            self._failures[name] = failures + 1, self._hub.now() + backoff(failures + 1)
+            self._alarm.ring()
+        else:
+            self._failures.pop(name, None)
 
     async def _track(self, name: str) -> None:
         machine = self._if_idle(name)
@@ -117,5 +131,5 @@ class Sweeper:
         machine = self._hub.view.machine(name)
         node, claim = (machine.node, machine.claim) if machine else (None, None)
         if node and claim and claim.node_class and claim.deleted_at is None and node.deleted_at is None:
-            await self._hub.update(node, taints=tuple(taint for taint in node.taints if taint != DISRUPTED))
+            await reopen(self._hub, node)
         self._closed_at.pop(name, None)

@@ -9,7 +9,7 @@ from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.model.taints import DISRUPTED, untolerated
-from tonnage.ports import Cloud, EvictionRefusedError
+from tonnage.ports import Cloud, PortError
 
 log = logging.getLogger(__name__)
 
@@ -80,8 +80,9 @@ class Termination:
         for pod in (*view.pods_on(node.name), *binding):
             is_mirror = pod.owner is not None and pod.owner.kind == "Node"
             is_stuck = pod.deleted_at is not None and self._hub.now() > pod.deleted_at + _STUCK_SECONDS
-            # A pod that tolerates the taint would only come back.
-            if not is_mirror and not is_stuck and untolerated([DISRUPTED], pod.spec.tolerations):
+            # A pod that tolerates the taint would only come back, so it goes with the node unless protected.
+            matters = untolerated([DISRUPTED], pod.spec.tolerations) or _is_protected(pod)
+            if matters and not is_mirror and not is_stuck:
                 waves.setdefault((pod.spec.priority_class in _CRITICAL_CLASSES, pod.is_daemon), []).append(
                     pod
                 )
@@ -91,14 +92,14 @@ class Termination:
         cluster = self._hub.cluster
         if pod.deleted_at is not None or not pod.node_name:
             return
-        if pod.annotations.get(DO_NOT_DISRUPT, "false") != "false":
+        if _is_protected(pod):
             cluster.announce(
                 node, "FailedDraining", f"Pod {pod.key} is marked {DO_NOT_DISRUPT}", warning=True
             )
             return
         try:
             await cluster.evict(pod)
-        except EvictionRefusedError as error:
+        except PortError as error:  # Whatever keeps one pod must not keep the others.
             cluster.announce(
                 node, "FailedDraining", f"Pod {pod.key} cannot be evicted: {error}", warning=True
             )
@@ -112,3 +113,11 @@ class Termination:
 
 async def close(hub: Hub, node: Node) -> Node:
     return node if DISRUPTED in node.taints else await hub.update(node, taints=(*node.taints, DISRUPTED))
+
+
+async def reopen(hub: Hub, node: Node) -> None:
+    await hub.update(node, taints=tuple(taint for taint in node.taints if taint != DISRUPTED))
+
+
+def _is_protected(pod: Pod) -> bool:
+    return pod.annotations.get(DO_NOT_DISRUPT, "false") != "false"

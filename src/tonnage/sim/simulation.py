@@ -81,7 +81,9 @@ class Simulation:
         self._warnings: dict[str, None] = {}
         self.cluster = MemoryCluster(_with_claims(scenario.objects), self.now)
         nodes = list(self.cluster.all(Node).values())
-        for node in nodes:  # A DaemonSet given as a manifest has no pods yet.
+        daemons = (pod for pod in self.cluster.all(Pod).values() if pod.is_daemon)
+        # A DaemonSet given as a manifest has no pods yet. One whose pods wait to be bound has them.
+        for node in () if any(pod.pending for pod in daemons) else nodes:
             self.cluster.start_daemons(node)
         claimed = {claim.provider_id for claim in self.cluster.all(NodeClaim).values()} - {""}
         self._other_nodes = sum(node.provider_id not in claimed for node in nodes)
