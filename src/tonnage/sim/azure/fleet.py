@@ -31,7 +31,7 @@ class Fleet(Stock):
         self.history: deque[Record] = deque(maxlen=_HISTORY)
         self._random = random.Random(0)
         self._spent_usd = 0.0
-        self._duds = self._nics_made = 0
+        self._nics_made = 0
 
     def creates(self, name: str) -> int:
         """How many VMs were made under this name, or for the machine of this name."""
@@ -44,10 +44,6 @@ class Fleet(Stock):
         """Everything spent up to a time, by default the present."""
         until = self.clock() if until is None else until
         return self._spent_usd + sum(_cost(vm, until) for vm in self.vms.values())
-
-    def never_join(self, count: int = 1) -> None:
-        """The next VMs run and cost money, but their kubelets never start."""
-        self._duds = count
 
     def vm(self, name: str) -> Instance:
         if vm := self.vms.get(name.lower()):
@@ -121,9 +117,6 @@ class Fleet(Stock):
         self.history.append(Record(vm.since, "create", name, machine))
         if late_error:
             vm.usd_per_hour = 0.0
-        elif self._duds:
-            self._duds -= 1
-            vm.joins = False
         self.timers.after(self.timing.create, vm, lambda: self._settle(vm, late_error))
         return vm
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from tonnage.azure.sizes import Size
 from tonnage.model.labels import REGIONAL_ZONE
@@ -73,22 +73,9 @@ class Stock:
         if size.quota_family:
             self._quota_names.setdefault(size.quota_family.lower(), size.quota_family)
 
-    def remove_size(self, name: str) -> None:
-        key = self.size(name).name.lower()
-        del self._sizes[key], self._zones[key]
-        self._restricted.pop(key, None)
-
-    def set_price(self, name: str, usd_per_hour: float, *, spot: bool = False) -> None:
-        """For VMs made from now on."""
-        change = {"spot_usd_per_hour" if spot else "usd_per_hour": usd_per_hour}
-        self._sizes[name.lower()] = structs.replace(self.size(name), **change)
-
     def restrict(self, name: str, zones: Iterable[int] = ()) -> None:
         """Withholds the size from the subscription in some zones or, with none, in the whole region."""
         self._restricted[self.size(name).name.lower()] = tuple(zones)
-
-    def unrestrict(self, name: str) -> None:
-        self._restricted.pop(name.lower(), None)
 
     def restriction(self, name: str) -> tuple[int, ...] | None:
         return self._restricted.get(name.lower())
