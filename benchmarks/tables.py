@@ -1,0 +1,11 @@
+"""Results as Markdown, ready for the docs."""
+
+from collections.abc import Iterable, Mapping
+
+
+def print_table(rows: Iterable[Mapping[str, object]]) -> None:
+    """The first row's keys are the header. Each row is printed as it comes, as the next may take minutes."""
+    for number, row in enumerate(rows):
+        if not number:
+            print(f"\n| {' | '.join(row)} |\n| --- |{' ---: |' * (len(row) - 1)}")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
