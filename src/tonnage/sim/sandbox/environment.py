@@ -24,7 +24,7 @@ from tonnage.sim.sandbox.kubelets import Kubelets
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "HOME")
 
 
-def _inherited() -> dict[str, str]:
+def inherited_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
@@ -78,12 +78,12 @@ class Environment:
 
     @property
     def tonnage_environment(self) -> dict[str, str]:
-        return _inherited() | self.emulator.environment(self._mode)
+        return inherited_variables() | self.emulator.environment(self._mode)
 
     @property
     def group_environment(self) -> dict[str, str]:
         """For node groups without NodePools. `azure.create_group` and `delete_group` make and end them."""
-        return _inherited() | self.emulator.group_environment()
+        return inherited_variables() | self.emulator.group_environment()
 
     @asynccontextmanager
     async def _agents(self) -> AsyncIterator[None]:
