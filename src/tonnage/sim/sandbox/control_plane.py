@@ -60,7 +60,7 @@ class ControlPlane:
         self._manifests, self._scheduler_config = manifests, scheduler_config or {}
         self.audit_log, self._audit = self.folder / "audit.log", audit
         self._token = secrets.token_hex(24)
-        self._port = 0
+        self._port, self.etcd_url = 0, ""
 
     def __enter__(self) -> Self:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -148,8 +148,9 @@ class ControlPlane:
     def _start_api(self) -> None:
         for attempts_left in reversed(range(_PORT_ATTEMPTS)):
             client_port, peer_port, self._port = _free_ports(3)
-            self._start_etcd(f"http://{HOST}:{client_port}", f"http://{HOST}:{peer_port}")
-            self._start_api_server(f"http://{HOST}:{client_port}")
+            self.etcd_url = f"http://{HOST}:{client_port}"
+            self._start_etcd(f"http://{HOST}:{peer_port}")
+            self._start_api_server()
             try:
                 self._wait_for("kube-apiserver", lambda: self._get("/readyz"))
                 self._wait_for("kube-apiserver", lambda: self._get("/api/v1/namespaces/default"))
@@ -161,12 +162,12 @@ class ControlPlane:
                 self._kill_children()
         self._write_kubeconfig("admin", self._token)
 
-    def _start_etcd(self, client_url: str, peer_url: str) -> None:
+    def _start_etcd(self, peer_url: str) -> None:
         self._spawn(
             "etcd",
             f"--data-dir={tempfile.mkdtemp(prefix='etcd-', dir=self._private)}",
-            f"--listen-client-urls={client_url}",
-            f"--advertise-client-urls={client_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
@@ -176,12 +177,12 @@ class ControlPlane:
             "--election-timeout=100",
         )
 
-    def _start_api_server(self, etcd_url: str) -> None:
+    def _start_api_server(self) -> None:
         key = self._private / "service-accounts.key"
         disabled = "" if self._with_controller_manager else _ADMISSION_NEEDING_CONTROLLERS
         self._spawn(
             "kube-apiserver",
-            f"--etcd-servers={etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--bind-address={HOST}",
             f"--advertise-address={HOST}",
             f"--secure-port={self._port}",

@@ -35,19 +35,28 @@ class Child:
         self, name: str, command: Sequence[str | Path], log: Path, environment: Mapping[str, str]
     ) -> None:
         self.name, self.log = name, log
+        self._command, self._environment = command, environment
+        self._start("wb")
+
+    def restart(self) -> None:
+        """Kills it if it still runs. The log goes on."""
+        self.kill()
+        self._start("ab")
+
+    def _start(self, log_mode: str) -> None:
         try:
-            with log.open("wb") as output:
+            with self.log.open(log_mode) as output:
                 self.process = subprocess.Popen(
-                    command,
+                    self._command,
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    env=environment,
+                    env=self._environment,
                     start_new_session=True,
                     preexec_fn=tied_to_this_process(),
                 )
         except OSError as error:
-            raise SandboxError(f"could not start {name}: {error}") from error
+            raise SandboxError(f"could not start {self.name}: {error}") from error
 
     def check(self) -> None:
         """Raises if it has ended."""
