@@ -1,5 +1,7 @@
 """The gauges that no peer has: standing, dollars, the gap to the bound, caches, and a shadow's findings."""
 
+import asyncio
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sized
 
@@ -28,6 +30,11 @@ def standing(source: Source) -> Iterator[Metric]:
     if now.role is not Role.STANDBY:  # One can be paused and stale at once.
         yield single("tonnage_paused", "Whether a pause is in force.", hub.brake.pause is not None)
         yield single("tonnage_stale", "Whether the view is in doubt.", not hub.cluster.current)
+
+
+def process() -> Iterator[Metric]:
+    yield single("tonnage_tasks", "The asyncio tasks of the main loop.", len(asyncio.all_tasks()))
+    yield single("tonnage_allocated_blocks", "Python's small objects in memory.", sys.getallocatedblocks())
 
 
 async def gauges(hub: Hub, reading: Reading) -> list[Metric]:

@@ -42,7 +42,8 @@ class MetricsPage:
     async def _families(self) -> list[Metric]:
         """Only the replica in charge uses the peers' names. Dashboards add replicas and controllers up."""
         source, hub = self._source, self._source.hub
-        families, role = [*own.standing(source), *self._process.collect()], source.standing().role
+        families = [*own.standing(source), *own.process(), *self._process.collect()]
+        role = source.standing().role
         if role is Role.STANDBY:
             return families
         is_shadow = role is Role.SHADOW or source.shadow is not None
