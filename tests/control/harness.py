@@ -27,13 +27,16 @@ def virtual(test):
 
 
 class World(Simulation):
-    def __init__(self, *objects, market=None, **config):
+    def __init__(self, *objects, market=None, start=0, **config):
         flat = [obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry])]
         settings = Settings(scheduler_names=frozenset({"tonnage"}))
         config = structs.replace(SIMULATED, **{"settings": settings, "rounds_every": 120, **config})
         super().__init__(
             Scenario(
-                objects=[NodeClass(name="default"), *flat], market=market or small_market(), config=config
+                objects=[NodeClass(name="default"), *flat],
+                market=market or small_market(),
+                config=config,
+                start=start,
             )
         )
         self._task = None
