@@ -135,3 +135,33 @@ def test_node_churn_leaves_no_trace():
     assert len(view.fleet.table) <= 16
     assert len(view.fleet.table.column(HOSTNAME).values) < 100
     assert (view.vacated, view.fleet.census.terms_against(pod("x", labels={"app": "app7"}))) == ({}, [])
+
+
+def test_a_snapshot_and_its_view_do_not_share_who_is_where():
+    view = View([node("n"), pod("p", node_name="n", labels={"app": "app0"})])
+    snapshot = view.snapshot()
+    snapshot.apply(Event(pod("q", node_name="n", labels={"app": "app0"})))
+    view.apply(Event(view.pods["default/p"], gone=True))
+    assert (contents(view)[1]["app0"], view.pods_on("n")) == ({}, [])
+    assert (contents(snapshot)[1]["app0"], len(snapshot.pods_on("n"))) == ({"n": 2}, 2)
+
+
+def test_a_new_count_looks_only_at_the_pods_that_it_may_find(monkeypatch):
+    apps = (pod(f"p{n}", node_name="n", labels={"app": f"app{n // 2}"}) for n in range(200))
+    census, looked_at = View([node("n"), *apps]).fleet.census, set()
+    monkeypatch.setattr(census, "finds", lambda query, each: looked_at.add(each.name) or True)
+    assert [each.pod.name for each in census.found_by(term("app7").pods)] == ["p14", "p15"]
+    assert looked_at == {"p14", "p15"}
+
+
+def test_the_room_for_a_daemon_follows_its_daemon_set_and_the_nodes_labels():
+    view, on_gpus = View([node("n")]), daemon_set("d", 1, node_selector={"gpu": "yes"})
+    steps = [
+        (Event(daemon_set("d", 2)), 2000),
+        (Event(on_gpus), 4000),
+        (Event(node("n", labels={"gpu": "yes"})), 3000),
+        (Event(on_gpus, gone=True), 4000),
+    ]
+    for event, left in steps:
+        view.apply(event)
+        assert free(view, "n") == left

@@ -53,6 +53,9 @@ class Hub:
             known = self._known(obj)
             if known and known.uid == obj.uid and known.version >= obj.version:
                 return  # Our own write has already shown us this, or something newer.
+            if isinstance(obj, Node) and known == structs.replace(obj, version=known.version if known else 0):
+                self.view.nodes[obj.name] = obj  # A heartbeat, which is no news to anyone.
+                return
         self._show(event)
 
     def can_still_buy(self, launches: Sequence[Launch], market: Market, claims_seen: Set[str]) -> bool:

@@ -1,30 +1,25 @@
 """What PodDisruptionBudgets still allow, debited across a whole plan."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from tonnage.model.pods import DisruptionBudget, Pod
-from tonnage.model.selectors import matches
 from tonnage.state.view import View
 
 
 class Disruptions:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._by_namespace: dict[str, list[DisruptionBudget]] = {}
-        for _, budget in sorted(view.disruption_budgets.items()):
-            self._by_namespace.setdefault(budget.namespace, []).append(budget)
         self._covering: dict[object, list[DisruptionBudget]] = {}
         self._members: dict[str, list[Pod]] | None = None
         self._left: dict[str, int] = {}
 
     def blocker(self, pods: Iterable[Pod]) -> DisruptionBudget | None:
         """The first budget that would refuse to let all of these pods be evicted."""
-        wanted: Counter[str] = Counter()
+        wanted: dict[str, int] = {}
         for pod in pods:
             budgets = self._charged(pod)
             for budget in budgets:
-                wanted[budget.key] += 1
+                wanted[budget.key] = wanted.get(budget.key, 0) + 1
                 # The API server evicts no pod that has two budgets.
                 if len(budgets) > 1 or wanted[budget.key] > self.left(budget):
                     return budget
@@ -49,18 +44,14 @@ class Disruptions:
 
     def _budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         if (kind := (pod.namespace, pod.labels)) not in self._covering:
-            self._covering[kind] = [
-                budget
-                for budget in self._by_namespace.get(pod.namespace, ())
-                if budget.selector is not None and matches(budget.selector, pod.labels)
-            ]
+            self._covering[kind] = self._view.budgets_of(pod)
         return self._covering[kind]
 
     def _pods_of(self, budget: DisruptionBudget) -> list[Pod]:
         if self._members is None:
             self._members = {}
             for pod in self._view.pods.values():
-                if pod.namespace in self._by_namespace and not pod.finished and not pod.is_stand_in:
+                if not pod.finished and not pod.is_stand_in:
                     for each in self._budgets_of(pod):
                         self._members.setdefault(each.key, []).append(pod)
         return self._members.get(budget.key, [])

@@ -147,6 +147,9 @@ class Phase(StrEnum):
     UNKNOWN = "Unknown"
 
 
+_ENDED = (Phase.SUCCEEDED, Phase.FAILED)
+
+
 class Owner(Struct, frozen=True):
     """The controller of a pod. A mirror pod's is its Node."""
 
@@ -181,7 +184,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def finished(self) -> bool:
-        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return self.phase in _ENDED
 
     @property
     def is_daemon(self) -> bool:
@@ -264,6 +267,10 @@ class DisruptionBudget(Struct, frozen=True, kw_only=True):
     max_unavailable: int | str | None = None
     always_evict_unready: bool = False
     disruptions_allowed: int | None = None  # None: it has no status yet.
+
+    @property
+    def pods(self) -> PodQuery:
+        return PodQuery(self.selector, (self.namespace,))
 
     @property
     def key(self) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -10,14 +11,16 @@ from msgspec import Struct
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NAMESPACE_NAME, Labels
 from tonnage.model.pods import AffinityTerm, Pod, PodQuery
-from tonnage.model.selectors import Operator
+from tonnage.model.selectors import Operator, matches
 from tonnage.model.volumes import Attachment
+from tonnage.state.multimap import Multimap
 from tonnage.state.table import Ints
 
 K = TypeVar("K", bound=Hashable)
+Label = tuple[str, str]
 
 # Counts that nothing asked for lately are dropped between decisions; they are rebuilt on demand.
-_KEPT_COUNTS = 4096
+_KEPT_COUNTS = 1024
 
 
 class Resident(Struct, frozen=True, gc=False):
@@ -41,33 +44,24 @@ class QueryIndex(Generic[K]):
     """Narrows many queries to the few that could find a pod, by one label that each insists on."""
 
     def __init__(self) -> None:
-        self._by_label: dict[tuple[str, str] | None, dict[K, None]] = {}
-
-    @staticmethod
-    def _slots(query: PodQuery) -> list[tuple[str, str] | None]:
-        for requirement in query.selector or ():
-            if requirement.operator is Operator.IN:
-                return [(requirement.key, value) for value in set(requirement.values)]
-        return [None]
+        self._by_label: Multimap[Label | None, K] = Multimap()
 
     def add(self, query: PodQuery, key: K) -> None:
-        for slot in self._slots(query):
-            self._by_label.setdefault(slot, {})[key] = None
+        for slot in next(_needed_labels(query), [None]):
+            self._by_label.add(slot, key)
 
     def remove(self, query: PodQuery, key: K) -> None:
-        for slot in self._slots(query):
-            del self._by_label[slot][key]
-            if not self._by_label[slot]:
-                del self._by_label[slot]
+        for slot in next(_needed_labels(query), [None]):
+            self._by_label.remove(slot, key)
 
     def candidates(self, labels: Labels) -> Iterator[K]:
         if self._by_label:
             for slot in (None, *labels.items()):
-                yield from self._by_label.get(slot, ())
+                yield from self._by_label[slot]
 
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._by_label = {slot: keys.copy() for slot, keys in self._by_label.items()}
+    def copy(self) -> "QueryIndex[K]":
+        twin: QueryIndex[K] = QueryIndex()
+        twin._by_label = self._by_label.copy()
         return twin
 
 
@@ -101,8 +95,11 @@ class Census:
         # A Match counts the pods that it finds; a term counts the pods that carry it as anti-affinity.
         self._counts: dict[Match | AffinityTerm, Counts] = {}
         self._matches: QueryIndex[Match] = QueryIndex()
-        self._carriers: dict[AffinityTerm, int] = {}
+        self._carriers: Multimap[AffinityTerm, str] = Multimap()
         self._carried: QueryIndex[AffinityTerm] = QueryIndex()
+        # So that a new count visits only pods that it may find. Replicas mostly have the same labels.
+        self._labelled: Multimap[Labels, str] = Multimap()
+        self._including: Multimap[Label, Labels] = Multimap()
 
     def finds(self, query: PodQuery, pod: Pod) -> bool:
         labels: Mapping[str, str] = EMPTY
@@ -111,37 +108,51 @@ class Census:
         return query.finds(pod.namespace, labels, pod.labels)
 
     def count(self, key: Match | AffinityTerm, *, bound_only: bool) -> tuple[Ints, Ints]:
-        if key not in self._counts:
-            self.prepare([key])
-        counts = self._counts[key] = self._counts.pop(key)  # Now the most recently used.
+        counts = self._counts.pop(key, None) or self._start_counting(key)
+        self._counts[key] = counts  # Now the most recently used.
         return counts.read(bound_only=bound_only)
 
     def prepare(self, keys: Iterable[Match | AffinityTerm]) -> None:
-        """Starts counting for many keys in one pass over the residents."""
-        new = {key: Counts() for key in keys if key not in self._counts}
-        for key in new:
-            if isinstance(key, Match):
-                self._matches.add(key.queries[0], key)
-        verdicts: dict[Hashable, list[Counts]] = {}  # Replicas share a verdict.
-        for resident in self.residents.values() if new else ():
-            pod = resident.pod
-            kind = pod.namespace, pod.labels, pod.spec, pod.deleted_at is None
-            if (hits := verdicts.get(kind)) is None:
-                hits = verdicts[kind] = [new[key] for key in self._keys_of(pod) if key in new]
-            for counts in hits:
-                counts.change(resident, 1)
-        self._counts.update(new)
+        """Starts counting now, so that copies need not each do it again."""
+        for key in keys:
+            if key not in self._counts:
+                self._counts[key] = self._start_counting(key)
+
+    def found_by(self, query: PodQuery) -> Iterator[Resident]:
+        def breadth(labels: list[Label]) -> int:
+            return sum(len(self._including[label]) for label in labels)
+
+        narrowest = min(_needed_labels(query), key=breadth, default=None)
+        sets = [each for label in narrowest or () for each in self._including[label]]
+        for labels in self._labelled if narrowest is None else sets:
+            if query.selector is not None and matches(query.selector, labels):
+                residents = (self.residents[key] for key in self._labelled[labels])
+                yield from (each for each in residents if self.finds(query, each.pod))
 
     def terms_against(self, pod: Pod) -> list[AffinityTerm]:
         """The anti-affinity terms of residents, required and preferred, that find this pod."""
         return [term for term in self._carried.candidates(pod.labels) if self.finds(term.pods, pod)]
 
     def add(self, resident: Resident) -> None:
-        self.residents[resident.pod.key] = resident
+        pod, key = resident.pod, resident.pod.key
+        self.residents[key] = resident
+        if self._labelled.add(pod.labels, key):
+            for label in pod.labels.items():
+                self._including.add(label, pod.labels)
+        for term in _repulsions(pod):
+            if self._carriers.add(term, key):
+                self._carried.add(term.pods, term)
         self._tally(resident, 1)
 
     def remove(self, key: str) -> Resident:
         resident = self.residents.pop(key)
+        pod = resident.pod
+        if self._labelled.remove(pod.labels, key):
+            for label in pod.labels.items():
+                self._including.remove(label, pod.labels)
+        for term in dict.fromkeys(_repulsions(pod)):
+            if self._carriers.remove(term, key):
+                self._carried.remove(term.pods, term)
         self._tally(resident, -1)
         return resident
 
@@ -154,7 +165,7 @@ class Census:
         self._drop(key for key in matches if any(q.namespace_selector is not None for q in key.queries))
 
     def trim(self) -> None:
-        self._drop(list(self._counts)[:-_KEPT_COUNTS])
+        self._drop(list(islice(self._counts, max(len(self._counts) - _KEPT_COUNTS, 0))))
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -162,6 +173,7 @@ class Census:
         twin._counts = {key: counts.copy() for key, counts in self._counts.items()}
         twin._matches, twin._carried = self._matches.copy(), self._carried.copy()
         twin._carriers = self._carriers.copy()
+        twin._labelled, twin._including = self._labelled.copy(), self._including.copy()
         return twin
 
     def _is_match(self, match: Match, pod: Pod) -> bool:
@@ -169,31 +181,40 @@ class Census:
             return False
         return all(self.finds(query, pod) for query in match.queries)
 
-    def _keys_of(self, pod: Pod) -> list[Match | AffinityTerm]:
-        return [
-            *(m for m in self._matches.candidates(pod.labels) if self._is_match(m, pod)),
-            *_repulsions(pod),
-        ]
+    def _start_counting(self, key: Match | AffinityTerm) -> Counts:
+        counts = Counts()
+        if isinstance(key, Match):
+            self._matches.add(key.queries[0], key)
+            for resident in self.found_by(key.queries[0]):
+                if self._is_match(key, resident.pod):
+                    counts.change(resident, 1)
+        else:
+            for resident in map(self.residents.__getitem__, self._carriers[key]):
+                counts.change(resident, _repulsions(resident.pod).count(key))
+        return counts
 
     def _tally(self, resident: Resident, change: int) -> None:
-        pod = resident.pod
-        for term in _repulsions(pod):
-            before = self._carriers.pop(term, 0)
-            if before + change:
-                self._carriers[term] = before + change
-            if not before:
-                self._carried.add(term.pods, term)
-            elif not before + change:
-                self._carried.remove(term.pods, term)
-        for key in self._keys_of(pod):
-            if key in self._counts:
-                self._counts[key].change(resident, change)
+        if not self._counts:
+            return
+        for match in self._matches.candidates(resident.pod.labels):
+            if self._is_match(match, resident.pod):
+                self._counts[match].change(resident, change)
+        for term in _repulsions(resident.pod):
+            if term in self._counts:
+                self._counts[term].change(resident, change)
 
     def _drop(self, keys: Iterable[Match | AffinityTerm]) -> None:
         for key in keys:
             del self._counts[key]
             if isinstance(key, Match):
                 self._matches.remove(key.queries[0], key)
+
+
+def _needed_labels(query: PodQuery) -> Iterator[list[Label]]:
+    """A pod that the query finds has one label from each list."""
+    for requirement in query.selector or ():
+        if requirement.operator is Operator.IN:
+            yield [(requirement.key, value) for value in dict.fromkeys(requirement.values)]
 
 
 def _repulsions(pod: Pod) -> tuple[AffinityTerm, ...]:

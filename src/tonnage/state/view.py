@@ -6,8 +6,10 @@ way, and room held for pods on nodes that are still starting.
 """
 
 import copy
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Self
 
 from msgspec import structs
@@ -23,17 +25,42 @@ from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Po
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import NamespaceQuota, QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
-from tonnage.state.census import Resident
+from tonnage.state.census import QueryIndex, Resident
+from tonnage.state.daemon_room import DaemonRoom
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.heirs import heir_key, heir_of, inheritance, must_follow
-from tonnage.state.history import History
-from tonnage.state.machines import Machine, daemon_rows
+from tonnage.state.history import History, Workload, workload_of
+from tonnage.state.machines import Machine
+from tonnage.state.multimap import Multimap
 from tonnage.state.queues.applications import booking_key
 from tonnage.state.queues.gangs import REST, Gang, Seat, covers
 from tonnage.state.queues.ledger import Ledger
 from tonnage.state.queues.terms import task_of
 from tonnage.state.storage import Storage
 from tonnage.state.table import NodeTable
+
+_SHELVES = {
+    Pod: attrgetter("pods"),
+    Node: attrgetter("nodes"),
+    NodeClaim: attrgetter("claims"),
+    NodePool: attrgetter("pools"),
+    NodeClass: attrgetter("node_classes"),
+    NodeOverlay: attrgetter("overlays"),
+    DaemonSet: attrgetter("daemon_sets"),
+    Namespace: attrgetter("namespaces"),
+    DisruptionBudget: attrgetter("disruption_budgets"),
+    CsiNode: attrgetter("csi_nodes"),
+    PriorityClass: attrgetter("priority_classes"),
+    QueueConfig: attrgetter("queue_configs"),
+    PodGroup: attrgetter("ledger.pod_groups"),
+    Booking: attrgetter("ledger.bookings"),
+    Buffer: attrgetter("buffers"),
+    NodeGroup: attrgetter("groups"),
+    GroupPriorities: attrgetter("group_priorities"),
+    VolumeClaim: attrgetter("storage.claims"),
+    Volume: attrgetter("storage.volumes"),
+    StorageClass: attrgetter("storage.classes"),
+}
 
 
 class View:
@@ -69,20 +96,20 @@ class View:
         self.shielded: dict[str, float] = {}  # Pods whose eviction was refused, and until when to spare them.
         self.unbindable: dict[str, float] = {}  # Pods whose binds keep failing, and until when to assume so.
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
+        self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()
         self.heirs: dict[str, None] = {}  # Those of the holds that are for the successors of running pods.
         self.moving: dict[str, str] = {}  # Nodes that a move has chosen and not deleted yet, and why.
-        self.scaling_down: set[str] = (
-            set()
-        )  # The same, for those that are empty, or unneeded in their groups.
+        self.scaling_down: set[str] = set()  # The same, for those that are empty or unneeded.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
 
         self._node_by_provider: dict[str, str] = {}
         self._claim_by_provider: dict[str, str] = {}
-        self._pods_by_node: dict[str, dict[str, None]] = {}  # Bound pods, whether or not the node is known.
-        self._pods_by_claim: dict[str, dict[str, None]] = {}
-        self._daemon_room: dict[str, dict[str, None]] = {}  # Node -> stand-ins for daemon pods to come.
+        self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
+        self._pods_by_claim: Multimap[str, str] = Multimap()
+        self._budgets: QueryIndex[str] = QueryIndex()
+        self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
         for obj in sorted(
             objects, key=lambda obj: (isinstance(obj, NodeClaim), isinstance(obj, Pod), obj.key)
@@ -90,32 +117,20 @@ class View:
             self.apply(Event(obj))
 
     def apply(self, event: Event) -> None:
-        obj, shelf = event.obj, self._shelf(event.obj)
-        old, new = shelf.get(obj.key), None if event.gone else obj
+        obj, key = event.obj, event.obj.key
+        shelf: dict[str, Any] = _SHELVES[type(obj)](self)
+        old, new = shelf.get(key), None if event.gone else obj
         self.only_status_changed = isinstance(old, Pod) and isinstance(new, Pod) and _same_place(old, new)
         if old == new:
             return
         if new is None:
-            del shelf[obj.key]
+            del shelf[key]
         else:
-            shelf[obj.key] = new
-        match obj:
-            case Pod():
-                self._pod_changed(obj.key, old, None if event.gone else obj)
-            case Node() | NodeClaim():
-                self._machine_changed(obj, old, gone=event.gone)
-            case CsiNode():
-                self._refresh(obj.name)
-            case DaemonSet() | NodePool():
-                for name in list(self.fleet.row_of):
-                    self._refresh(name)
-            case Namespace():
-                self.fleet.census.set_namespace(obj.name, None if event.gone else obj.labels)
-                self.ledger.set_quota(obj.name, NamespaceQuota() if event.gone else obj.quota)
-            case VolumeClaim() | Volume() | StorageClass():
-                self._storage_changed(obj)
-            case QueueConfig() | PodGroup() | Booking():
-                self._terms_changed(obj, gone=event.gone)
+            shelf[key] = new
+        if isinstance(obj, Pod):
+            self._pod_changed(key, old, None if event.gone else obj)
+        else:
+            self._other_changed(obj, old, gone=event.gone)
         while self.ledger.disowned:
             self.release(self.ledger.disowned.popitem()[0])
 
@@ -140,7 +155,11 @@ class View:
 
     def pods_on(self, node: str) -> list[Pod]:
         """The unfinished pods bound to a node."""
-        return [self.pods[key] for key in self._pods_by_node.get(node, ())]
+        return [self.pods[key] for key in self._pods_by_node[node]]
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        budgets = (self.disruption_budgets[key] for key in sorted(self._budgets.candidates(pod.labels)))
+        return [budget for budget in budgets if self.fleet.census.finds(budget.pods, pod)]
 
     def hold(self, placement: Placement) -> None:
         """Keeps room for a pod, last in the order, if it is still pending and the node is still there."""
@@ -180,42 +199,32 @@ class View:
         twin = copy.copy(self)
         for name, value in vars(self).items():
             setattr(twin, name, value if isinstance(value, bool) else value.copy())
-        for name in ("_pods_by_node", "_pods_by_claim", "_daemon_room"):
-            setattr(twin, name, {key: members.copy() for key, members in getattr(self, name).items()})
         return twin
 
-    def _shelf(self, obj: Object) -> dict[str, Any]:
-        shelves: dict[type, dict[str, Any]] = {
-            Pod: self.pods,
-            Node: self.nodes,
-            NodeClaim: self.claims,
-            NodePool: self.pools,
-            NodeClass: self.node_classes,
-            NodeOverlay: self.overlays,
-            DaemonSet: self.daemon_sets,
-            Namespace: self.namespaces,
-            DisruptionBudget: self.disruption_budgets,
-            CsiNode: self.csi_nodes,
-            PriorityClass: self.priority_classes,
-            QueueConfig: self.queue_configs,
-            PodGroup: self.ledger.pod_groups,
-            Booking: self.ledger.bookings,
-            Buffer: self.buffers,
-            NodeGroup: self.groups,
-            GroupPriorities: self.group_priorities,
-            VolumeClaim: self.storage.claims,
-            Volume: self.storage.volumes,
-            StorageClass: self.storage.classes,
-        }
-        return shelves[type(obj)]
+    def _other_changed(self, obj: Object, old: Any, *, gone: bool) -> None:
+        match obj:
+            case Node() | NodeClaim():
+                self._machine_changed(obj, old, gone=gone)
+            case CsiNode():
+                self._refresh(obj.name)
+            case DaemonSet():
+                self._survey_daemons(self.fleet.table)
+            case NodePool():
+                self._refresh_starting()
+            case DisruptionBudget():
+                self._budget_changed(old, None if gone else obj)
+            case Namespace():
+                self.fleet.census.set_namespace(obj.name, None if gone else obj.labels)
+                self.ledger.set_quota(obj.name, NamespaceQuota() if gone else obj.quota)
+            case VolumeClaim() | Volume() | StorageClass():
+                self._storage_changed(obj)
+            case QueueConfig() | PodGroup() | Booking():
+                self._terms_changed(obj, gone=gone)
 
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        for pod, member in ((old, False), (new, True)):
-            if pod and not pod.finished:
-                if pod.node_name:
-                    _set_member(self._pods_by_node, pod.node_name, key, member)
-                for claim in pod.claims:
-                    _set_member(self._pods_by_claim, f"{pod.namespace}/{claim}", key, member)
+        for pod, change in ((old, -1), (new, 1)):
+            if pod and not (pod.finished or pod.is_stand_in):
+                self._index(key, pod, change)
         if old and new and old.uid != new.uid:  # Another pod under the same name inherits nothing.
             self.holds.pop(key, None)
             self.assumed.pop(key, None)
@@ -225,9 +234,25 @@ class View:
                 self._inherit(new)
             if new.submission.booking and new.is_queued:
                 self._take_booked_room(new)
-        for pod in (old, new):
-            if pod and pod.is_daemon:
-                self._reserve_for_daemons(pod.node_name)
+        for node in dict.fromkeys(pod.node_name for pod in (old, new) if pod and pod.is_daemon):
+            self._daemon_room.keep(self.fleet, node, self.pods_on(node))
+
+    def _index(self, key: str, pod: Pod, change: int) -> None:
+        enter = Multimap.add if change > 0 else Multimap.remove
+        if pod.node_name:
+            enter(self._pods_by_node, pod.node_name, key)
+        for claim in dict.fromkeys(pod.claims):
+            enter(self._pods_by_claim, f"{pod.namespace}/{claim}", key)
+        if pod.deleted_at is None:
+            workload = workload_of(pod)
+            if count := self.replicas.pop(workload, 0) + change:
+                self.replicas[workload] = count
+
+    def _budget_changed(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
+        if old:
+            self._budgets.remove(old.pods, old.key)
+        if new:
+            self._budgets.add(new.pods, new.key)
 
     def _inherit(self, pod: Pod) -> None:
         holds = (self.holds[key] for key in self.heirs)
@@ -348,41 +373,34 @@ class View:
         )
         index = self.fleet.set_node(row, machine.stage, passing)
         if is_new:
-            for key in self._pods_by_node.get(name, ()):
+            for key in self._pods_by_node[name]:
                 self._reseat(key)
         if machine.stage is Stage.LEAVING:
             for key in [key for key in self.fleet.pods_on[index] if key in self.holds]:
                 self.release(key)
-        self._reserve_for_daemons(name)
+        if self.daemon_sets:
+            self._survey_daemons(NodeTable([row]))
+
+    def _refresh_starting(self) -> None:
+        """A starting node that has no claim takes its startup taints from its pool."""
+        for index in (self.fleet.stage == Stage.STARTING.value).nonzero()[0].tolist():
+            self._refresh(self.fleet.table[index].name)
 
     def _drop_row(self, name: str, successor: str | None) -> None:
         if name not in self.fleet.row_of:
             return
         keys = list(self.fleet.pods_on[self.fleet.row_of[name]])
         self.fleet.remove_node(name)
-        self._daemon_room.pop(name, None)
+        self._daemon_room.forget(name)
         self.vacated.pop(name, None)
         for key in keys:
             if successor and key in self.holds:
                 self.holds[key] = structs.replace(self.holds[key], node=successor)
             self._reseat(key)
 
-    def _reserve_for_daemons(self, name: str) -> None:
-        """Keeps room for each DaemonSet that belongs on a node and has no pod there yet."""
-        for key in self._daemon_room.pop(name, ()):
-            self.fleet.unseat(key)
-        index = self.fleet.row_of.get(name)
-        if index is None or not self.daemon_sets:
-            return
-        running = {
-            f"{pod.namespace}/{pod.owner.name}" for pod in self.pods_on(name) if pod.is_daemon and pod.owner
-        }
-        alone = NodeTable([self.fleet.table[index]])
-        for daemon_set in self.daemon_sets.values():
-            if daemon_set.key not in running and daemon_rows(daemon_set.spec, alone)[0]:
-                stand_in = daemon_set.pod_on(f"<{name}>")  # A name that no real pod has.
-                self.fleet.seat(Resident(stand_in, index, bound=False))
-                _set_member(self._daemon_room, name, stand_in.key, True)
+    def _survey_daemons(self, nodes: NodeTable) -> None:
+        for name in self._daemon_room.survey(nodes, self.daemon_sets.values()):
+            self._daemon_room.keep(self.fleet, name, self.pods_on(name))
 
     def _storage_changed(self, obj: VolumeClaim | Volume | StorageClass) -> None:
         if isinstance(obj, VolumeClaim):
@@ -392,7 +410,7 @@ class View:
         else:
             claims = list(self._pods_by_claim)
         for claim in claims:
-            for key in self._pods_by_claim.get(claim, ()):
+            for key in self._pods_by_claim[claim]:
                 self._reseat(key)
 
 
@@ -400,12 +418,3 @@ def _same_place(old: Pod, new: Pod) -> bool:
     same = (old.uid, old.node_name, old.labels, old.spec) == (new.uid, new.node_name, new.labels, new.spec)
     is_running = bool(new.node_name) and not new.finished and old.deleted_at == new.deleted_at
     return same and is_running and old.annotations == new.annotations
-
-
-def _set_member(groups: dict[str, dict[str, None]], group: str, key: str, member: bool) -> None:
-    if member:
-        groups.setdefault(group, {})[key] = None
-    elif group in groups:
-        groups[group].pop(key, None)
-        if not groups[group]:
-            del groups[group]

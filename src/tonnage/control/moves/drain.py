@@ -33,9 +33,7 @@ class Drain:
         self._successors: dict[Workload, set[str]] = {}
         self._refused: dict[str, tuple[float, str]] = {}
         self._unevicted = Counter(workload_of(pod) for name in nodes for pod in tenants(hub.view, name))
-        self._sizes = Counter(
-            workload_of(pod) for pod in hub.view.pods.values() if not pod.is_stand_in and not pod.finished
-        )
+        self._sizes = {workload: hub.view.replicas[workload] for workload in self._unevicted}
 
     async def run(
         self, check: Callable[[list[str]], None], emptied: Callable[[str], Awaitable[None]]
@@ -56,6 +54,10 @@ class Drain:
         finally:
             hub.listeners.remove(self._on_event)
 
+    def _most_at_once(self, workload: Workload) -> int:
+        size = self._sizes.setdefault(workload, self._hub.view.replicas[workload])
+        return math.ceil(_AT_ONCE * max(size, 1))
+
     async def _step(
         self, check: Callable[[list[str]], None], emptied: Callable[[str], Awaitable[None]]
     ) -> None:
@@ -68,7 +70,7 @@ class Drain:
         )
         for pod in pods:
             workload = workload_of(pod)
-            if self._is_due(pod) and busy[workload] < math.ceil(_AT_ONCE * max(self._sizes[workload], 1)):
+            if self._is_due(pod) and busy[workload] < self._most_at_once(workload):
                 for each in filter(self._is_due, inseparable(view, pod)):
                     check([each.node_name])  # The last eviction took time.
                     busy[workload_of(each)] += await self._evict(each)

@@ -112,7 +112,7 @@ class Eligibility:
         return reason == DRIFTED and machine.claim is not None and machine.claim.termination_grace is not None
 
     def evictions_left(self, workload: Workload) -> int:
-        allowed = math.ceil(self._settings.disruption.workload_evictions * self._sizes[workload])
+        allowed = math.ceil(self._settings.disruption.workload_evictions * self._view.replicas[workload])
         return allowed - self._evicted[workload]
 
     def _to_pod(self, pod: Pod, reason: str, budgets: bool) -> Stay | None:
@@ -171,7 +171,7 @@ class Eligibility:
         view = self._view
         if any(machine.name in each.nodes for each in view.reservations):
             return Stay("Reserved", "it is being kept for work that has waited long")
-        for workload in map(workload_of, tenants(view, machine.name)):
+        for workload in dict.fromkeys(map(workload_of, tenants(view, machine.name))):
             if self.evictions_left(workload) <= 0:
                 self._wake(
                     min((at for at, each in self._recent if each == workload), default=math.inf) + HOUR
@@ -207,11 +207,6 @@ class Eligibility:
     @cached_property
     def _evicted(self) -> Counter[Workload]:
         return Counter(workload for _, workload in self._recent)
-
-    @cached_property
-    def _sizes(self) -> Counter[Workload]:
-        pods = self._view.pods.values()
-        return Counter(workload_of(p) for p in pods if not (p.finished or p.is_stand_in or p.deleted_at))
 
     @cached_property
     def _full(self) -> set[Account]:

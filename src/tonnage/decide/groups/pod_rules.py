@@ -1,14 +1,15 @@
 """Which of a node's pods must move before it goes, and which forbid that."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cached_property
 
 from tonnage.decide.groups import markers
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.labels import is_protected
 from tonnage.model.plan import Stay
-from tonnage.model.pods import Owner, Pod
+from tonnage.model.pods import Pod
 from tonnage.model.selectors import matches
+from tonnage.state.history import workload_of
 from tonnage.state.view import View
 
 _REPLICATED = ("ReplicaSet", "ReplicationController")
@@ -109,7 +110,7 @@ class PodRules:
     def _has_too_few_replicas(self, pod: Pod) -> bool:
         least = self._policy.min_replica_count
         counted = least > 1 and pod.owner is not None and pod.owner.kind in _REPLICATED
-        return counted and self._replicas[pod.namespace, pod.owner] < least
+        return counted and self._view.replicas[workload_of(pod)] < least
 
     @cached_property
     def _by_instance(self) -> defaultdict[str, set[str]]:
@@ -119,10 +120,3 @@ class PodRules:
             if node.provider_id:
                 names[node.provider_id.lower()].add(node.name)
         return names
-
-    @cached_property
-    def _replicas(self) -> Counter[tuple[str, Owner | None]]:
-        pods = self._view.pods.values()
-        return Counter(
-            (pod.namespace, pod.owner) for pod in pods if not pod.finished and pod.deleted_at is None
-        )

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tonnage.kube.decode.fields import condition, holds, seconds
 from tonnage.kube.decode.pod_spec import pod_spec, steers
+from tonnage.kube.decode.replicas import shared_spec
 from tonnage.kube.decode.submission import is_placeholder, submission
 from tonnage.kube.decode.topology import Viewpoint
 from tonnage.kube.wire import pods as wire
@@ -42,7 +43,7 @@ _NO_STATUS = wire.PodStatus()
 def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
     """A part of the spec that cannot be read is added to `faults`, and the rest is still read."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
-    read = pod_spec(spec, status, Viewpoint(metadata.home, metadata.labels), "spec", faults)
+    read = shared_spec(manifest, faults)
     if is_placeholder(metadata):
         read = replace(read, unsupported=(*read.unsupported, PLACEHOLDER))
     return Pod(

@@ -13,6 +13,7 @@ Amounts = Mapping[str, int]
 
 _STANDARD = (CPU, MEMORY, EPHEMERAL_STORAGE)
 _HUGE_PAGES = "hugepages-"
+RESIZE_PENDING = "PodResizePending"
 
 
 def effective_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Resources:
@@ -74,7 +75,7 @@ def pod_level_requests(spec: wire.PodSpec, containers: Amounts) -> Amounts:
 
 def _container_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Amounts:
     reported = {each.name: each for each in status.container_statuses + status.init_container_statuses}
-    resize = condition(status.conditions, "PodResizePending")
+    resize = condition(status.conditions, RESIZE_PENDING)
     infeasible = resize is not None and resize.reason == "Infeasible"
 
     def asked(container: wire.Container) -> Amounts:
