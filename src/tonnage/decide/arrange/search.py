@@ -8,6 +8,9 @@ import numpy as np
 from tonnage.decide.arrange.draft import Draft, Layout, Move, NewNode
 from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.ties import connected, rules_of
+from tonnage.decide.supply.shop import Shop
+from tonnage.model.pods import PodQuery
 from tonnage.state.fleet import Stage
 
 MOST_PODS = 8
@@ -35,14 +38,29 @@ def search(draft: Draft, asks: Sequence[Ask]) -> Found:
     return _Search(draft, asks).run()
 
 
+def _circles(shop: Shop, asks: Sequence[Ask]) -> list[list[Ask]]:
+    """Groups within which the order of pods matters as well as their places: by affinity or spread."""
+    rules = [rule for ask in asks for rule in (*ask.spec.affinity, *ask.spec.spread)]
+    if rules and (shop.seen_daemons or any(s.min_domains > 1 for ask in asks for s in ask.spec.spread)):
+        return [list(asks)]  # Any pod's new node may bring the daemon or the domain that another waits for.
+    counted = {rule.pods for rule in rules}
+
+    def links(ask: Ask) -> set[PodQuery]:
+        own = (rule.pods for rule in rules_of(ask.spec, preferences=shop.preferences))
+        return counted.intersection((*own, *shop.ties.finders[ask.key]))
+
+    return connected(asks, links)
+
+
 class _Search:
     def __init__(self, draft: Draft, asks: Sequence[Ask]) -> None:
         self.draft, self.asks = draft, asks
         self.start = len(draft.steps)
         self.priorities = sorted({ask.spec.priority for ask in asks}, reverse=True)
-        # With affinity or spread, the order of pods matters as well as their places.
         self.spreads = any(ask.spec.spread for ask in asks)
-        self.ordered = self.spreads or any(ask.spec.affinity for ask in asks)
+        circles = _circles(draft.shop, asks)
+        self.circle = {ask: number for number, circle in enumerate(circles) for ask in circle}
+        self.ordered = {self.circle[ask] for ask in asks if ask.spec.spread or ask.spec.affinity}
         kinds = [ask.kind for ask in asks]
         self.kinds = {ask.key: kinds.index(ask.kind) for ask in asks}
         self.seen: set[object] = set()
@@ -51,7 +69,7 @@ class _Search:
         self.layout = draft.layout()
 
     def run(self) -> Found:
-        self._extend(tuple(self.asks), ())
+        self._extend(tuple(self.circle), ())
         return Found(self.layout, self.exhaustive and self.work > 0)
 
     def _extend(self, todo: tuple[Ask, ...], skipped: tuple[Ask, ...]) -> None:
@@ -74,20 +92,24 @@ class _Search:
         ):
             return
         keep = len(draft.steps)
-        for ask in self._next(todo):
-            others = tuple(other for other in todo if other is not ask)
-            for move in self._moves(ask):
-                draft.apply(move)
-                self._extend(others, skipped)
-                draft.undo(keep)
-        if not self.ordered:
-            self._extend(todo[1:], (*skipped, todo[0]))
+        first = tuple(ask for ask in todo if self.circle[ask] == self.circle[todo[0]])
+        for ask, move in self._next(first, todo[len(first) :]):
+            draft.apply(move)
+            self._extend(tuple(other for other in todo if other is not ask), skipped)
+            draft.undo(keep)
+        self._extend(todo[len(first) :], skipped + first)
 
-    def _next(self, todo: tuple[Ask, ...]) -> list[Ask]:
-        if not self.ordered:
-            return [todo[0]]
+    def _next(self, first: Sequence[Ask], later: Sequence[Ask]) -> Iterator[tuple[Ask, Move]]:
+        """Any pod of the first circle. A later one may be bound ahead of it, as a purchase narrows that."""
+        for ask in self._one_of_each(first):
+            yield from ((ask, move) for move in self._moves(ask))
+        for ask in () if self.draft.nodes else self._one_of_each(later):
+            if self.circle[ask] in self.ordered:
+                yield from ((ask, move) for move in self._moves(ask) if move.binds)
+
+    def _one_of_each(self, asks: Sequence[Ask]) -> list[Ask]:
         firsts: dict[int, Ask] = {}
-        for ask in todo:
+        for ask in asks:
             firsts.setdefault(self.kinds[ask.key], ask)
         return list(firsts.values())
 

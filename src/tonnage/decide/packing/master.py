@@ -1,6 +1,5 @@
 """Column generation: the cheapest fractional mix of patterns, growing the set of patterns as it goes."""
 
-import heapq
 from collections.abc import Iterable
 
 import numpy as np
@@ -76,18 +75,6 @@ class Master:
 
     def used(self) -> list[tuple[Pattern, float]]:
         return [(p, float(share)) for p, share in zip(self.patterns, self.mix, strict=True) if share > 1e-6]
-
-    def promising(self, patterns: Iterable[Pattern], most: int) -> list[Pattern]:
-        """Those that cost least beyond what their items are worth."""
-        value: list[float] = self.item_value.tolist()
-        cost: list[float] = self.bin_cost.tolist()
-
-        def waste(pattern: Pattern) -> float:
-            return cost[pattern.bin] - sum(
-                value[i] * n for i, n in zip(pattern.items, pattern.copies, strict=True)
-            )
-
-        return heapq.nsmallest(most, dict.fromkeys(patterns), key=waste)
 
     def solve_whole(self, most_nodes: int) -> tuple[Packing, float]:
         """A whole mix of the patterns at hand, perhaps with copies to spare, and a floor under all such."""

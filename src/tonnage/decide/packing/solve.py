@@ -17,10 +17,9 @@ from tonnage.decide.packing.start import greedy_packing
 _EFFORT, _QUICK_EFFORT = 3e6, 3e5
 _FIRST_ROUNDS = 60
 _DIVE_ROUNDS = 4
-# A remainder this small is also tried as an integer program, over so many patterns.
-_FEW_BINS, _FEW_ITEMS, _FEW_PATTERNS = 6, 20, 150
-_REPACKS = 4
-_GOOD_ENOUGH = 1.002  # Of the fractional price.
+_FEW_BINS = 6
+_REPACKS = 1
+_GOOD_ENOUGH = 1.01  # Of the fractional price.
 
 
 def solve(problem: Problem, *, quick: bool = False) -> Packing:
@@ -39,7 +38,7 @@ def solve(problem: Problem, *, quick: bool = False) -> Packing:
     root = Master(problem, [*single_item_patterns(problem), *(pattern for pattern, _ in found[-1])], effort)
     root.improve(_FIRST_ROUNDS, patience=3, gain=1e-4, reserve=units / 2)
     known = dict(root.patterns)
-    best = min([_dive(root, known, finish=not quick), *found], key=problem.total)
+    best = min([_dive(root, known), *found], key=problem.total)
     for attempt in range(0 if quick else _REPACKS):
         if effort.spent or problem.total(best) <= root.objective * _GOOD_ENOUGH:
             break
@@ -49,20 +48,12 @@ def solve(problem: Problem, *, quick: bool = False) -> Packing:
     return best
 
 
-def _dive(master: Master, known: dict[Pattern, None], *, finish: bool = True) -> Packing:
+def _dive(master: Master, known: dict[Pattern, None]) -> Packing:
     """Buys the whole part of the mix, or else its likeliest patterns, and prices what remains afresh."""
-    problem, effort = master.problem, master.effort
+    effort = master.effort
     bought: Packing = []
-    finished: list[Packing] = []
     while used := sorted(master.used(), key=lambda entry: -entry[1]):
         bins_left = sum(share for _, share in used)
-        is_small = bins_left <= _FEW_BINS and np.count_nonzero(master.problem.count) <= _FEW_ITEMS
-        if finish and is_small and not finished:
-            patterns = master.promising([*master.patterns, *_fitted(master.problem, known)], _FEW_PATTERNS)
-            whole, _ = Master(
-                master.problem, [*single_item_patterns(master.problem), *patterns], effort
-            ).solve_whole(50)
-            finished.append(bought + master.problem.take(whole))
         step = [(pattern, int(share + 1e-6)) for pattern, share in used if share > 1 - 1e-6]
         step = step or _likeliest(master.problem, used, int(bins_left // 5) + 1)
         if not (taken := master.problem.take(step)):
@@ -73,7 +64,7 @@ def _dive(master: Master, known: dict[Pattern, None], *, finish: bool = True) ->
             bought += greedy_packing(rest, effort)
             break
         master = _priced(rest, known, effort, (pattern for pattern, _ in used))
-    return min([bought, *finished], key=problem.total)
+    return bought
 
 
 def _priced(
