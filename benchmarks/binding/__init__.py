@@ -1,0 +1,1 @@
+"""How fast schedulers bind a burst of pods through a real API server."""

@@ -1,0 +1,59 @@
+"""The results, as Markdown."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.binding.contenders import Contender
+from benchmarks.binding.heat import Result
+from benchmarks.binding.workloads import Workload
+from benchmarks.tables import print_table
+
+
+class Entry(NamedTuple):
+    nodes: int
+    workload: Workload
+    contender: str
+
+
+def show(results: Mapping[Entry, Sequence[Result]]) -> None:
+    print_table(_row(entry, results) for entry in results)
+    if rates := [run.pods / run.created_s for runs in results.values() for run in runs if run.created_s]:
+        print(f"\nMaking the pods is part of the time. They were made at {median(rates):,.0f} a second.")
+
+
+def _row(entry: Entry, results: Mapping[Entry, Sequence[Result]]) -> dict[str, str]:
+    """Medians. One that writes Events is set against kube-scheduler, and any other against the ceiling."""
+    runs = results[entry]
+    events = round(median(run.events for run in runs))
+    rival = Contender.KUBE_SCHEDULER if events else Contender.CEILING
+    rivals = () if entry.contender == rival else results.get(entry._replace(contender=rival), ())
+    bound = _rate(runs, rivals, rival, lambda run: run.bound_s)
+    done = _rate(runs, rivals, rival, lambda run: run.done_s) if events else ["", ""]
+    return {
+        "Burst": f"{entry.workload}, {entry.nodes:,} nodes",
+        "Contender": entry.contender,
+        "Pods/s": bound[0],
+        "Ratio": bound[1],
+        "Pods/s to the last Event": done[0],
+        "Its ratio": done[1],
+        "Events": f"{events:,}",
+        "CPU ms/pod": _per_pod(runs, lambda run: run.cpu_s),
+        "Servers' CPU ms/pod": _per_pod(runs, lambda run: run.server_cpu_s),
+    }
+
+
+def _rate(
+    runs: Sequence[Result], rivals: Sequence[Result], rival: Contender, seconds: Callable[[Result], float]
+) -> list[str]:
+    rates = [run.pods / seconds(run) for run in runs]
+    shown = f"{median(rates):,.0f}" + (f" ({min(rates):,.0f}-{max(rates):,.0f})" if len(rates) > 1 else "")
+    if not rivals:
+        return [shown, ""]
+    ratio = median(rates) / median(run.pods / seconds(run) for run in rivals)
+    return [shown, f"{ratio:.0%} of the ceiling" if rival is Contender.CEILING else f"{ratio:.2f}x"]
+
+
+def _per_pod(runs: Sequence[Result], cpu_s: Callable[[Result], float]) -> str:
+    milliseconds = median(1000 * cpu_s(run) / run.pods for run in runs)
+    return f"{milliseconds:.2f}" if milliseconds else ""
