@@ -1,0 +1,1 @@
+"""`tonnage run` beside a large cluster."""
