@@ -16,6 +16,7 @@ from tonnage.decide.cycle import plan
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.prices import PriceList
 from tonnage.decide.supply.recheck import still_affordable
+from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import Caps
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL
 from tonnage.sim.checkers import check_plan
@@ -99,8 +100,8 @@ def test_a_plan_is_no_longer_affordable_once_another_has_bought():
     settings, market = Settings(caps=Caps(nodes=2)), small_market()
     first, second = capped(pool(), pods("web", 2, 7)).launches
     view = View([pool(), first.claim])
-    assert still_affordable(view, market, settings, [second])
-    assert not still_affordable(view, market, settings, [first, second])
+    assert still_affordable(view, market, settings, [second], OfferCache())
+    assert not still_affordable(view, market, settings, [first, second], OfferCache())
 
 
 @pytest.mark.parametrize("seed", range(10, 30))

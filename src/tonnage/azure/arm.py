@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # For the few reads that would otherwise load the network SDK, and its 45 MB, on every AKS cluster.
 NETWORK_API_VERSION = "2026-05-01"
+# For listings of VMs, as the SDK's models would hold the event loop for a second on each thousand.
+COMPUTE_API_VERSION = "2026-04-01"
 _CALL_SECONDS = 30
 _LISTING_SECONDS = 120
 

@@ -6,7 +6,7 @@ from azure.mgmt.compute.models import VirtualMachine
 from msgspec.structs import replace
 
 from tonnage.azure import names, wire
-from tonnage.azure.arm import Arm, calling, read, read_all, unless_absent
+from tonnage.azure.arm import COMPUTE_API_VERSION, Arm, calling, read, unless_absent
 from tonnage.azure.names import ResourceId
 from tonnage.azure.settings import AzureSettings
 from tonnage.azure.sighting import Sighting, of_vm
@@ -49,7 +49,8 @@ class Vms:
         return replace(seen, fault=operation.error)
 
     async def list_all(self) -> list[Sighting]:
-        found = await read_all("listing VMs", wire.VirtualMachine, self._api.list(self._settings.node_group))
+        path = str(self.id_for("")).rpartition("/")[0]
+        found = await self._arm.list_all("listing VMs", wire.VirtualMachine, path, COMPUTE_API_VERSION)
         return [of_vm(vm) for vm in found]
 
     async def create(self, vm: ResourceId, body: dict[str, object]) -> None:

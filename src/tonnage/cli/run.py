@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from msgspec import structs
 
-from tonnage.cli import go_values, options
+from tonnage.cli import go_values, interpreter, options
 from tonnage.cli.console import say_error
 from tonnage.cli.disruption_flags import GATES, DisruptionFlags, read_gates
 from tonnage.cli.flag_groups import takes
@@ -137,7 +137,9 @@ def run(
         ignored_rivals=tuple(ignored_rivals or ()),
         secrets=secrets,
     )
-    _see_through(observe(live, output or options.Format.TABLE) if shadow else serve(live), form, secrets)
+    interpreter.favour_the_event_loop()
+    work = observe(live, output or options.Format.TABLE) if shadow else serve(live, interpreter.settle)
+    _see_through(work, form, secrets)
 
 
 def _see_through(work: Coroutine[Any, Any, None], form: LogFormat, secrets: Secrets) -> None:

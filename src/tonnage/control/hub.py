@@ -12,6 +12,7 @@ from tonnage.control.journal import Journal, Kind
 from tonnage.control.ownership import Ownership
 from tonnage.decide.supply.prices import PriceList
 from tonnage.decide.supply.recheck import still_affordable
+from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
@@ -29,6 +30,7 @@ class Hub:
         self.view = View(schedulers=config.settings.scheduler_names)
         self.ownership = Ownership(self.view, config, now, self._apply)
         self.synced = asyncio.Event()
+        self._offers = OfferCache()
         self.brake = Brake()
         self.journal = Journal(now)
         self.market = Market()  # As last read. For showing prices, never for deciding.
@@ -62,7 +64,7 @@ class Hub:
         """Decisions are made side by side, and another may have drawn on a limit since this one looked."""
         view = self.view
         return view.claims.keys() <= claims_seen or still_affordable(
-            view, market, self.config.settings, launches
+            view, market, self.config.settings, launches, self._offers
         )
 
     def nudge(self) -> None:

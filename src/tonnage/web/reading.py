@@ -5,12 +5,12 @@ The view moves on between the pieces, so each node is exact and the sums are of 
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, field
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.decide.supply.prices import PriceList
 from tonnage.model.pods import Pod
 from tonnage.model.queues import lineage
@@ -20,30 +20,8 @@ from tonnage.state.queues.accounts import Amounts, add
 from tonnage.state.queues.applications import State
 from tonnage.state.view import View
 
-T = TypeVar("T")
-
-_AT_A_STRETCH = 500  # Pods, or as much other work: a few milliseconds.
 _SERVES_A_SECOND = 50_000  # A reading that took this much work is reused for a second, and so on.
 _NODE_WORK = 10
-
-
-class Pace:
-    def __init__(self) -> None:
-        self.done = self._rested = 0
-
-    async def after(self, work: int) -> None:
-        self.done += work
-        if self.done - self._rested >= _AT_A_STRETCH:
-            self._rested = self.done
-            await asyncio.sleep(0)
-
-    async def through(self, items: Iterable[T], work: int = 1) -> AsyncIterator[list[T]]:
-        """The items as they are now, in pieces."""
-        whole, size = list(items), max(_AT_A_STRETCH // work, 1)
-        for start in range(0, len(whole), size):
-            piece = whole[start : start + size]
-            yield piece
-            await self.after(work * len(piece))
 
 
 class NodeUse(Struct, frozen=True):

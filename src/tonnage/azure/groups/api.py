@@ -13,14 +13,12 @@ from azure.mgmt.compute.models import (
 from azure.mgmt.containerservice.models import AgentPool, AgentPoolDeleteMachinesParameter
 from msgspec import to_builtins
 
-from tonnage.azure.arm import Arm, calling, read, read_all, unless_absent
+from tonnage.azure.arm import COMPUTE_API_VERSION, Arm, calling, read, read_all, unless_absent
 from tonnage.azure.groups import wire
 from tonnage.azure.groups.settings import GroupSettings
 from tonnage.azure.names import ResourceId
 from tonnage.azure.wire import Operation
 from tonnage.ports import PortError
-
-_VMS_API_VERSION = "2026-04-01"
 
 
 class GroupApi:
@@ -104,7 +102,7 @@ class GroupApi:
     async def _list_vms(self, doing: str, path: str, params: dict[str, str]) -> list[wire.Member]:
         """Not through the SDK's models, which would hold the event loop for a second on each thousand VMs."""
         compute = ResourceId(self._arm.account.subscription, self._group, "Microsoft.Compute", path)
-        return await self._arm.list_all(doing, wire.Member, str(compute), _VMS_API_VERSION, params=params)
+        return await self._arm.list_all(doing, wire.Member, str(compute), COMPUTE_API_VERSION, params=params)
 
     @property
     def _cluster(self) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.model.plan import Move, Stay
 from tonnage.model.pods import Pod
-from tonnage.ports import ConflictError, PortError
+from tonnage.ports import PortError
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,16 @@ class Mover:
                 await asyncio.sleep(hub.config.consolidate_every * slowdown)
                 await self._alarm.wait(0)  # The search is about to see all that rang so far.
                 try:
-                    found = await self._search()
+                    market = await self._market()
                 except PortError as error:
                     log.debug("moving nothing for now: %s", error)
                     continue
+                claims, found = set(hub.view.claims), await self._search(market)
                 for move in found.moves:
                     passage = Passage(hub, self._doors, move, self._value)
-                    if passage.begin(self._buy):
+                    if hub.can_still_buy(move.launches, market, claims) and passage.begin(self._buy):
                         owner.create_task(passage.run(), name=f"move {move.nodes[0]}")
+                    await asyncio.sleep(0)  # Each move's checks look at every node.
                 self._tell(found)
                 slowdown = 1 if found.moves else min(2 * slowdown, _MOST_SLOWDOWN)
                 if not found.moves:
@@ -63,15 +65,9 @@ class Mover:
         if not isinstance(obj, Pod) or obj.node_name:
             self.wake()
 
-    async def _search(self) -> Round:
-        hub, settings = self._hub, self._hub.config.settings
-        market, now, claims = await self._market(), hub.now(), set(hub.view.claims)
-        found = await self._think(hub.view, lambda view: search(view, market, now, settings, self._memory))
-        if not hub.can_still_buy(
-            [launch for move in found.moves for launch in move.launches], market, claims
-        ):
-            raise ConflictError("other purchases have drawn on the same limits")
-        return found
+    async def _search(self, market: Market) -> Round:
+        hub, settings, now = self._hub, self._hub.config.settings, self._hub.now()
+        return await self._think(hub.view, lambda view: search(view, market, now, settings, self._memory))
 
     async def _value(self, move: Move, bought: list[str]) -> str:
         hub, market = self._hub, await self._market()

@@ -5,6 +5,7 @@ import math
 
 from tonnage.control.conditions import without
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.control.signals import Alarm
 from tonnage.control.supply import Supply
 from tonnage.control.upkeep.rounds import rounds
@@ -26,6 +27,7 @@ from tonnage.state.machines import Machine
 log = logging.getLogger(__name__)
 
 _ROUNDS_A_SURVEY = 2.5  # Five minutes.
+_CLAIM_WORK = 10
 _UNLISTED_FOR = 3600  # One listing that lacks a size replaces nothing.
 
 
@@ -48,7 +50,7 @@ class DriftMarker:
             self._unlisted_since.pop(obj.name, None)
         elif isinstance(obj, Node | NodeClaim | NodePool | NodeClass):
             names = [obj.name] if isinstance(obj, Node | NodeClaim) else self._hub.view.claims
-            self._dirty |= dict.fromkeys(names)
+            self._dirty.update(dict.fromkeys(names))
             self._alarm.ring()
 
     async def _step(self) -> float | None:
@@ -63,8 +65,9 @@ class DriftMarker:
         except PortError:  # A changed pool shows without it.
             market = Market()
         statuses = {each.name: status for each, status in await self._supply.inspect()}
-        dirty, self._dirty, failure = self._dirty, {}, None
+        dirty, self._dirty, failure, pace = self._dirty, {}, None, Pace()
         for name in dirty:
+            await pace.after(_CLAIM_WORK)
             try:
                 await self._mark(name, market, statuses)
             except PortError as error:  # One claim must not keep the others.

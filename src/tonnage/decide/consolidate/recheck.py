@@ -76,9 +76,9 @@ def no_longer_pays(
     """At today's prices. What the overlap has cost is spent either way."""
     survey = Survey(view, market, now, settings, memory)
     if move.reason == DRIFTED:
+        drifted = {name for name in move.nodes if (m := view.machine(name)) and survey.drift_of(m)}
         return next(
-            (f"node {name} has not drifted after all" for name in move.nodes if name not in survey.drifted),
-            "",
+            (f"node {name} has not drifted after all" for name in move.nodes if name not in drifted), ""
         )
     old = [
         survey.candidate(machine, tenants(view, name))

@@ -10,7 +10,7 @@ from tonnage.decide.consolidate.eligibility import Eligibility, quiet_since, ten
 from tonnage.decide.consolidate.moves import Candidate
 from tonnage.decide.consolidate.rationing import Rations
 from tonnage.decide.consolidate.scene import Scene
-from tonnage.decide.drift import drift_of
+from tonnage.decide.drift import Drift, drift_of
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import DRIFTED, UNDERUTILIZED
@@ -40,9 +40,6 @@ class Survey:
         self.view, self.market, self.now, self.settings, self.memory = view, market, now, settings, memory
         self.eligibility = Eligibility(view, now, settings)
         self.stays: dict[str, Stay] = {}
-        self.machines = [machine for machine in view.machines() if machine.node]
-        drifts = ((m.name, drift_of(view, market, m, now)) for m in self.machines if not _is_static(view, m))
-        self.drifted = {name: drift for name, drift in drifts if drift}
         self._wake_ups: list[float] = []
         for remembered in (memory.accepted, memory.drift_tried):
             for name in remembered.keys() - view.nodes.keys():
@@ -55,6 +52,18 @@ class Survey:
 
     def wake(self, at: float | None) -> None:
         self._wake_ups += [] if at is None else [at]
+
+    @cached_property
+    def machines(self) -> list[Machine]:
+        return [machine for machine in self.view.machines() if machine.node]
+
+    @cached_property
+    def drifted(self) -> dict[str, Drift]:
+        return {machine.name: drift for machine in self.machines if (drift := self.drift_of(machine))}
+
+    def drift_of(self, machine: Machine) -> Drift | None:
+        view = self.view
+        return None if _is_static(view, machine) else drift_of(view, self.market, machine, self.now)
 
     @cached_property
     def appraiser(self) -> Appraiser:

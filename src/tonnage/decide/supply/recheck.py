@@ -15,11 +15,13 @@ from tonnage.model.resources import CPU
 from tonnage.state.view import View
 
 
-def still_affordable(view: View, market: Market, settings: Settings, launches: Sequence[Launch]) -> bool:
+def still_affordable(
+    view: View, market: Market, settings: Settings, launches: Sequence[Launch], cache: OfferCache
+) -> bool:
     """Whether limits, caps and quota allow all of them, beside the claims that the view has by now."""
     if not launches:
         return True
-    offers = OfferCache().offers(view, market, [], settings)
+    offers = cache.offers(view, market, [], settings)
     growth: Counter[str] = Counter()
     rows = []
     for launch in launches:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import Metric
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.decide import budgets
 from tonnage.model.disruption import DRIFTED, EMPTY, UNDERUTILIZED
 from tonnage.model.plan import Reason
@@ -24,7 +25,7 @@ from tonnage.web.metrics.series import (
     gauge,
     single,
 )
-from tonnage.web.reading import NodeUse, Pace, Reading
+from tonnage.web.reading import NodeUse, Reading
 
 _NODE_GAUGES = {
     "allocatable": "What nodes offer to pods.",

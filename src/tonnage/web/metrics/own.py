@@ -10,10 +10,11 @@ from prometheus_client.core import CounterMetricFamily, Metric
 
 from tonnage import __version__
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.control.shadow.summary import Nodes, Summary
 from tonnage.model.labels import ON_DEMAND, SPOT
 from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, capacity_type, gauge, single
-from tonnage.web.reading import Pace, Reading
+from tonnage.web.reading import Reading
 from tonnage.web.site import Role, Source
 
 _MOST_QUOTAS = 250

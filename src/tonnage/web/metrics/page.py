@@ -7,9 +7,10 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from tonnage.control.pace import Pace
 from tonnage.web.metrics import karpenter, own, schedulers
 from tonnage.web.metrics.counters import DecisionCounters, PodCounters, PoolCounters
-from tonnage.web.reading import Pace, Reader
+from tonnage.web.reading import Reader
 from tonnage.web.site import Role, Source
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"

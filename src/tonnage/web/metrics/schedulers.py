@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from prometheus_client.core import Metric
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.model.queues import Queue
 from tonnage.model.resources import NODES
 from tonnage.state.queues.applications import State
@@ -20,7 +21,7 @@ from tonnage.web.metrics.series import (
     by,
     gauge,
 )
-from tonnage.web.reading import Pace, QueueUse, Reading
+from tonnage.web.reading import QueueUse, Reading
 from tonnage.web.yunikorn.nodes import BUCKETS, buckets
 from tonnage.web.yunikorn.queues import allocated, bounds
 from tonnage.web.yunikorn.units import resource_name

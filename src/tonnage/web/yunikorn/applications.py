@@ -3,12 +3,13 @@
 import msgspec
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Pod
 from tonnage.state.queues.accounts import Amounts, add
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import REST, Gang, Seat
-from tonnage.web.reading import Pace, requests_of
+from tonnage.web.reading import requests_of
 from tonnage.web.yunikorn.units import PARTITION, Json, nanoseconds, present, resources
 
 POD_WORK = 8

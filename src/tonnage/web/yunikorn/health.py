@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tonnage.web.reading import Pace, Reading
+from tonnage.control.pace import Pace
+from tonnage.web.reading import Reading
 from tonnage.web.site import Source
 from tonnage.web.yunikorn.units import Json
 

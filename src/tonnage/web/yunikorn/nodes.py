@@ -1,12 +1,13 @@
 """Nodes, and how full they are."""
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.nodes import Node
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
 from tonnage.state.queues.accounts import add
-from tonnage.web.reading import Pace, Reading, is_governed, use_of
+from tonnage.web.reading import Reading, is_governed, use_of
 from tonnage.web.yunikorn.applications import POD_WORK, allocation, described
 from tonnage.web.yunikorn.units import Json, nanoseconds, percentages, present, resource_name, resources
 

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from tonnage.control.hub import Hub
+from tonnage.control.pace import Pace
 from tonnage.model.queues import ROOT, PlacementRule, Preemption, Queue, RuleKind, Template, lineage
 from tonnage.model.resources import PODS
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts
-from tonnage.web.reading import Pace, QueueUse, Reading
+from tonnage.web.reading import QueueUse, Reading
 from tonnage.web.yunikorn.units import (
     PARTITION,
     Json,

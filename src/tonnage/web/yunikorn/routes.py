@@ -7,11 +7,12 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from tonnage import __version__
+from tonnage.control.pace import Pace
 from tonnage.kube.queues.names import QUEUE_NAME, QUEUE_NAME_REMEDY
 from tonnage.model.queues import ROOT
 from tonnage.state.queues.accounts import Holder
 from tonnage.state.queues.applications import Application, State
-from tonnage.web.reading import Pace, Reader
+from tonnage.web.reading import Reader
 from tonnage.web.site import Role, Source, json_response
 from tonnage.web.yunikorn import applications, nodes
 from tonnage.web.yunikorn.health import health

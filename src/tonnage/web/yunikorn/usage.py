@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from tonnage.control.pace import Pace
 from tonnage.model.queues import ROOT, lineage
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, Holder, add
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.ledger import Ledger
-from tonnage.web.reading import Pace
 from tonnage.web.yunikorn.units import Json, present, resources
 
 
