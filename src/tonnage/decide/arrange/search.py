@@ -8,7 +8,7 @@ import numpy as np
 from tonnage.decide.arrange.draft import Draft, Layout, Move, NewNode
 from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.ties import connected, rules_of
+from tonnage.decide.fit.ties import Rule, connected, rules_of
 from tonnage.decide.supply.shop import Shop
 from tonnage.model.pods import PodQuery
 from tonnage.state.fleet import Stage
@@ -40,7 +40,7 @@ def search(draft: Draft, asks: Sequence[Ask]) -> Found:
 
 def _circles(shop: Shop, asks: Sequence[Ask]) -> list[list[Ask]]:
     """Groups within which the order of pods matters as well as their places: by affinity or spread."""
-    rules = [rule for ask in asks for rule in (*ask.spec.affinity, *ask.spec.spread)]
+    rules: list[Rule] = [rule for ask in asks for rule in (*ask.spec.affinity, *ask.spec.spread)]
     if rules and (shop.seen_daemons or any(s.min_domains > 1 for ask in asks for s in ask.spec.spread)):
         return [list(asks)]  # Any pod's new node may bring the daemon or the domain that another waits for.
     counted = {rule.pods for rule in rules}
