@@ -10,9 +10,8 @@ bound and the baseline, as `tonnage plan` does. Memory is what all of that adds 
 import argparse
 import itertools
 import multiprocessing
-import resource
+import os
 import signal
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,6 +20,8 @@ from types import FrameType
 from typing import NamedTuple
 
 from benchmarks.planning_cases import NODE_CLASS, Case
+from benchmarks.processes import resident_mib
+from benchmarks.tables import print_table
 from tonnage.azure.builtin import builtin_catalog
 from tonnage.azure.instance_types import market
 from tonnage.decide.cycle import plan
@@ -88,17 +89,13 @@ def _sampled() -> Iterator[dict[str, float]]:
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
-def _peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def measure(case: Case, seed: int, bound: bool, check: bool) -> Result:
     objects, on_sale = case.objects(seed), market(builtin_catalog(), [NODE_CLASS], "eastus")
     view = View(objects)
-    mib, started = _peak_mib(), time.perf_counter()
+    mib, started = resident_mib(os.getpid()), time.perf_counter()
     with _sampled() as seconds:
         result = plan(view, on_sale, 0, Settings(yardsticks=bound))
-    mib, wall_seconds = _peak_mib() - mib, time.perf_counter() - started
+    mib, wall_seconds = resident_mib(os.getpid(), peak=True) - mib, time.perf_counter() - started
     faults = [f"{wait.pod} waits: {wait.message}" for wait in result.waiting]
     if faults := faults + (check_plan(objects, on_sale, result) if check else []):
         raise RuntimeError("\n".join([f"{case} has {len(faults)} faults", *faults[:10]]))
@@ -142,8 +139,7 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    args, has_header = _arguments(), False
+def _rows(args: argparse.Namespace) -> Iterator[dict[str, str]]:
     for topology, shapes in itertools.product(args.topology, args.shapes):
         smaller = None
         for pods in args.pods:
@@ -151,12 +147,9 @@ def main() -> None:
             with multiprocessing.get_context("spawn").Pool(1) as process:
                 result = process.apply(measure, (case, args.seed, not args.no_bound, not args.no_check))
             row = {"Pods": f"{pods:,}", "Shapes": f"{result.shapes:,}", "Topology": topology}
-            row |= _summary(result, smaller) | (_profile(result) if args.profile else {})
-            if not has_header:
-                print(f"| {' | '.join(row)} |\n|{' ---: |' * len(row)}")
-            print(f"| {' | '.join(row.values())} |", flush=True)
-            smaller, has_header = result, True
+            yield row | _summary(result, smaller) | (_profile(result) if args.profile else {})
+            smaller = result
 
 
 if __name__ == "__main__":
-    main()
+    print_table(_rows(_arguments()))

@@ -31,8 +31,8 @@ def contents(view):
     fleet = view.fleet
     counts = {}
     for app in ("app0", "app1"):
-        rows, found = fleet.census.count(Match((term(app).pods,)), bound_only=False)
-        counts[app] = {fleet.table[row].name: n for row, n in zip(rows, found, strict=True)}
+        found = fleet.census.counts(Match((term(app).pods,))).rows(bound_only=False)
+        counts[app] = {fleet.table[row].name: n for row, n in found.items()}
     rooms = {
         name: [free(view, name, r) for r in ("cpu", "pods", "attachable-volumes-disk.csi.azure.com")]
         for name in fleet.row_of

@@ -8,9 +8,9 @@ from tonnage.decide.admit.deadlines import has_ready_room
 from tonnage.decide.admit.tally import Tally, needs_of
 from tonnage.decide.admit.wording import rejection
 from tonnage.decide.fit.asks import Ask, prefilter
-from tonnage.decide.fit.fit import Fit
+from tonnage.decide.fit.fit import Fit, Gate
 from tonnage.decide.fit.rules import node_checks, room_checks, sharing_checks
-from tonnage.decide.fit.topology import NOW, PLANNED, topology_checks
+from tonnage.decide.fit.topology import NOW, PLANNED
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Placement, Reason
 from tonnage.model.pods import Pod
@@ -153,16 +153,13 @@ def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
     """Affinity and spread are left out: they may be met only once other held pods are bound."""
     fleet = fit.fleet
     checks = [*room_checks(ask, fleet.table, fleet), *sharing_checks(ask, fleet)]
-    checks += (
-        check for check in topology_checks(ask, fleet, PLANNED) if check.reason is Reason.POD_ANTI_AFFINITY
-    )
     if not fit.suitable(ask.shape)[row]:
         # A node bought for the pod gets time to shed a startup taint that its pool does not declare.
         machine = view.machine(fleet.table[row].name)
         if not (machine and machine.node and machine.claim and ask.key in machine.claim.planned_pods):
             return False
         checks += (check for check in node_checks(ask.shape, fleet.table) if check.reason is not Reason.TAINT)
-    return all(check.passed[row] for check in checks)
+    return Gate(checks, fit.topology.repulsions(ask, PLANNED)).admits(row)
 
 
 def _is_open_to(fit: Fit, ask: Ask) -> bool:
@@ -174,7 +171,7 @@ def _bind(fit: Fit, ask: Ask, binds: list[Placement]) -> bool:
     if not _is_open_to(fit, ask):
         return False
     held = fit.fleet.unseat(ask.key)
-    if not fit.nodes_for(ask, NOW)[held.row]:
+    if not fit.admits(ask, held.row, NOW):
         fit.fleet.seat(held)
         return False
     binds.append(start_binding(fit, ask, held.row))

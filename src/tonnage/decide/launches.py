@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import structs
 
-from tonnage.decide.arrange.draft import Draft, NewNode
+from tonnage.decide.arrange.draft import Draft
+from tonnage.decide.arrange.new_node import NewNode
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.groups.balance import balance
 from tonnage.decide.groups.claims import zone_counts
@@ -46,16 +47,15 @@ def launches(draft: Draft, view: View) -> dict[int, Launch]:
 
     result = {}
     for row in sorted(draft.nodes, key=order):
-        pool = offers.all[draft.nodes[row].offer].pool
+        node = draft.nodes[row]
+        pool, able = offers.all[node.offer].pool, node.able
         peers = in_group_zone[pool.name] if isinstance(pool, GroupPool) else in_zone
-        index = _emptiest_zone(draft, draft.nodes[row], peers)
-        draft.set_node(row, draft.as_offer(draft.nodes[row], index))
+        index = _emptiest_zone(draft, node, able, peers)
+        draft.set_node(row, node.as_offer(index))
         offer = offers.all[index]
         peers[offer.offering.zone] += 1
         name = next(names[offer.pool.name])
-        result[row] = launch_of(
-            offers, index, name, asks_on[row], fallbacks(offers, draft.nodes[row].able, index)
-        )
+        result[row] = launch_of(offers, index, name, asks_on[row], fallbacks(offers, able, index))
     return result
 
 
@@ -64,13 +64,13 @@ def free_names(pool: str, view: View) -> Iterator[str]:
     return (name for name in names if view.machine(name) is None)
 
 
-def _emptiest_zone(draft: Draft, node: NewNode, in_zone: Counter[str]) -> int:
+def _emptiest_zone(draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str]) -> int:
     """Where no rule picks the zone, nodes take turns, so that losing one zone does not lose them all."""
     offers = draft.shop.offers
     chosen = offers.all[node.offer]
-    same = (offers.price[node.able] == offers.price[node.offer]) & (node.regrets == node.regret)
-    same &= offers.regional[node.able] == offers.regional[node.offer]
-    same &= draft.affordable(node) | (node.able == node.offer)
+    able = able[offers.price[able] == offers.price[node.offer]]
+    same = (node.regrets_on(able) == node.regret) & (offers.regional[able] == offers.regional[node.offer])
+    same &= draft.affordable(node, able) | (able == node.offer)
 
     def is_twin(offer: Offer) -> bool:
         alike = (
@@ -78,7 +78,7 @@ def _emptiest_zone(draft: Draft, node: NewNode, in_zone: Counter[str]) -> int:
         )
         return offer.size is chosen.size and offer.pool is chosen.pool and alike
 
-    twins = [int(index) for index in node.able[same] if is_twin(offers.all[index])]
+    twins = [int(index) for index in able[same] if is_twin(offers.all[index])]
     return min(twins, key=lambda index: in_zone[offers.all[index].offering.zone])
 
 

@@ -7,7 +7,7 @@ from msgspec import structs
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.fit.topology import PLANNED, counts_for, topology_checks
+from tonnage.decide.fit.topology import PLANNED, counts_for
 from tonnage.model.pods import Pod
 from tonnage.model.taints import CORDONED
 from tonnage.state.census import Resident
@@ -69,7 +69,7 @@ class Relocation:
     def _seat(self, ask: Ask, shunned: Sequence[Mask], moves: dict[str, str]) -> bool:
         fleet, allowed = self._fleet, self._fit.bindable(ask)
         if ask.spec.spread:  # The successors of other moves will have been bound by then.
-            allowed = all_pass(topology_checks(ask, fleet, PLANNED), allowed)
+            allowed = all_pass(self._fit.topology.checks(ask, PLANNED), allowed)
         for rows in reversed(shunned):
             others = allowed & ~rows
             allowed = others if others.any() else allowed

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Generic, Self, TypeVar
 
-import numpy as np
 from msgspec import Struct
 
 from tonnage.model.frozen import EMPTY, FrozenMap
@@ -14,7 +13,6 @@ from tonnage.model.pods import AffinityTerm, Pod, PodQuery
 from tonnage.model.selectors import Operator, matches
 from tonnage.model.volumes import Attachment
 from tonnage.state.multimap import Multimap
-from tonnage.state.table import Ints
 
 K = TypeVar("K", bound=Hashable)
 Label = tuple[str, str]
@@ -47,11 +45,11 @@ class QueryIndex(Generic[K]):
         self._by_label: Multimap[Label | None, K] = Multimap()
 
     def add(self, query: PodQuery, key: K) -> None:
-        for slot in next(_needed_labels(query), [None]):
+        for slot in next(needed_labels(query), [None]):
             self._by_label.add(slot, key)
 
     def remove(self, query: PodQuery, key: K) -> None:
-        for slot in next(_needed_labels(query), [None]):
+        for slot in next(needed_labels(query), [None]):
             self._by_label.remove(slot, key)
 
     def candidates(self, labels: Labels) -> Iterator[K]:
@@ -71,16 +69,20 @@ class Counts:
     def __init__(self) -> None:
         self._all: dict[int, int] = {}
         self._bound: dict[int, int] = {}
+        # So that a reader who is one change behind can catch up.
+        self.changes = 0
+        self.added: Resident | None = None  # By the last change, if it added one pod.
 
     def change(self, resident: Resident, change: int) -> None:
+        self.changes += 1
+        self.added = resident if change == 1 else None
         for counts in (self._all, self._bound)[: 1 + resident.bound]:
             if count := counts.pop(resident.row, 0) + change:
                 counts[resident.row] = count
 
-    def read(self, *, bound_only: bool) -> tuple[Ints, Ints]:
-        """The rows that have any, and how many each has."""
-        counts = self._bound if bound_only else self._all
-        return np.fromiter(counts, np.int64, len(counts)), np.fromiter(counts.values(), np.int64, len(counts))
+    def rows(self, *, bound_only: bool) -> Mapping[int, int]:
+        """Holds no zeros."""
+        return self._bound if bound_only else self._all
 
     def copy(self) -> "Counts":
         twin = Counts()
@@ -107,10 +109,10 @@ class Census:
             labels = self._namespaces.get(pod.namespace) or {NAMESPACE_NAME: pod.namespace}
         return query.finds(pod.namespace, labels, pod.labels)
 
-    def count(self, key: Match | AffinityTerm, *, bound_only: bool) -> tuple[Ints, Ints]:
+    def counts(self, key: Match | AffinityTerm) -> Counts:
         counts = self._counts.pop(key, None) or self._start_counting(key)
         self._counts[key] = counts  # Now the most recently used.
-        return counts.read(bound_only=bound_only)
+        return counts
 
     def prepare(self, keys: Iterable[Match | AffinityTerm]) -> None:
         """Starts counting now, so that copies need not each do it again."""
@@ -122,7 +124,7 @@ class Census:
         def breadth(labels: list[Label]) -> int:
             return sum(len(self._including[label]) for label in labels)
 
-        narrowest = min(_needed_labels(query), key=breadth, default=None)
+        narrowest = min(needed_labels(query), key=breadth, default=None)
         sets = [each for label in narrowest or () for each in self._including[label]]
         for labels in self._labelled if narrowest is None else sets:
             if query.selector is not None and matches(query.selector, labels):
@@ -210,7 +212,7 @@ class Census:
                 self._matches.remove(key.queries[0], key)
 
 
-def _needed_labels(query: PodQuery) -> Iterator[list[Label]]:
+def needed_labels(query: PodQuery) -> Iterator[list[Label]]:
     """A pod that the query finds has one label from each list."""
     for requirement in query.selector or ():
         if requirement.operator is Operator.IN:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from tonnage.model.labels import Labels
@@ -97,6 +97,7 @@ class NodeTable:
         self.rows = list(rows)
         self.alive: Mask = np.array([row is not None for row in rows], dtype=np.bool_)
         self.cordoned: Mask = np.array([row is not None and row.cordoned for row in rows], dtype=np.bool_)
+        self.version = 0  # Rises when a row changes in more than its room.
         self._used: list[dict[str, int]] = [{} for _ in rows]
         self._free: dict[str, Ints] = {}
         self._labels: dict[str, Column[str | None]] = {}
@@ -155,6 +156,7 @@ class NodeTable:
     def put(self, index: int, row: Row | None) -> None:
         """Replaces a row. What is used on it stays used."""
         old, self.rows[index] = self.rows[index], row
+        self.version += 1
         self.alive[index] = row is not None
         self.cordoned[index] = row is not None and row.cordoned
         self._refresh(index, self._free)
@@ -163,6 +165,10 @@ class NodeTable:
                 column.set(index, row.label(key) if row else None)
         if self._taints is not None:
             self._taints.set(index, row.taints if row else ())
+
+    def resize(self, index: int, room: Mapping[str, int]) -> None:
+        self.rows[index] = structs.replace(self[index], room=room)
+        self._refresh(index, self._free)
 
     def use(self, index: int, amounts: Mapping[str, int], times: int = 1) -> None:
         """Takes room on a row or, with negative `times`, gives it back."""
@@ -178,6 +184,7 @@ class NodeTable:
                 free[index] = max(row.has(resource) - used.get(resource, 0), -CEILING) if row else 0
 
     def grow(self, extra: int) -> None:
+        self.version += 1
         self.rows += [None] * extra
         self._used += [{} for _ in range(extra)]
         self.alive, self.cordoned = np.pad(self.alive, (0, extra)), np.pad(self.cordoned, (0, extra))

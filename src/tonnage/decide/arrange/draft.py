@@ -3,17 +3,19 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable
-from operator import gt
+from operator import add, gt
 from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct, structs
 
+from tonnage.decide.arrange.new_node import NewNode
 from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.fit import Fit
-from tonnage.decide.fit.preferences import missed_among_pods
-from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.fit.topology import PLANNED, Lens, skew
+from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
+from tonnage.decide.fit.rules import all_pass, room_checks
+from tonnage.decide.fit.topology import PLANNED, Lens
 from tonnage.decide.supply.shop import LIGHTER_POOL, Shop
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask, attach_slots
@@ -21,18 +23,7 @@ from tonnage.state.table import Ints, Mask, attach_slots
 _NARROW_SPREAD = 256 * LIGHTER_POOL
 
 
-class NewNode(Struct, frozen=True):
-    """A node to be bought. Each pod that joins it narrows the offers that could hold them all."""
-
-    cell: int
-    able: Ints  # Offers, cheapest first.
-    regrets: Ints  # For each of them, summed over the pods.
-    load: Ints
-    offer: int = -1  # The best one that the budgets allow.
-    regret: int = 0  # On that offer.
-
-
-class Move(NamedTuple):
+class Move(Struct, frozen=True, gc=False):
     ask: Ask
     row: int  # A template's row opens a new node.
     node: NewNode | None = None  # What the new node becomes.
@@ -40,7 +31,7 @@ class Move(NamedTuple):
     binds: bool = False  # The pod can be bound now.
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     ask: Ask
     row: int
     before: NewNode | None
@@ -76,24 +67,35 @@ class Draft:
         self.budgets = budgets and bool(shop.allowance.budgets)
         self.left = shop.allowance.left.copy()
         self.price = self.regret = 0
+        self.has_old_nodes = bool((self.fleet.stage <= Stage.COMING.value).any())
         self._cell_of_template = {row: cell for cell, row in enumerate(shop.templates)}
         self._alone: dict[object, NewNode | None] = {}
         # By row that has turned a pod away: the most that any offer within the budgets has left for one.
         self._ceilings: dict[int, list[int]] = {}
+        self._shrunk: set[int] = set()  # Rows whose room is less than their cell's, as their pods limit it.
 
     def copy(self, *, budgets: bool = True) -> Self:
         twin = copy.copy(self)
         twin.fleet = self.fleet.copy()
         twin.fit = Fit(twin.fleet, preferences=self.shop.preferences)
         twin.steps, twin.nodes, twin.left = self.steps.copy(), self.nodes.copy(), self.left.copy()
-        twin.budgets, twin._ceilings = budgets and bool(self.shop.allowance.budgets), {}
+        twin.budgets = budgets and bool(self.shop.allowance.budgets)
+        twin._alone, twin._ceilings, twin._shrunk = {}, {}, self._shrunk.copy()
         return twin
 
     def allowed(self, ask: Ask, lens: Lens) -> Mask:
         """Rows that the pod may go to. For a new node or a template, `move` has the last word on size."""
         rows = self.fit.suitable(ask.shape) | (self.fleet.stage == Stage.PLANNED.value)
         rows[list(self.shop.choices(ask).lens.templates)] = True
-        return all_pass(self.fit.neighbour_checks(ask, lens), rows)
+        return self.fit.gate(ask, lens).among(all_pass(room_checks(ask, self.fleet.table, self.fleet), rows))
+
+    def admits(self, ask: Ask, row: int) -> bool:
+        """Whether the pod may go to a node as the plan stands. For a new one, `fill` has the last word."""
+        return (
+            self.fit.gate(ask, PLANNED).admits(row)
+            if row in self.nodes
+            else self.fit.admits(ask, row, PLANNED)
+        )
 
     def on_old_nodes(self, ask: Ask, allowed: Mask, most: int, within: Mask | None = None) -> list[Move]:
         """The best of the allowed nodes that exist or are coming.
@@ -105,34 +107,43 @@ class Draft:
         ranked = self.fit.ranked(ask, rows | (now if within is None else now & within), PLANNED, most)
         return [Move(ask, row, binds=bool(now[row])) for row in ranked]
 
+    def wishes(self, ask: Ask) -> list[Limit]:
+        """The pod's preferences about other pods, if those count."""
+        return wishes(ask, self.fit.topology, self.shop.choices(ask).lens) if self.shop.preferences else []
+
     def missed(self, ask: Ask) -> Ints:
         """By row. Leaving out a spread domain that could be bought is worse than any missed preference."""
-        lens, spreads = self.shop.choices(ask).lens, ask.spec.spread
-        missed = np.zeros(len(self.fleet.table), dtype=np.int64)
-        if self.shop.preferences:
-            missed += missed_among_pods(ask, self.fleet, lens)
-        for spread in spreads:
-            missed += _NARROW_SPREAD * (skew(ask, spread, spreads, self.fleet, lens).excess > 0)
+        missed = missed_among_pods(self.wishes(ask), len(self.fleet.table))
+        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+            missed += _NARROW_SPREAD * (spread.excess() > 0)
+        return missed
+
+    def missed_at(self, ask: Ask, row: int) -> int:
+        missed = missed_at(self.wishes(ask), row)
+        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+            missed += _NARROW_SPREAD * (spread.excess_at(row) > 0)
         return missed
 
     def move(self, ask: Ask, row: int, missed: int = 0, *, only: Mask | None = None) -> Move | None:
-        """The pod on an allowed row, or None if no offer holds it there. `only` narrows the offers."""
+        """The pod on an allowed row, or None if no offer holds it there. `only` narrows a template's."""
         before, ceiling = self.nodes.get(row), self._ceilings.get(row)
-        if ceiling and not ask.attachments and any(map(gt, self.shop.choices(ask).needs.tolist(), ceiling)):
+        if ceiling and not ask.attachments and any(map(gt, self.shop.choices(ask).amounts, ceiling)):
             return None
         if before is not None:
-            node = self._narrowed(before, ask, row, only)
+            node = self._joined(before, ask, row, stay=False)
         elif (cell := self._cell_of_template.get(row)) is None:
             return Move(ask, row)
         elif only is not None:
-            node = self._narrowed(self._empty(cell), ask, row, only)
+            empty = NewNode.empty(self.shop, cell)
+            node = self._joined(structs.replace(empty, among=empty.among & only), ask, row, stay=False)
         else:
-            if (ask.shape, cell) not in self._alone:
-                self._alone[ask.shape, cell] = self._narrowed(self._empty(cell), ask, row, None)
+            if self.budgets or (ask.shape, cell) not in self._alone:
+                self._alone[ask.shape, cell] = self._joined(
+                    NewNode.empty(self.shop, cell), ask, row, stay=False
+                )
             node = self._alone[ask.shape, cell]
-        node = node and self._priced(node)
-        if node is None and ceiling is None and self.budgets:
-            self._ceilings[row] = self._ceiling(before or self._empty(self._cell_of_template[row]))
+        if node is None and ceiling is None:
+            self._note_refusal(row, before or NewNode.empty(self.shop, self._cell_of_template[row]))
         return Move(ask, row, node, missed) if node else None
 
     def cost(self, move: Move) -> tuple[int, int]:
@@ -148,10 +159,7 @@ class Draft:
     def apply(self, move: Move) -> int:
         row, before = move.row, self.nodes.get(move.row)
         if move.node is not None:
-            if before is None:
-                row = self._add_row(move.node)
-            elif len(before.able) != len(move.node.able):
-                self.shop.resize(self.fleet, row, self._most_room(move.node))
+            row = row if before else self._add_row(move.node)
             self.set_node(row, move.node)
         self.fit.seat(move.ask, row, bound=move.binds)
         self.steps.append(Step(move.ask, row, before, move.missed))
@@ -160,7 +168,7 @@ class Draft:
 
     def open(self, offer: int) -> int:
         """Adds an empty node that is meant to be this offer."""
-        node = structs.replace(self._empty(int(self.shop.cell_of[offer])), offer=offer)
+        node = NewNode.empty(self.shop, int(self.shop.cell_of[offer])).as_offer(offer)
         row = self._add_row(node)
         self.set_node(row, node)
         return row
@@ -169,8 +177,7 @@ class Draft:
         """Like `move`, but a new node stays the offer that it is meant to be for as long as that holds."""
         if (before := self.nodes.get(row)) is None:
             return Move(ask, row)
-        node = self._narrowed(before, ask, row, None)
-        node = node and (self.as_offer(node, node.offer) or self._priced(node))
+        node = self._joined(before, ask, row, stay=True)
         return Move(ask, row, node, missed) if node else None
 
     def undo(self, keep: int) -> None:
@@ -179,25 +186,28 @@ class Draft:
             step = self.steps.pop()
             self.fleet.unseat(step.ask.key)
             self.regret -= step.missed
-            if step.before is not None:
-                self.shop.resize(self.fleet, step.row, self._most_room(step.before))
+            if step.row in self._shrunk:
+                self._shrunk.remove(step.row)
+                self.shop.resize(self.fleet, step.row, self.shop.most_room[self.nodes[step.row].cell])
+            if step.row in self.nodes:
                 self.set_node(step.row, step.before)
-            elif step.row in self.nodes:
-                self.set_node(step.row, None)
-                self.fleet.remove_node(self.fleet.table[step.row].name)
+                if step.before is None:
+                    self.fleet.remove_node(self.fleet.table[step.row].name)
 
     def set_node(self, row: int, node: NewNode | None) -> None:
         """Changes what is bought for a row, and keeps the accounts."""
         before = self.nodes.get(row)
         self._ceilings.pop(row, None)
-        if before and (node is None or node.offer != before.offer):  # That may free some of a budget.
-            self._ceilings.clear()
-        for entry, sign in ((before, -1), (node, 1)):
-            if entry is not None:
-                self.price += sign * int(self.shop.offers.price[entry.offer])
-                self.regret += sign * entry.regret
-                if len(self.left):
-                    self.left -= sign * self.shop.allowance.cost[:, entry.offer]
+        self.regret += (node.regret if node else 0) - (before.regret if before else 0)
+        if not (before and node and node.offer == before.offer):
+            had = self.left
+            for entry, sign in ((before, -1), (node, 1)):
+                if entry is not None:
+                    self.price += sign * self.shop.offers.price.item(entry.offer)
+                    if len(had):
+                        self.left = self.left - sign * self.shop.allowance.cost[:, entry.offer]
+            if self.budgets and (self.left > had).any():
+                self._ceilings.clear()
         if node is None:
             del self.nodes[row]
         else:
@@ -208,18 +218,11 @@ class Draft:
         for row, node in self.nodes.items():
             self.set_node(row, self._priced(node) or node)
 
-    def affordable(self, node: NewNode) -> Mask:
-        """Which of its offers the budgets allow in place of the one that it has."""
+    def affordable(self, node: NewNode, offers: Ints) -> Mask:
+        """Which of the offers the budgets allow in place of the one that it has."""
         cost = self.shop.allowance.cost
         left = self.left + cost[:, node.offer] if node.offer >= 0 else self.left
-        return (cost[:, node.able] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
-
-    @staticmethod
-    def as_offer(node: NewNode, offer: int) -> NewNode | None:
-        at = int(np.searchsorted(node.able, offer))
-        if at == len(node.able) or node.able[at] != offer:
-            return None
-        return NewNode(node.cell, node.able, node.regrets, node.load, offer, int(node.regrets[at]))
+        return (cost[:, offers] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
 
     def launched(self) -> list[Ask]:
         return [step.ask for step in self.steps if step.row in self.nodes]
@@ -239,47 +242,34 @@ class Draft:
         steps = [(step.ask, ~numbers[step.row] if step.row in numbers else step.row) for step in self.steps]
         return Layout(steps, [self.nodes[row].offer for row in numbers])
 
-    def _empty(self, cell: int) -> NewNode:
-        able = self.shop.cells[cell]
-        return NewNode(
-            cell, able, np.zeros(len(able), dtype=np.int64), np.zeros(len(self.shop.resources), np.int64)
-        )
-
     def _add_row(self, node: NewNode) -> int:
-        name = f"<new {len(self.nodes)}>"
-        return self.shop.add_row(self.fleet, name, node.cell, self._most_room(node), Stage.PLANNED)
+        return self.shop.add_row(self.fleet, f"<new {len(self.nodes)}>", node.cell, Stage.PLANNED)
 
-    def _most_room(self, node: NewNode) -> Ints:
-        return self.shop.room.take(node.able, axis=1).max(axis=1)  # type: ignore[no-any-return]
+    def _note_refusal(self, row: int, node: NewNode) -> None:
+        """Shrinks the row to what it could still grow to, so that pods as large pass it by."""
+        able = node.able
+        room = self.shop.room.take(able, axis=1)
+        if row in self.nodes:
+            self._shrunk.add(row)
+            self.shop.resize(self.fleet, row, room.max(axis=1, initial=0))
+        within = room[:, self.affordable(node, able)] if self.budgets else room
+        self._ceilings[row] = (within.max(axis=1, initial=-1) - node.load).tolist()
 
-    def _ceiling(self, node: NewNode) -> list[int]:
-        room = self.shop.room.take(node.able[self.affordable(node)], axis=1).max(axis=1, initial=-1)
-        return (room - node.load).tolist()  # type: ignore[no-any-return]
-
-    def _narrowed(self, node: NewNode, ask: Ask, row: int, only: Mask | None) -> NewNode | None:
-        shop, choices = self.shop, self.shop.choices(ask)
-        load = node.load + choices.needs
+    def _joined(self, before: NewNode, ask: Ask, row: int, *, stay: bool) -> NewNode | None:
+        """The best offer remains so for a pod that it holds without regret. With `stay`, holding will do."""
+        choices = self.shop.choices(ask)
+        load = list(map(add, before.load, choices.amounts))
         for attachment in ask.attachments:
             if row in self.fleet.attachments.rows.get(attachment, ()):
-                load[shop.resources.index(attach_slots(attachment.driver))] -= 1
-        keep = choices.able[node.able] & (shop.room.take(node.able, axis=1) >= load[:, None]).all(axis=0)
-        if only is not None:
-            keep &= only[node.able]
-        if shop.offers.has_min_values:
-            keep[keep] = shop.offers.flexible(node.able[keep])
-        able = node.able[keep]
-        if not len(able):
-            return None
-        return NewNode(node.cell, able, node.regrets[keep] + choices.regret[able], load, node.offer)
+                load[self.shop.resources.index(attach_slots(attachment.driver))] -= 1
+        node = before.with_pod(choices.taste, tuple(load))
+        if (stay or node.regret == before.regret) and node.still_holds(choices.taste):
+            return node
+        return self._priced(node)
 
     def _priced(self, node: NewNode) -> NewNode | None:
         """Without budgets, an offer is still out of the question if one purchase of it would break them."""
-        places = np.flatnonzero(
-            self.affordable(node) if self.budgets else self.shop.within_budgets[node.able]
-        )
-        if not len(places):
-            return None
-        at = int(places[node.regrets[places].argmin()])
-        return NewNode(
-            node.cell, node.able, node.regrets, node.load, int(node.able[at]), int(node.regrets[at])
-        )
+        able = node.able
+        if self.shop.allowance.budgets:
+            able = able[self.affordable(node, able) if self.budgets else self.shop.within_budgets[able]]
+        return node.as_offer(able.item(node.regrets_on(able).argmin())) if len(able) else None

@@ -6,16 +6,24 @@ keeps the packer's order: a pod joins a node only if that costs it no pool weigh
 under tight budgets priority goes first.
 """
 
+import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 
 from tonnage.decide.arrange.draft import Draft, Move
 from tonnage.decide.fit.asks import Ask, follows_others
+from tonnage.decide.fit.domains import Limit
+from tonnage.decide.fit.fit import Gate
+from tonnage.decide.fit.preferences import missed_at
+from tonnage.decide.fit.rules import all_pass, room_checks
+from tonnage.model.labels import HOSTNAME
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.state.fleet import Stage
-from tonnage.state.table import Ints
+
+_POD = 2**32  # A node's place in line is this much for each of its pods, plus its row.
 
 
 def first_fit(draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True) -> None:
@@ -27,65 +35,98 @@ def first_fit(draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True) -> N
 
     packer = _FirstFit(draft, old_nodes)
     queue = sorted(asks, key=order)
-    while len(failed := [ask for ask in queue if not packer.place(ask)]) < len(queue):
+    while len(failed := list(packer.left_out(queue))) < len(queue):
         queue = failed
 
 
 class _FirstFit:
-    def __init__(self, draft: Draft, old_nodes: bool) -> None:
-        self.draft, self.old_nodes = draft, old_nodes
-        self.pod_count = np.zeros(0, dtype=np.int64)  # By row.
-        self.nodes_in_cell: Counter[int] = Counter()
-        self.refused: dict[object, list[int]] = {}  # A node that refused a shape will refuse it again.
+    """Like pods share one look at the nodes, which lines up those that may take one, cell by cell."""
 
-    def place(self, ask: Ask) -> bool:
+    def __init__(self, draft: Draft, old_nodes: bool) -> None:
+        self.draft, self.old_nodes = draft, old_nodes and draft.has_old_nodes
+        offers = draft.shop.offers
+        self.pools = [offers.pool_ids == pool_id for pool_id in range(len(offers.stock.pools))]
+        self.place_of = np.zeros(len(draft.fleet.table), dtype=np.int64)  # By row.
+        self.cell_of = np.zeros_like(self.place_of)
+        self.nodes_in_cell: Counter[int] = Counter()
+        self.lines: dict[int, list[int]] = {}  # Heaps of places, by cell.
+
+    def left_out(self, asks: Sequence[Ask]) -> Iterator[Ask]:
+        for _, alike in groupby(asks, self.draft.shop.ties.likeness):
+            run = list(alike)
+            old_nodes = self.old_nodes and self.draft.fit.roomy(run[0]).any()
+            self._line_up(run[0])
+            stuck = None
+            for ask in run:
+                if ask.kind == stuck or not (
+                    (old_nodes and self._on_old_node(ask)) or self._on_new_node(ask)
+                ):
+                    stuck = ask.kind
+                    yield ask
+
+    def _on_old_node(self, ask: Ask) -> bool:
         draft = self.draft
-        stage = draft.fleet.stage
-        allowed = draft.allowed(ask, draft.shop.choices(ask).lens)
-        if self.old_nodes and len(old := np.flatnonzero(allowed & (stage <= Stage.COMING.value))):
-            draft.apply(Move(ask, int(old[stage[old].argmin()])))
-            return True
-        missed = draft.missed(ask)
-        fresh = self._fresh(ask, np.flatnonzero(allowed & (stage == Stage.TEMPLATE.value)), missed)
-        allowed[self.refused.get(ask.shape, [])] = False
-        opened = np.flatnonzero(allowed & (stage == Stage.PLANNED.value))
-        move = self._join(ask, opened, missed, draft.cost(fresh)[0] if fresh else None)
-        if move is None and fresh and fresh.node:
-            self.nodes_in_cell[fresh.node.cell] += 1
-            pool_ids = draft.shop.offers.pool_ids
-            move = draft.move(ask, fresh.row, fresh.missed, only=pool_ids == pool_ids[fresh.node.offer])
-        if move is None:
+        rows = np.flatnonzero(draft.fit.nodes_for(ask, draft.shop.choices(ask).lens))
+        if len(rows):
+            draft.apply(Move(ask, int(rows[draft.fleet.stage[rows].argmin()])))
+        return bool(len(rows))
+
+    def _line_up(self, ask: Ask) -> None:
+        fleet = self.draft.fleet
+        has_room = all_pass(room_checks(ask, fleet.table, fleet), fleet.stage == Stage.PLANNED.value)
+        rows = has_room.nonzero()[0]
+        places, cells = self.place_of[rows], self.cell_of[rows]
+        self.lines = {cell: np.sort(places[cells == cell]).tolist() for cell in self.nodes_in_cell}
+
+    def _on_new_node(self, ask: Ask) -> bool:
+        draft = self.draft
+        gate, wishes = draft.fit.gate(ask, draft.shop.choices(ask).lens), draft.wishes(ask)
+        move = self._join(ask, gate, wishes) or self._fresh(ask, gate, wishes)
+        if not (move and move.node):
             return False
         row = draft.apply(move)
-        if row >= len(self.pod_count):
-            self.pod_count = np.pad(self.pod_count, (0, len(draft.fleet.table) - len(self.pod_count)))
-        self.pod_count[row] += 1
+        if row != move.row:
+            if (extra := len(draft.fleet.table) - len(self.place_of)) > 0:
+                self.place_of, self.cell_of = (np.pad(a, (0, extra)) for a in (self.place_of, self.cell_of))
+            self.place_of[row], self.cell_of[row] = row, move.node.cell
+            self.nodes_in_cell[move.node.cell] += 1
+        self.place_of[row] = place = self.place_of.item(row) + _POD
+        heapq.heappush(self.lines.setdefault(move.node.cell, []), place)
         return True
 
-    def _fresh(self, ask: Ask, templates: Ints, missed: Ints) -> Move | None:
+    def _join(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
+        """A node that turns the pod away leaves the line. What holds for a whole cell may yet change."""
+        draft, templates = self.draft, self.draft.shop.templates
+
+        def is_worth(regret: int) -> bool:
+            return (
+                regret <= 0 or not (fresh := self._fresh(ask, gate, wishes)) or regret <= draft.cost(fresh)[0]
+            )
+
+        of_cell = Gate([], [limit for limit in gate.limits if limit.key != HOSTNAME])
+        hopes = [wish for wish in wishes if wish.key != HOSTNAME]
+        lines = [
+            line
+            for cell, line in self.lines.items()
+            if line and of_cell.admits(templates[cell]) and is_worth(missed_at(hopes, templates[cell]))
+        ]
+        while lines := [line for line in lines if line]:
+            row = heapq.heappop(min(lines)) % _POD
+            move = gate.admits(row) and draft.move(ask, row, missed_at(wishes, row))
+            if move and is_worth(move.missed) and is_worth(draft.cost(move)[0]):
+                return move
+        return None
+
+    def _fresh(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
         """A node from the first pool that can hold the pod. Prices are never compared across pools."""
         draft = self.draft
-        offers = draft.shop.offers
-        pools = [offers.pool_ids == pool_id for pool_id in range(len(offers.stock.pools))]
         moves = [
             (
                 (move.node.regret + move.missed, place, self.nodes_in_cell[move.node.cell], move.node.offer),
                 move,
             )
-            for place, pool in enumerate(pools)
-            for row in templates.tolist()
-            if (move := draft.move(ask, row, int(missed[row]), only=pool if len(pools) > 1 else None))
-            and move.node
+            for row in filter(gate.admits, draft.shop.choices(ask).lens.templates)
+            for place, pool in enumerate(self.pools if len(self.pools) > 1 else [None])
+            if (move := draft.move(ask, row, missed_at(wishes, row), only=pool)) and move.node
         ]
         return min(moves, key=lambda entry: entry[0])[1] if moves else None
-
-    def _join(self, ask: Ask, rows: Ints, missed: Ints, most_regret: int | None) -> Move | None:
-        if most_regret is not None:
-            rows = rows[missed[rows] <= most_regret]
-        for row in rows[np.argsort(self.pod_count[rows], kind="stable")].tolist():
-            move = self.draft.move(ask, row, int(missed[row]))
-            if move is None and not ask.attachments:
-                self.refused.setdefault(ask.shape, []).append(row)
-            elif move and (most_regret is None or self.draft.cost(move)[0] <= most_regret):
-                return move
-        return None

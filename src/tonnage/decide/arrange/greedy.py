@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from msgspec import Struct
 
 from tonnage.decide.arrange.draft import Draft, Move
-from tonnage.decide.fit.asks import Ask, follows_others
+from tonnage.decide.fit.asks import Ask, Shape, follows_others
 from tonnage.decide.fit.topology import PLANNED
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.resources import CPU
@@ -36,19 +37,26 @@ ANYWHERE = Scope()
 
 def fill_existing(draft: Draft, groups: Sequence[Sequence[Ask]]) -> None:
     """Uses room that exists or is coming. A group takes it only if all of its members fit."""
-    if not (draft.fleet.stage <= Stage.COMING.value).any():
+    if not draft.has_old_nodes:
         return
+
+    suiting = cache(lambda shape: int(np.count_nonzero(draft.fit.suitable(shape))))
 
     def order(group: Sequence[Ask]) -> tuple[int, bool, int]:
         """Pods that few nodes suit go first."""
         first = group[0]
-        return -first.spec.priority, follows_others(first.spec), int(draft.fit.suitable(first.shape).sum())
+        return -first.spec.priority, follows_others(first.spec), suiting(first.shape)
 
+    scope, too_large = Scope(new_nodes=False), set[Shape]()
     for group in sorted(groups, key=order):
+        if (first := group[0]).shape in too_large:
+            continue
         keep = len(draft.steps)
-        place_group(draft, group, Scope(new_nodes=False))
+        place_group(draft, group, scope)
         if draft.unplaced(group):
             draft.undo(keep)
+            if not (first.attachments or draft.fit.roomy(first).any()):
+                too_large.add(first.shape)
 
 
 def place_all(draft: Draft, asks: Sequence[Ask], scope: Scope = ANYWHERE) -> None:
@@ -120,14 +128,17 @@ def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]
 
 
 def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
-    fleet = draft.fleet
-    lens = PLANNED if scope.settle_for_less else draft.shop.choices(ask).lens
-    allowed = draft.allowed(ask, lens) if scope.new_nodes else draft.fit.nodes_for(ask, lens)
+    fleet, choices = draft.fleet, draft.shop.choices(ask)
+    may_buy = scope.new_nodes and choices.can_buy
+    if not (may_buy or draft.fit.roomy(ask).any()):
+        return None
+    lens = PLANNED if scope.settle_for_less else choices.lens
+    allowed = draft.allowed(ask, lens) if may_buy else draft.fit.nodes_for(ask, lens)
     within = fleet.table.meets(scope.within) if scope.within else fleet.table.alive
     allowed = allowed & within
     if scope.scatter and not ask.spec.affinity and (move := _on_its_own(draft, ask, allowed)):
         return move
-    if scope.old_nodes and (moves := draft.on_old_nodes(ask, allowed, 1, within)):
+    if scope.old_nodes and draft.has_old_nodes and (moves := draft.on_old_nodes(ask, allowed, 1, within)):
         return moves[0]
     purchases = _purchases(draft, ask, allowed & (fleet.stage > Stage.COMING.value))
     return min(purchases, key=draft.cost, default=None)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from tonnage.decide.arrange.draft import Draft, Layout, Move
 from tonnage.decide.arrange.greedy import Scope, place_all
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.supply.shop import Shop
 
 _REPAIRS = 2
@@ -41,7 +40,7 @@ def _replay(shop: Shop, layout: Layout) -> Draft:
     draft = Draft(shop)
     later = []
     for ask, row in layout.steps:
-        if row >= 0 and not ask.gated and draft.fit.bindable(ask)[row]:
+        if row >= 0 and not ask.gated and draft.fit.may_bind(ask, row):
             draft.apply(Move(ask, row, binds=True))
         else:
             later.append((ask, row))
@@ -53,7 +52,7 @@ def _replay(shop: Shop, layout: Layout) -> Draft:
 
 def _take(draft: Draft, ask: Ask, target: int, new_rows: list[int]) -> bool:
     row = target if target >= 0 else new_rows[~target]
-    move = draft.allowed(ask, PLANNED)[row] and draft.fill(ask, row, int(draft.missed(ask)[row]))
+    move = draft.admits(ask, row) and draft.fill(ask, row, draft.missed_at(ask, row))
     if move:
         draft.apply(move)
     return bool(move)

@@ -1,8 +1,10 @@
 """What the packer may move freely, and what the greedy pass must settle first."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
+from tonnage.decide.arrange.dealer import Dealer
 from tonnage.decide.arrange.draft import Draft
 from tonnage.decide.arrange.greedy import place_all, place_group
 from tonnage.decide.arrange.items import Unit
@@ -16,15 +18,21 @@ def units_of(greedy: Draft, asks: Sequence[Ask]) -> Iterator[Unit]:
     """Runs the greedy pass for pods that are tied to a domain or to each other, and keeps its choices."""
     shop = greedy.shop
     knots = _Knots(greedy)
-    buyable = [ask for ask in asks if shop.choices(ask).buyable.any()]
-    yield from (Unit((ask,)) for ask in buyable if not knots.is_tied(ask))
-    tied = [ask for ask in asks if knots.is_tied(ask)]
+    tied = []
+    for ask in asks:
+        if knots.of(ask).is_tied:
+            tied.append(ask)
+        elif shop.choices(ask).can_buy:
+            yield Unit((ask,))
+    dealer = Dealer(greedy)
     for group in shop.ties.groups(tied):
-        place_group(greedy, group)
+        if len(group) > 1 or knots.of(group[0]).host_links or not dealer.deal(group[0]):
+            place_group(greedy, group)
     place_all(greedy, greedy.unplaced(tied))
     bundles: dict[int, list[Ask]] = {}
-    for ask, row, *_ in greedy.steps:
-        if row in greedy.nodes and knots.shares_host(ask):
+    for step in greedy.steps:
+        ask, row = step.ask, step.row
+        if row in greedy.nodes and knots.of(ask).host_links:
             bundles.setdefault(row, []).append(ask)
         elif row in greedy.nodes:
             yield Unit((ask,), knots.cells([ask], greedy.nodes[row].cell))
@@ -33,9 +41,19 @@ def units_of(greedy: Draft, asks: Sequence[Ask]) -> Iterator[Unit]:
             yield Unit(tuple(group), knots.cells(group, greedy.nodes[row].cell))
 
 
-class _Knots:
-    """How each pod is tied, beyond what a conflict or a cap can say."""
+class _Knot(NamedTuple):
+    """How a pod is tied, beyond what a conflict or a cap can say."""
 
+    keys: frozenset[str]  # Of the rules that concern it, but for hosts.
+    host_links: list[object]
+    needs_its_cell: bool
+
+    @property
+    def is_tied(self) -> bool:
+        return bool(self.keys or self.host_links or self.needs_its_cell)
+
+
+class _Knots:
     def __init__(self, draft: Draft) -> None:
         self.shop = shop = draft.shop
         self.census = draft.fleet.census
@@ -49,22 +67,28 @@ class _Knots:
             claim for claim, users in claims.items() if users > 1 or claim in draft.fleet.claims.rows
         }
         self._cells: dict[object, tuple[int, ...]] = {}
+        self._knots: dict[Hashable, _Knot] = {}
 
-    def is_tied(self, ask: Ask) -> bool:
-        return bool(self._keys(ask) - {HOSTNAME}) or self._needs_its_cell(ask) or self.shares_host(ask)
-
-    def shares_host(self, ask: Ask) -> bool:
-        return bool(self._host_links(ask))
+    def of(self, ask: Ask) -> _Knot:
+        if (knot := self._knots.get(kind := ask.kind)) is None:
+            keys = self._keys(ask)
+            needs_its_cell = bool(ask.open_claims or (self.shop.seen_daemons and keys))
+            knot = self._knots[kind] = _Knot(
+                frozenset(keys - {HOSTNAME}), self._host_links(ask), needs_its_cell
+            )
+        return knot
 
     def split(self, members: list[Ask]) -> list[list[Ask]]:
         """Pods that ended up on one node, in the groups that really must stay together."""
-        return connected(members, self._host_links)
+        return connected(members, lambda ask: self.of(ask).host_links)
 
     def cells(self, asks: Sequence[Ask], cell: int) -> tuple[int, ...] | None:
         """The cells that are the same as this one to the pods' rules."""
-        if any(map(self._needs_its_cell, asks)):
-            return (cell,)
-        keys = frozenset(key for ask in asks for key in self._keys(ask)) - {HOSTNAME}
+        keys: frozenset[str] = frozenset()
+        for knot in map(self.of, asks):
+            if knot.needs_its_cell:
+                return (cell,)
+            keys |= knot.keys
         if keys and (keys, cell) not in self._cells:
             rows = [self.shop.fleet.table[row] for row in self.shop.templates]
             alike = [
@@ -83,9 +107,6 @@ class _Knots:
         links: list[object] = [term.pods for term in self._attractions(ask.spec)]
         links += [query for query in self.shop.ties.finders[ask.key] if query in self.sought_on_hosts]
         return links + [claim for claim in ask.one_node_claims if claim in self.shared_claims]
-
-    def _needs_its_cell(self, ask: Ask) -> bool:
-        return bool(ask.open_claims or (self.shop.seen_daemons and self._keys(ask)))
 
     def _keys(self, ask: Ask) -> set[str]:
         keys = {rule.topology_key for rule in rules_of(ask.spec, preferences=self.shop.preferences)}

@@ -4,12 +4,11 @@ from msgspec import structs
 
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Rule, rules_of
-from tonnage.decide.fit.topology import PLANNED, in_domain
+from tonnage.decide.fit.topology import PLANNED, Topology
 from tonnage.decide.supply.offers import UNNAMED
 from tonnage.model.labels import CAPACITY_TYPE, HOSTNAME, SPOT
 from tonnage.model.pods import AffinityTerm, Pod, PodSpec
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, equal_to, matches
-from tonnage.state.census import Match
 from tonnage.state.fleet import Fleet
 from tonnage.state.storage import Storage
 
@@ -57,9 +56,7 @@ def _hardened(pod: Pod, fleet: Fleet, row: int) -> PodSpec:
         return spec
 
     def others(term: AffinityTerm) -> int:
-        return int(in_domain(fleet, Match((term.pods,)), HOSTNAME, PLANNED)[row]) - fleet.census.finds(
-            term.pods, pod
-        )
+        return Topology(fleet).apart(term, PLANNED).excess_at(row) - fleet.census.finds(term.pods, pod)
 
     def on_hosts(rules: tuple[AffinityTerm, ...]) -> list[AffinityTerm]:
         return [AffinityTerm(rule.pods, HOSTNAME) for rule in rules if rule.topology_key == HOSTNAME]

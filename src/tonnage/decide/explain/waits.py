@@ -15,7 +15,7 @@ from tonnage.decide.explain.case import Candidates, Case
 from tonnage.decide.explain.wording import describe, tally
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
-from tonnage.decide.fit.topology import PLANNED, topology_checks
+from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.groups.stock import why_inactive
 from tonnage.decide.supply.allowance import BUDGET_REASONS
 from tonnage.model.plan import Placement, Reason, Wait
@@ -112,7 +112,7 @@ def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
     shop = draft.shop
     yield from shop.checks(ask)
     template_of = np.array(shop.templates)[shop.cell_of]
-    for check in (*sharing_checks(ask, draft.fleet), *topology_checks(ask, draft.fleet, PLANNED)):
+    for check in (*sharing_checks(ask, draft.fleet), *draft.fit.topology.checks(ask, PLANNED)):
         yield check._replace(passed=check.passed[template_of])
     yield Check(Reason.MIN_VALUES, None, shop.choices(ask).able)
     for number, budget in enumerate(shop.allowance.budgets):

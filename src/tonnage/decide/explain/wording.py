@@ -10,7 +10,7 @@ import numpy as np
 from tonnage.decide.explain.case import Case, Words
 from tonnage.decide.explain.purchases import PURCHASE_WORDINGS
 from tonnage.decide.fit.rules import Check
-from tonnage.decide.fit.topology import PLANNED, Repelled, skew
+from tonnage.decide.fit.topology import PLANNED, Repelled, spread_floor
 from tonnage.decide.groups.stock import GroupPool, title
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Reason
@@ -219,18 +219,20 @@ def _anti_affinity(clause: AffinityTerm | Repelled, case: Case) -> Words:
 
 
 def _spread(spread: Spread, case: Case) -> Words:
-    key, fleet = spread.topology_key, case.draft.fleet
+    key = spread.topology_key
     if not (reachable := case.where.values(key)):
         return (
             f"it spreads over {key}, which no suitable {case.where.one} has",
             "Use a topologyKey that nodes have",
         )
-    state, column = skew(case.ask, spread, case.ask.spec.spread, fleet, PLANNED), fleet.table.column(key)
-    counts = {str(column.values[code]): int(state.counts[code]) for code in np.flatnonzero(state.domains)}
+    limit = case.draft.fit.topology.spread(case.ask, spread, case.ask.spec.spread, PLANNED)
+    domains, floor = limit.domains, spread_floor(spread, limit.domains, limit.totals)
+    codes = np.flatnonzero(domains.taking_part).tolist()
+    counts = {str(domains.column.values[code]): limit.totals.get(code, 0) for code in codes}
     emptiest = sorted(counts, key=lambda domain: (counts[domain], domain))
-    needed = min(counts.get(domain, 0) for domain in reachable) + 1 - state.floor
+    needed = min(counts.get(domain, 0) for domain in reachable) + 1 - floor
     level = -(-(sum(counts.get(domain, 0) for domain in reachable) + case.pods) // len(reachable))
-    enough = max(needed, level - state.floor)
+    enough = max(needed, level - floor)
     stands = _listed(f"{domain}={counts[domain]}" for domain in emptiest)
     message = f"its pods stand {stands} over {key}; where it can go, the skew would be {needed}"
     message += f", and maxSkew is {spread.max_skew}"

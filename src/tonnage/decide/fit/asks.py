@@ -40,6 +40,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
     needs: Resources  # Requests, the pod slot and attach slots.
     reach: tuple[NodeSelector, ...] = ()
 
+    @property
+    def selection(self) -> Hashable:
+        """Equal for shapes that would take the same nodes if room were no matter."""
+        spec = self.spec
+        return spec.node_selector, spec.node_affinity, spec.tolerations, self.reach
+
 
 class OpenClaim(Struct, frozen=True):
     """A claim that waits for its first consumer and could be bound to a volume that exists."""

@@ -4,18 +4,38 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tonnage.decide.fit.asks import BYTES_PER_MILLICORE, Ask, Shape
-from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node
+from tonnage.decide.fit.domains import Limit
+from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node, wishes
 from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, sharing_checks, volumes_on
-from tonnage.decide.fit.topology import NOW, PLANNED, Lens, topology_checks
-from tonnage.model.plan import Reason
+from tonnage.decide.fit.topology import NOW, PLANNED, Lens, Topology
 from tonnage.model.queues import NodeSort
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import Ints, Mask
+
+
+class Gate(Struct, frozen=True, gc=False):
+    """Rules for one pod, to be read row by row until the next pod comes or goes."""
+
+    checks: list[Check]
+    limits: list[Limit]
+
+    def admits(self, row: int) -> bool:
+        for limit in self.limits:
+            if limit.excess_at(row):
+                return False
+        return not self.checks or all(check.passed[row] for check in self.checks)
+
+    def among(self, rows: Mask) -> Mask:
+        mask = all_pass(self.checks, rows)
+        for limit in self.limits:
+            mask &= limit.excess() == 0
+        return mask
 
 
 class Fit:
@@ -24,14 +44,19 @@ class Fit:
     def __init__(self, fleet: Fleet, *, preferences: bool) -> None:
         self.fleet = fleet
         self.preferences = preferences
-        self._suitable: dict[Shape, Mask] = {}
+        self.topology = Topology(fleet)
+        self._suitable: dict[Hashable, Mask] = {}
         self._allocatable: dict[str, Ints] = {}
 
     def neighbour_checks(self, ask: Ask, lens: Lens) -> Iterator[Check]:
         """The rules that depend on other pods."""
         yield from room_checks(ask, self.fleet.table, self.fleet)
         yield from sharing_checks(ask, self.fleet)
-        yield from topology_checks(ask, self.fleet, lens)
+        yield from self.topology.checks(ask, lens)
+
+    def gate(self, ask: Ask, lens: Lens) -> Gate:
+        """The same rules but for room, which a node that is yet to be bought has no fixed amount of."""
+        return Gate(list(sharing_checks(ask, self.fleet)), self.topology.limits(ask, lens))
 
     def likeness(self, ask: Ask) -> Hashable:
         """Equal for pods that fit in the same places, whatever labels they have that no rule reads."""
@@ -41,34 +66,42 @@ class Fit:
 
     def suitable(self, shape: Shape) -> Mask:
         """The nodes, present or in flight, that would take such a pod if they were empty."""
-        stage = self.fleet.stage
-        mask = self._suitable.get(shape)
+        stage, selection = self.fleet.stage, shape.selection
+        mask = self._suitable.get(selection)
         if mask is None or len(mask) != len(stage):
             usable = (stage >= Stage.READY.value) & (stage <= Stage.COMING.value)
-            mask = self._suitable[shape] = all_pass(node_checks(shape, self.fleet.table), usable)
+            mask = self._suitable[selection] = all_pass(node_checks(shape, self.fleet.table), usable)
         return mask
+
+    def roomy(self, ask: Ask) -> Mask:
+        """Those of the suitable nodes that have room for the pod."""
+        return all_pass(room_checks(ask, self.fleet.table, self.fleet), self.suitable(ask.shape))
 
     def nodes_for(self, ask: Ask, lens: Lens) -> Mask:
         """The nodes, present or in flight, that the pod may go to."""
-        suitable = self.suitable(ask.shape)
-        return all_pass(self.neighbour_checks(ask, lens), suitable) if suitable.any() else suitable
+        roomy = self.roomy(ask)
+        return self.gate(ask, lens).among(roomy) if roomy.any() else roomy
+
+    def admits(self, ask: Ask, row: int, lens: Lens) -> bool:
+        """`nodes_for`, for one row."""
+        return self._has_room(ask, row) and self.gate(ask, lens).admits(row)
 
     def bindable(self, ask: Ask) -> Mask:
         """The nodes that kube-scheduler would accept right now, and where the pod is in no held pod's way."""
-        ready: Mask = self.suitable(ask.shape) & (self.fleet.stage == Stage.READY.value)
-        if not ready.any():
-            return ready
-        planned = (
-            check
-            for check in self.neighbour_checks(ask, PLANNED)
-            if check.reason is not Reason.TOPOLOGY_SPREAD
-        )
-        mask = all_pass(planned, ready)
-        return (
-            all_pass(topology_checks(ask, self.fleet, NOW), mask)
-            if ask.spec.spread or ask.spec.affinity
-            else mask
-        )
+        ready: Mask = self.roomy(ask) & (self.fleet.stage == Stage.READY.value)
+        return self.binding_gate(ask).among(ready) if ready.any() else ready
+
+    def may_bind(self, ask: Ask, row: int) -> bool:
+        """`bindable`, for one row."""
+        is_ready = self.fleet.stage.item(row) == Stage.READY
+        return is_ready and self._has_room(ask, row) and self.binding_gate(ask).admits(row)
+
+    def binding_gate(self, ask: Ask) -> Gate:
+        topology = self.topology
+        limits = [*topology.repulsions(ask, PLANNED), *topology.spreads(ask, NOW)]
+        if ask.spec.affinity:
+            limits += [*topology.attractions(ask, PLANNED), *topology.attractions(ask, NOW)]
+        return Gate(list(sharing_checks(ask, self.fleet)), limits)
 
     def ranked(self, ask: Ask, allowed: Mask, lens: Lens, most: int = 1) -> list[int]:
         """The best of the allowed rows: by preferences, Ready first, sparing GPUs, then the tightest.
@@ -80,14 +113,18 @@ class Fit:
             table = self.fleet.table
             order: list[NDArray[Any]] = [self.fleet.stage[rows]]
             if self.preferences:
-                missed = missed_on_node(ask.spec, table) + missed_among_pods(ask, self.fleet, lens)
-                order.insert(0, missed[rows])
+                among_pods = missed_among_pods(wishes(ask, self.topology, lens), len(table))
+                order.insert(0, (missed_on_node(ask.spec, table) + among_pods)[rows])
             if self.fleet.node_sort and ask.pod.is_queued:
                 order.append(self._by_policy(self.fleet.node_sort, rows))
             order += [table.free(gpu)[rows] for gpu in GPUS]
             order.append(table.free(CPU)[rows] + table.free(MEMORY)[rows] / BYTES_PER_MILLICORE)
-            rows = rows[np.lexsort(order[::-1])]
+            rows = rows[_least(order) if most == 1 else np.lexsort(order[::-1])]
         return [int(row) for row in rows[:most]]
+
+    def _has_room(self, ask: Ask, row: int) -> bool:
+        checks = room_checks(ask, self.fleet.table, self.fleet)
+        return bool(self.suitable(ask.shape)[row]) and all(check.passed[row] for check in checks)
 
     def _by_policy(self, policy: NodeSort, rows: Ints) -> NDArray[Any]:
         """YuniKorn's node usage: the weighted mean of the shares in use, over the resources that it has."""
@@ -108,3 +145,12 @@ class Fit:
         resident = Resident(ask.pod, row, bound, ask.attachments, volumes_on(ask, self.fleet, row))
         self.fleet.seat(resident)
         return resident
+
+
+def _least(keys: list[NDArray[Any]]) -> Ints:
+    """The places that sorting by the keys, in turn, would tie for first."""
+    places = np.flatnonzero(keys[0] == keys[0].min())
+    for key in keys[1:]:
+        left = key if len(places) == len(key) else key[places]
+        places = places[left == left.min()]
+    return places

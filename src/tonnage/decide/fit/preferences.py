@@ -1,12 +1,15 @@
 """Soft rules, as the weight of the preferences that a pod would miss on each node. They never block."""
 
+from collections.abc import Iterable
+
 import numpy as np
+from msgspec import structs
 
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.topology import Lens, in_domain, skew
+from tonnage.decide.fit.domains import Limit
+from tonnage.decide.fit.topology import Lens, Topology
 from tonnage.model.pods import PodSpec
 from tonnage.state.census import Match
-from tonnage.state.fleet import Fleet
 from tonnage.state.table import Ints, NodeTable
 
 # Soft taints and soft spread have no weight of their own; they count as much as a term can.
@@ -20,20 +23,28 @@ def missed_on_node(spec: PodSpec, table: NodeTable) -> Ints:
     return missed
 
 
-def missed_among_pods(ask: Ask, fleet: Fleet, lens: Lens) -> Ints:
-    """Crowding counts per pod, so that replicas that cannot all be apart still spread evenly."""
+def wishes(ask: Ask, topology: Topology, lens: Lens) -> list[Limit]:
+    """The preferences about other pods."""
     spec = ask.spec
-    missed = np.zeros(len(fleet.table), dtype=np.int64)
-    for term in spec.preferred_affinity:
-        near = in_domain(fleet, Match((term.pods,)), term.topology_key, lens) > 0
-        if near.any():
-            missed += term.weight * ~near
+    limits = [
+        limit
+        for term in spec.preferred_affinity
+        if (limit := topology.near(term, Match((term.pods,)), lens)).totals
+    ]
     for term in spec.preferred_anti_affinity:
-        missed += term.weight * in_domain(fleet, Match((term.pods,)), term.topology_key, lens)
-    for term in fleet.census.terms_against(ask.pod):
+        limits.append(topology.apart(term, lens))
+    for term in topology.fleet.census.terms_against(ask.pod):
         if term.weight:
-            missed += term.weight * in_domain(fleet, term, term.topology_key, lens)
+            limits.append(topology.repelled(term, lens))
     for spread in spec.preferred_spread:
-        lacks_key = fleet.table.column(spread.topology_key).codes == 0
-        missed += _FULL_WEIGHT * (skew(ask, spread, (spread,), fleet, lens).excess + lacks_key)
-    return missed
+        limits.append(structs.replace(topology.spread(ask, spread, (spread,), lens), weight=_FULL_WEIGHT))
+    return limits
+
+
+def missed_among_pods(limits: Iterable[Limit], rows: int) -> Ints:
+    """Crowding counts per pod, so that replicas that cannot all be apart still spread evenly."""
+    return sum((limit.weight * limit.excess() for limit in limits), np.zeros(rows, dtype=np.int64))
+
+
+def missed_at(limits: Iterable[Limit], row: int) -> int:
+    return sum(limit.weight * limit.excess_at(row) for limit in limits)

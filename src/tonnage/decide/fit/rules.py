@@ -77,7 +77,7 @@ def sharing_checks(ask: Ask, fleet: Fleet) -> Iterator[Check]:
     for claim in ask.one_node_claims:
         if claim in fleet.claims.rows:
             yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(fleet.claims.rows[claim]))
-    for claim, served, _ in _match_volumes(ask, fleet):
+    for claim, served, _ in _match_volumes(ask, fleet) if ask.open_claims else ():
         yield Check(Reason.VOLUME_TOPOLOGY, claim, served)
 
 

@@ -1,6 +1,6 @@
 """Which pods of one batch constrain each other."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.model.labels import HOSTNAME
@@ -47,6 +47,10 @@ class Ties:
             self.finders[ask.key] = finders
             for query in finders:
                 self.found[query].append(ask)
+
+    def likeness(self, ask: Ask) -> Hashable:
+        """Equal for pods that the batch's own rules cannot tell apart."""
+        return ask.shape, self.finders[ask.key], ask.pod.claims
 
     def separations(self, *, preferences: bool) -> list[Rule]:
         return list(

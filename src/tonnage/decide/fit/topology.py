@@ -1,21 +1,21 @@
 """Pod affinity, anti-affinity and topology spread: the rules that depend on where other pods are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
-import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.domains import Domains, Limit, Totals
 from tonnage.decide.fit.rules import Check, all_pass, selection_checks
 from tonnage.model.plan import Reason
 from tonnage.model.pods import AffinityTerm, PodSpec, Spread
 from tonnage.model.taints import untolerated
 from tonnage.state.census import Match
 from tonnage.state.fleet import Fleet, Stage
-from tonnage.state.table import Ints, Mask
+from tonnage.state.table import Mask
 
 
-class Lens(Struct, frozen=True):
+class Lens(Struct, frozen=True, cache_hash=True):
     """Which nodes and pods count. By default: those that exist, are coming, or are in the draft plan."""
 
     present_only: bool = False  # Only Node objects and bound pods, which is all that kube-scheduler sees.
@@ -38,36 +38,6 @@ class Repelled(Struct, frozen=True):
     term: AffinityTerm
 
 
-class Skew(Struct, frozen=True):
-    """One spread constraint as it stands, by the codes of the topology key's column."""
-
-    counts: Ints
-    domains: Mask  # Those that take part.
-    floor: int
-    excess: Ints  # By row: how far beyond maxSkew the pod would take its domain.
-
-
-def topology_checks(ask: Ask, fleet: Fleet, lens: Lens) -> Iterator[Check]:
-    spec = ask.spec
-    for term, passed in zip(spec.affinity, _affinity(ask, fleet, lens), strict=True):
-        yield Check(Reason.POD_AFFINITY, term, passed)
-    for term in spec.anti_affinity:
-        found = in_domain(fleet, Match((term.pods,)), term.topology_key, lens)
-        yield Check(Reason.POD_ANTI_AFFINITY, term, found == 0)
-    for term in fleet.census.terms_against(ask.pod):
-        if not term.weight:
-            yield Check(
-                Reason.POD_ANTI_AFFINITY, Repelled(term), in_domain(fleet, term, term.topology_key, lens) == 0
-            )
-    for spread in spec.spread:
-        has_key = fleet.table.column(spread.topology_key).codes > 0
-        yield Check(
-            Reason.TOPOLOGY_SPREAD,
-            spread,
-            has_key & (skew(ask, spread, spec.spread, fleet, lens).excess == 0),
-        )
-
-
 def counts_for(spec: PodSpec) -> Iterator[Match | AffinityTerm]:
     """The counts that placing such pods will read."""
     for term in spec.anti_affinity + spec.preferred_anti_affinity:
@@ -80,49 +50,108 @@ def counts_for(spec: PodSpec) -> Iterator[Match | AffinityTerm]:
         yield Match(tuple(term.pods for term in spec.affinity))
 
 
-def in_domain(fleet: Fleet, pods: Match | AffinityTerm, key: str, lens: Lens) -> Ints:
-    """By row, how many of the pods share its domain. A node without the key is in no domain."""
-    column = fleet.table.column(key)
-    rows, counts = fleet.census.count(pods, bound_only=lens.present_only)
-    totals = np.zeros(len(column.values), dtype=np.int64)
-    np.add.at(totals, column.codes[rows], counts)
-    totals[0] = 0
-    return totals[column.codes]
+class Topology:
+    """States each rule as a `Limit`, which can be read for one row or for all."""
 
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self._version = fleet.table.version
+        self._domains: dict[Hashable, Domains] = {}
+        self._totals: dict[Hashable, Totals] = {}
 
-def skew(ask: Ask, spread: Spread, siblings: Sequence[Spread], fleet: Fleet, lens: Lens) -> Skew:
-    table, tolerations = fleet.table, ask.spec.tolerations
-    counted = lens.nodes(fleet)
-    for sibling in siblings:  # A node that lacks any of the pod's keys counts for none of them.
-        counted &= table.column(sibling.topology_key).codes > 0
-    if spread.honor_node_affinity:
-        counted = all_pass(selection_checks(ask.spec, table), counted)
-    if spread.honor_taints:
-        counted &= table.tolerated(tolerations)
-        for row, taints in fleet.passing_taints.items() if lens.present_only else ():
-            counted[row] &= not untolerated(taints, tolerations)
-    column = table.column(spread.topology_key)
-    domains = np.zeros(len(column.values), dtype=np.bool_)
-    domains[column.codes[counted]] = True
-    counts = np.zeros(len(column.values), dtype=np.int64)
-    if spread.pods.selector:  # kube-scheduler counts no pod for an empty selector.
-        rows, on_rows = fleet.census.count(
-            Match((spread.pods,), skip_terminating=True), bound_only=lens.present_only
+    def checks(self, ask: Ask, lens: Lens) -> Iterator[Check]:
+        return (Check(limit.reason, limit.clause, limit.excess() == 0) for limit in self.limits(ask, lens))
+
+    def limits(self, ask: Ask, lens: Lens) -> list[Limit]:
+        """The hard rules."""
+        return [*self.attractions(ask, lens), *self.repulsions(ask, lens), *self.spreads(ask, lens)]
+
+    def attractions(self, ask: Ask, lens: Lens) -> list[Limit]:
+        if not (terms := ask.spec.affinity):
+            return []
+        peers = Match(tuple(term.pods for term in terms))  # One pod must satisfy every term.
+        limits = [self.near(term, peers, lens) for term in terms]
+        finds = self.fleet.census.finds
+        is_first = not any(limit.totals for limit in limits) and all(finds(t.pods, ask.pod) for t in terms)
+        return [structs.replace(limit, least=0, needs_key=True) for limit in limits] if is_first else limits
+
+    def repulsions(self, ask: Ask, lens: Lens) -> list[Limit]:
+        limits = [self.apart(term, lens) for term in ask.spec.anti_affinity]
+        for term in self.fleet.census.terms_against(ask.pod):
+            if not term.weight:
+                limits.append(self.repelled(term, lens))
+        return limits
+
+    def spreads(self, ask: Ask, lens: Lens) -> list[Limit]:
+        spreads = ask.spec.spread
+        return [self.spread(ask, spread, spreads, lens) for spread in spreads]
+
+    def near(self, term: AffinityTerm, peers: Match, lens: Lens) -> Limit:
+        key = term.topology_key
+        return Limit(Reason.POD_AFFINITY, term, key, *self._count(peers, key, lens), 1, weight=term.weight)
+
+    def apart(self, term: AffinityTerm, lens: Lens) -> Limit:
+        key = term.topology_key
+        counted = self._count(Match((term.pods,)), key, lens)
+        return Limit(Reason.POD_ANTI_AFFINITY, term, key, *counted, most=0, weight=term.weight)
+
+    def repelled(self, term: AffinityTerm, lens: Lens) -> Limit:
+        """Keeps a pod from those that carry the term."""
+        key = term.topology_key
+        counted = self._count(term, key, lens)
+        return Limit(Reason.POD_ANTI_AFFINITY, Repelled(term), key, *counted, most=0, weight=term.weight)
+
+    def spread(self, ask: Ask, spread: Spread, siblings: Sequence[Spread], lens: Lens) -> Limit:
+        spec, key = ask.spec, spread.topology_key
+        view = (
+            key,
+            lens,
+            len(siblings) > 1 and tuple(sibling.topology_key for sibling in siblings),
+            spread.honor_node_affinity and (spec.node_selector, spec.node_affinity),
+            spread.honor_taints and spec.tolerations,
         )
-        np.add.at(counts, column.codes[rows], on_rows * counted[rows])
-    floor = int(counts[domains].min()) if np.count_nonzero(domains) >= spread.min_domains else 0
-    itself = fleet.census.finds(spread.pods, ask.pod)
-    excess = np.maximum(counts + (itself - floor - spread.max_skew), 0)
-    return Skew(counts, domains, floor, excess[column.codes])
+        if (domains := self._known(view)) is None:
+            rows = self._spread_over(spec, spread, siblings, lens)
+            domains = self._domains[view] = Domains.of(self.fleet.table.column(key), rows)
+        totals: dict[int, int] = {}
+        if spread.pods.selector:  # kube-scheduler counts no pod for an empty selector.
+            totals = self._read(Match((spread.pods,), skip_terminating=True), view, domains, lens)
+        itself = self.fleet.census.finds(spread.pods, ask.pod)
+        most = spread_floor(spread, domains, totals) + spread.max_skew - itself
+        return Limit(Reason.TOPOLOGY_SPREAD, spread, key, domains, totals, most=most, needs_key=True)
+
+    def _spread_over(self, spec: PodSpec, spread: Spread, siblings: Sequence[Spread], lens: Lens) -> Mask:
+        fleet, table = self.fleet, self.fleet.table
+        rows = lens.nodes(fleet)
+        for sibling in siblings:  # A node that lacks any of the pod's keys counts for none of them.
+            rows &= table.column(sibling.topology_key).codes > 0
+        if spread.honor_node_affinity:
+            rows = all_pass(selection_checks(spec, table), rows)
+        if spread.honor_taints:
+            rows &= table.tolerated(spec.tolerations)
+            for row, taints in fleet.passing_taints.items() if lens.present_only else ():
+                rows[row] &= not untolerated(taints, spec.tolerations)
+        return rows
+
+    def _count(self, pods: Match | AffinityTerm, key: str, lens: Lens) -> tuple[Domains, dict[int, int]]:
+        if (domains := self._known(key)) is None:
+            table = self.fleet.table
+            domains = self._domains[key] = Domains.of(table.column(key), table.alive)
+        return domains, self._read(pods, key, domains, lens)
+
+    def _known(self, view: Hashable) -> Domains | None:
+        if self._version != self.fleet.table.version:
+            self._version, self._domains = self.fleet.table.version, {}
+        return self._domains.get(view)
+
+    def _read(
+        self, pods: Match | AffinityTerm, view: Hashable, domains: Domains, lens: Lens
+    ) -> dict[int, int]:
+        if (totals := self._totals.get(name := (pods, view, lens.present_only))) is None:
+            totals = self._totals[name] = Totals(bound_only=lens.present_only)
+        return totals.read(self.fleet.census.counts(pods), domains)
 
 
-def _affinity(ask: Ask, fleet: Fleet, lens: Lens) -> list[Mask]:
-    terms = ask.spec.affinity
-    if not terms:
-        return []
-    peers = Match(tuple(term.pods for term in terms))  # One pod must satisfy every term.
-    near = [in_domain(fleet, peers, term.topology_key, lens) > 0 for term in terms]
-    is_first = not any(mask.any() for mask in near) and all(
-        fleet.census.finds(t.pods, ask.pod) for t in terms
-    )
-    return [fleet.table.column(term.topology_key).codes > 0 for term in terms] if is_first else near
+def spread_floor(spread: Spread, domains: Domains, totals: dict[int, int]) -> int:
+    """The count that skew is measured from: the emptiest domain's, or zero with too few domains."""
+    return min(totals.values(), default=0) if len(totals) == domains.number >= spread.min_domains else 0

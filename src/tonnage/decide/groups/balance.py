@@ -31,15 +31,16 @@ def balance(draft: Draft, view: View) -> None:
     similar: dict[tuple[int, int], bool] = {}
     bought = [(row, node) for row, node in draft.nodes.items() if offers.in_group[node.offer]]
     for row, node in sorted(bought, key=lambda entry: len(entry[1].able)):  # Those with least choice first.
-        as_good = (node.regrets - node.regret) % LIGHTER_POOL == 0
-        rivals = node.able[as_good & offers.in_group[node.able] & draft.affordable(node)].tolist()
+        able = node.able
+        as_good = (node.regrets_on(able) - node.regret) % LIGHTER_POOL == 0
+        rivals = able[as_good & offers.in_group[able] & draft.affordable(node, able)].tolist()
         for rival in rivals:
             if (node.offer, rival) not in similar:
                 similar[node.offer, rival] = _are_similar(offers, node.offer, rival, policy)
         twins = [node.offer, *(rival for rival in rivals if similar[node.offer, rival])]
         smallest = min(twins, key=lambda index: size[offers.all[index].pool.name])
         size[offers.all[smallest].pool.name] += 1
-        draft.set_node(row, draft.as_offer(node, smallest))
+        draft.set_node(row, node.as_offer(smallest))
 
 
 def _are_similar(offers: Offers, first: int, second: int, policy: GroupPolicy) -> bool:

@@ -18,7 +18,7 @@ from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.labels import Labels
 from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.plan import Reason
-from tonnage.model.pods import DaemonSet
+from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.resources import NODES, PODS, Resources, total
 from tonnage.model.selectors import Operator, Requirement, equal_to, matches
@@ -55,6 +55,12 @@ class Stock(Struct, frozen=True):
 
 def buys_for_pods(pool: NodePool, market: Market) -> bool:
     return pool.node_class in market.instance_types and pool.replicas is None and not pool.deleting
+
+
+def zone_needs(spec: PodSpec) -> tuple[bool, bool]:
+    """Whether it spreads over zones, and whether any of its hard rules looks at them."""
+    over_zones = [rule for rule in rules_of(spec, preferences=False) if rule.topology_key in keys.ZONE_KEYS]
+    return any(rule in spec.spread for rule in over_zones), bool(over_zones)
 
 
 class Offers:
@@ -145,11 +151,11 @@ class Offers:
         selectors = [equal_to(spec.node_selector), *(spec.node_affinity or ())]
         selectors += [wish.selector for wish in spec.preferred_nodes]
         selectors += [term for nodes in shape.reach for term in nodes]
-        if any(rule.topology_key in keys.ZONE_KEYS for rule in spec.spread):
+        spreads_by_zone, minds_zones = zone_needs(spec)
+        if spreads_by_zone:
             return ~self.regional | self.in_group
         if any(map(_asks_for_regional, selectors)):
             return self.table.alive
-        minds_zones = any(rule.topology_key in keys.ZONE_KEYS for rule in rules_of(spec, preferences=False))
         return ~self.regional | self._pool_asks_regional | (self._zoneless & (not minds_zones))
 
     def flexible(self, able: Ints) -> Mask:

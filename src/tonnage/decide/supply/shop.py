@@ -6,14 +6,15 @@ its size stays open. Each cell has a template row in the fleet, so that the fit'
 is not yet bought just as they cover a real one.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.decide.fit.preferences import missed_on_node
-from tonnage.decide.fit.rules import Check, all_pass, selection_checks
+from tonnage.decide.fit.rules import Check, all_pass, room_checks, selection_checks
 from tonnage.decide.fit.ties import Ties
 from tonnage.decide.fit.topology import Lens, counts_for
 from tonnage.decide.groups.delay import YoungShape
@@ -21,7 +22,7 @@ from tonnage.decide.groups.expanders import ranks
 from tonnage.decide.groups.stock import GroupPool, group_pools
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import AS_IT_IS, Outlook, allowance
-from tonnage.decide.supply.offers import Offers, Stock, buys_for_pods
+from tonnage.decide.supply.offers import Offers, Stock, buys_for_pods, zone_needs
 from tonnage.decide.supply.open_labels import label_variants
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, ZONE_KEYS
@@ -38,14 +39,33 @@ from tonnage.state.view import View
 LIGHTER_POOL = 2**32
 
 
-class Choices(Struct, frozen=True):
-    """What a pod of one shape could have if it were alone."""
+class Taste(Struct, frozen=True, eq=False):
+    """What a pod makes of each offer, whatever its size. Pods of equal taste share one."""
 
-    needs: Ints  # By the shop's resources.
+    welcome: Mask
+    regret: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
+
+
+class Choices(Struct, frozen=True, kw_only=True, gc=False):
+    """What a pod of one shape could have if it were alone. Shapes share these arrays."""
+
+    amounts: tuple[int, ...]  # What it needs, by the shop's resources.
+    taste: Taste
     able: Mask  # By offer, whatever the budgets.
     buyable: Mask  # By offer: able, and within the budgets.
-    regret: Ints  # By offer: how much worse than the best buyable one, by pool weight and then preferences.
     lens: Lens  # Counts the domains in which a node could be bought for it.
+
+    @property
+    def needs(self) -> Ints:
+        return np.array(self.amounts, dtype=np.int64)
+
+    @property
+    def regret(self) -> Ints:
+        return self.taste.regret
+
+    @property
+    def can_buy(self) -> bool:
+        return bool(self.lens.templates)
 
 
 class OfferCache:
@@ -92,8 +112,13 @@ class Shop:
         self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
         self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
         self.room = np.array([offers.table.free(name) for name in self.resources], dtype=np.int64)
+        self.room_of: list[list[int]] = self.room.T.tolist()  # By offer.
+        self._levels: list[list[int]] = [np.unique(amounts).tolist() for amounts in self.room]
         self._futile = view.futile
         self._choices: dict[Shape, Choices] = {}
+        self._by_class: dict[Hashable, Choices] = {}
+        self._welcome: dict[Hashable, Mask] = {}
+        self._tastes: dict[Hashable, Taste] = {}
         self._spreads_by_zone = any(
             rule.topology_key in ZONE_KEYS for spec in ties.specs for rule in spec.spread
         )
@@ -113,22 +138,28 @@ class Shop:
             self.cell_of = np.unique(
                 self.cell_of * (int(feature.max(initial=0)) + 1) + feature, return_inverse=True
             )[1]
-        self.cells = [
-            np.flatnonzero(self.cell_of == cell) for cell in range(self.cell_of.max(initial=-1) + 1)
-        ]
+        self.cells = [self.cell_of == cell for cell in range(self.cell_of.max(initial=-1) + 1)]
+        self.most_room = [self.room[:, members].max(axis=1) for members in self.cells]
         self.templates = [
-            self.add_row(
-                self.fleet, f"<template {cell}>", cell, self.room[:, members].max(axis=1), Stage.TEMPLATE
-            )
-            for cell, members in enumerate(self.cells)
+            self.add_row(self.fleet, f"<template {cell}>", cell, Stage.TEMPLATE)
+            for cell in range(len(self.cells))
         ]
 
     def choices(self, ask: Ask) -> Choices:
-        if (choices := self._choices.get(ask.shape)) is None:
-            choices = self._choices[ask.shape] = self._choose(ask)
+        """Thousands of shapes make few classes: requests differ only where some offer's room lies between."""
+        shape = ask.shape
+        if (choices := self._choices.get(shape)) is None:
+            amounts = tuple(shape.needs.get(name, 0) for name in self.resources)
+            size = tuple(
+                n and 1 + bisect_left(levels, n) for levels, n in zip(self._levels, amounts, strict=True)
+            )
+            if (alike := self._by_class.get(name := (self._placing(ask), size))) is None:
+                alike = self._by_class[name] = self._choose(ask)
+            choices = self._choices[shape] = structs.replace(alike, amounts=amounts)
         return choices
 
     def checks(self, ask: Ask) -> Iterator[Check]:
+        """The hard rules for a pod alone on a new node. `_placing` lists what they read, besides its size."""
         yield from self.offers.checks(ask)
         table = self.offers.table
         for pool, size in sorted(self._futile.get(ask.spec, ())):
@@ -141,23 +172,21 @@ class Shop:
         for reason in self._bars_from_groups(ask) if self.offers.in_group.any() else ():
             yield Check(reason, None, ~self.offers.in_group)
 
-    def add_row(self, fleet: Fleet, name: str, cell: int, room: Ints, stage: Stage) -> int:
+    def add_row(self, fleet: Fleet, name: str, cell: int, stage: Stage) -> int:
         """Adds a node of a cell, with those of its daemon pods that the batch's rules can see."""
-        first = int(self.cells[cell][0])
+        first = int(self.cells[cell].argmax())
         offer = self.offers.all[first]
         daemons = [ds for ds in self.seen_daemons if ds.key in self.offers.daemons_on(first)]
         labels = FrozenMap({**offer.labels, HOSTNAME: name})
         row = fleet.set_node(Row(name=name, labels=labels, room={}, taints=offer.pool.taints), stage)
         for daemon_set in daemons:
             fleet.seat(Resident(daemon_set.pod_on(name), row, bound=False))
-        self.resize(fleet, row, room)
+        self.resize(fleet, row, self.most_room[cell])
         return row
 
     def resize(self, fleet: Fleet, row: int, room: Ints) -> None:
         """An upper bound is enough: whether some size really holds the pods is checked against the offers."""
-        old = fleet.table[row]
-        amounts = dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True))
-        fleet.table.put(row, Row(name=old.name, labels=old.labels, room=amounts, taints=old.taints))
+        fleet.table.resize(row, dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True)))
 
     def _bars_from_groups(self, ask: Ask) -> Iterator[Reason]:
         allowed = self.policy.allowed_scheduler_names
@@ -168,24 +197,37 @@ class Shop:
         if isinstance(ask.shape, YoungShape):
             yield Reason.SCALE_UP_DELAY
 
+    def _placing(self, ask: Ask) -> Hashable:
+        spec = ask.spec
+        bars = tuple(self._bars_from_groups(ask)), *sorted(self._futile.get(spec, ()))
+        return ask.shape.selection, spec.preferred_nodes, spec.exclusives, zone_needs(spec), bars
+
+    def _welcomes(self, ask: Ask) -> Mask:
+        if (welcome := self._welcome.get(placing := self._placing(ask))) is None:
+            checks = (c for c in self.checks(ask) if c.reason not in (Reason.RESOURCES, Reason.ATTACH_LIMIT))
+            welcome = self._welcome[placing] = all_pass(checks, self.offers.on_sale_to(ask.shape))
+        return welcome
+
     def _able(self, ask: Ask) -> Mask:
-        return all_pass(self.checks(ask), self.offers.on_sale_to(ask.shape))
+        return all_pass(room_checks(ask, self.offers.table), self._welcomes(ask))
 
     def _choose(self, ask: Ask) -> Choices:
-        offers, able = self.offers, self._able(ask)
+        offers, welcome, able = self.offers, self._welcomes(ask), self._able(ask)
         if self._spreads_by_zone and (able & ~offers.regional).any():
-            able &= ~offers.regional  # kube-scheduler would count zone 0 as a domain that stays empty.
-        indices = np.flatnonzero(able)
-        able[indices[~offers.flexible(indices)]] = False
+            # kube-scheduler would count zone 0 as a domain that stays empty.
+            welcome, able = welcome & ~offers.regional, able & ~offers.regional
+        if offers.has_min_values:
+            able[able] = offers.flexible(np.flatnonzero(able))
         buyable = able & self.within_budgets
         regret = self._rank * LIGHTER_POOL
         if self.preferences:
             regret += missed_on_node(ask.spec, offers.table)
         if buyable.any():
             regret -= regret[buyable].min()
-        needs = np.array([ask.shape.needs.get(name, 0) for name in self.resources], dtype=np.int64)
-        templates = tuple(self.templates[cell] for cell in np.unique(self.cell_of[buyable]))
-        return Choices(needs, able, buyable, regret, Lens(templates=templates))
+        taste = self._tastes.setdefault((welcome.tobytes(), regret.tobytes()), Taste(welcome, regret))
+        cells = np.flatnonzero(np.bincount(self.cell_of[buyable]))
+        lens = Lens(templates=tuple(self.templates[cell] for cell in cells))
+        return Choices(amounts=(), taste=taste, able=able, buyable=buyable, lens=lens)
 
     def _topology_keys(self) -> list[str]:
         kinds = {(ask.pod.namespace, ask.pod.labels): ask.pod for ask in self.ties.asks}
