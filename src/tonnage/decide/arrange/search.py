@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.decide.arrange.draft import Draft, Layout, Move, NewNode
+from tonnage.decide.arrange.draft import Draft, Layout, Move
+from tonnage.decide.arrange.new_node import NewNode
 from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule, connected, rules_of
@@ -179,10 +180,11 @@ class _Search:
 
     def _worthwhile(self, node: NewNode) -> Iterator[tuple[int, int, list[int]]]:
         """The node's offers, without those that a better one beats on every budget too."""
-        shop = self.draft.shop
-        order = np.argsort(node.regrets, kind="stable")
-        order = order[shop.within_budgets[node.able[order]]]
+        shop, able = self.draft.shop, node.able
+        regrets = node.regrets_on(able)
+        order = np.argsort(regrets, kind="stable")
+        order = order[shop.within_budgets[able[order]]]
         while len(order):
-            costs = shop.allowance.cost[:, node.able[order]]
-            yield int(node.able[order[0]]), int(node.regrets[order[0]]), costs[:, 0].tolist()
+            costs = shop.allowance.cost[:, able[order]]
+            yield int(able[order[0]]), int(regrets[order[0]]), costs[:, 0].tolist()
             order = order[(costs < costs[:, :1]).any(axis=0)]
