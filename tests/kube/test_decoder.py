@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tests.kube.wire import decode, manifest, pod, pool, refusal, table
-from tonnage.kube.decoder import Decoder, Interner
+from tonnage.kube.decoder import Decoder
+from tonnage.kube.interner import Interner
 from tonnage.kube.kinds import KINDS, find_kind
 from tonnage.model.errors import InputError
 from tonnage.model.labels import NAMESPACE_NAME
@@ -24,13 +25,13 @@ def test_replicas_share_their_spec_and_labels():
     assert first.labels is second.labels
 
 
-def test_the_intern_table_is_bounded_and_keeps_what_is_in_use():
-    intern = Interner(10)
-    busy = intern(frozenset("a"))
-    for number in range(1000):
-        intern(number)
-        assert intern(frozenset("a")) is busy
-    assert len(intern) <= 10
+def test_the_intern_table_keeps_what_is_in_use_and_little_else():
+    intern = Interner()
+    busy = [intern(f"busy-{number}") for number in range(100)]
+    for number in range(5000):
+        intern(f"brief-{number}")
+        assert len(intern) <= 160
+    assert all(intern(f"busy-{number}") is each for number, each in enumerate(busy))
 
 
 ODD_PODS = {

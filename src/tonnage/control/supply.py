@@ -99,6 +99,7 @@ class Supply:
         if isinstance(obj, NodeClass) and event.gone:
             self._lessons.pop(obj.name, None)
             self._corrected.pop(obj.name, None)
+            self._thinned.pop(obj.name, None)
         if isinstance(obj, Node | NodeClaim) and not event.gone:
             machine = view.machine(obj.name)
             if machine and machine.node and machine.claim:

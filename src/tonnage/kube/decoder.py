@@ -1,12 +1,13 @@
 """The one way from a Kubernetes object to the model, for files and watches alike."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from tonnage.kube import schema
 from tonnage.kube.decode import cluster, gangs, karpenter, node_class, pods, volumes
+from tonnage.kube.interner import Interner
 from tonnage.kube.kinds import Kind, kind_of
 from tonnage.kube.schema import Report
 from tonnage.kube.wire import cluster as cluster_wire
@@ -19,8 +20,6 @@ from tonnage.model.errors import InputError
 from tonnage.model.objects import Object
 from tonnage.model.pods import PLAIN, DaemonSet, Pod
 
-H = TypeVar("H", bound=Hashable)
-
 _PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
     cluster_wire.Node: cluster.node,
     cluster_wire.PodDisruptionBudget: cluster.disruption_budget,
@@ -31,32 +30,11 @@ _PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
 }
 
 
-class Interner:
-    """Hands out one instance per distinct value, and forgets the values that have fallen out of use."""
-
-    def __init__(self, capacity: int) -> None:
-        self._generation_size = max(1, capacity // 2)
-        self._recent: dict[Hashable, Hashable] = {}
-        self._older: dict[Hashable, Hashable] = {}
-
-    def __len__(self) -> int:
-        return len(self._recent) + len(self._older)
-
-    def __call__(self, value: H) -> H:
-        known = self._recent.get(value)
-        if known is None:
-            known = self._older.get(value, value)
-            if len(self._recent) >= self._generation_size:
-                self._older, self._recent = self._recent, {}
-            self._recent[known] = known
-        return cast(H, known)
-
-
 class Decoder:
     """Replicas that pass through one decoder share their spec, labels, annotations and submission."""
 
-    def __init__(self, capacity: int = 100_000) -> None:
-        self._intern = Interner(capacity)
+    def __init__(self) -> None:
+        self._intern = Interner()
 
     def decode(self, kind: Kind, data: object) -> Object:
         """Reads JSON bytes or parsed YAML, and raises InputError at the first fault."""

@@ -54,7 +54,7 @@ class _Tenant(Struct, eq=False):
 class Runtime:
     def __init__(self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json]) -> None:
         self._client, self._hosts, self._nodes = client, hosts, nodes
-        self._decoder = Decoder(capacity=10_000)
+        self._decoder = Decoder()
         self._tenants: dict[str, _Tenant] = {}
         self._by_node: dict[str, dict[str, _Tenant]] = {}
         self._chores = Chores(self._tend, workers=16)
