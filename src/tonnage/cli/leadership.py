@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _HUNG_SECONDS = 120.0  # A leader whose controllers stand still for this long makes way.
 _BEAT_SECONDS = 1.0
+_LONGEST_OUTAGE_SECONDS = 300.0  # After this long the fault may be ours, and a new process may mend it.
 
 Connect = Callable[[], AbstractAsyncContextManager[ApiClient]]
 
@@ -55,6 +56,9 @@ class Leadership:
         thread.start()
         try:
             yield
+        except* LeadershipLostError:
+            await self._hand_back()
+            raise
         finally:
             with contextlib.suppress(Exception):  # The thread cancels it if it ends first.
                 stop.set_result(None)
@@ -71,6 +75,18 @@ class Leadership:
         other = candidate.holder not in ("", candidate.identity)
         why = f"{candidate.holder} holds it" if other else "it was not renewed in time"
         raise LeadershipLostError(f"lost {candidate.terms}, as {why}")
+
+    async def _hand_back(self) -> None:
+        """Outlasts an outage. A process started during one would fail, back off, and then await our Lease."""
+        candidate, terms = self.candidate, self.candidate.terms
+        if candidate.holder != candidate.identity:
+            return
+        log.warning("%s has lapsed, so all work has stopped. Exiting once the API server answers", terms)
+        await asyncio.sleep(terms.duration - terms.renew_deadline)  # For the writes that are on their way.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_OUTAGE_SECONDS), self._connect() as client:
+                while not await candidate.release(client):  # noqa: ASYNC110 (only the server can tell)
+                    await asyncio.sleep(terms.retry_period)
 
     async def _bid(self, won: Callable[[], None], stop: Future[None]) -> None:
         async with self._connect() as client:

@@ -73,8 +73,11 @@ class Candidate:
             if self.leads:  # One request that hangs must leave time for another.
                 await self._try(client, min(terms.renew_deadline / 2, self._leads_until - self._clock()))
 
-    async def release(self, client: ApiClient) -> None:
-        """So that the next leader need not wait. A bid that was cut short may have held, so it looks."""
+    async def release(self, client: ApiClient) -> bool:
+        """So that the next leader need not wait. Returns whether the Lease is known not to be ours.
+
+        A bid that was cut short may have held, so it looks.
+        """
         self._leads_until = -math.inf
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(_RELEASE_SECONDS):
@@ -82,6 +85,8 @@ class Candidate:
                 if lease["spec"].get("holderIdentity") == self.identity:
                     await self._write(client, lease, holderIdentity="", leaseDurationSeconds=1)
                     log.info("released %s", self.terms)
+                return True
+        return False
 
     async def bid(self, client: ApiClient) -> None:
         """Takes the Lease if it is free, or renews it. The server refuses both if it has changed since."""
