@@ -87,6 +87,7 @@ def test_other_forms_of_the_listing_are_read(plan, listing):
         ('[{"name": "work"', "ends before it is complete"),
         ("Name  ResourceGroup\n----  -----\nwork  nodes\n", "entry 1: name: the scale set has no name"),
         ([scale_set("work", capacity="many")], "work: sku.capacity: expected int"),
+        ([scale_set("work", capacity=2**31)], "work: sku.capacity: 2147483648 is not a size"),
         ([WORK, scale_set("work", capacity=3)], "two different scale sets have this name"),
         ([scale_set("work", type="Microsoft.Compute/virtualMachines")], "this is no scale set"),
     ],

@@ -62,6 +62,7 @@ def test_a_simulation_starts_at_the_snapshots_time(tonnage, write):
         ({"takenAt": "yesterday"}, "takenAt: "),
         ({"takenAt": "2026-06-01T11:00:00"}, "takenAt: needs a zone"),
         ({"items": None}, "items: must be a list"),
+        ({"items": []}, "the snapshot holds no objects"),
     ],
 )
 def test_a_snapshot_that_cannot_be_trusted_is_refused(tonnage, altered, changes, said):

@@ -127,6 +127,7 @@ WARNINGS = {
     "an autoscaler": ([foreign("autoscaling/v2", "HorizontalPodAutoscaler")], "spec.replicas"),
     "a kustomization": ([foreign("kustomize.config.k8s.io/v1beta1", "Kustomization")], "kubectl kustomize"),
     "an empty file": ([""], "holds no objects"),
+    "an empty object": (["{}"], "holds no objects"),
     "a repeated YAML key": (
         [yaml.safe_dump(pod("priority: 1")) + "  priority: 2\n"],
         '"priority" is given twice',

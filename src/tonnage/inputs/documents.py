@@ -28,6 +28,10 @@ class Document(Struct, frozen=True):
     place: str  # Where it is in its file.
     body: object
 
+    @property
+    def is_blank(self) -> bool:
+        return self.kind is None and self.parsed(lambda _: None) == {}
+
     def parsed(self, warn: Report) -> object:
         if not isinstance(self.body, Raw):
             return self.body

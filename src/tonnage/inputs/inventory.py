@@ -180,9 +180,9 @@ class Inventory:
         return replace(manifest, metadata=replace(manifest.metadata, name=f"{stem}{copies or ''}"))
 
     def _add_untyped(self, document: Document, file: str, *, named: bool) -> None:
-        body = document.parsed(lambda _: None)
-        if body == {}:
+        if document.is_blank:
             return
+        body = document.parsed(lambda _: None)
         fields = body if isinstance(body, dict) else {}
         keys = fields.keys()
         if not isinstance(body, dict) and named:

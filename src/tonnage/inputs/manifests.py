@@ -14,6 +14,7 @@ from tonnage.inputs.claims import Claims
 from tonnage.inputs.documents import read_documents
 from tonnage.inputs.inventory import Inventory
 from tonnage.inputs.queues import QueueSources
+from tonnage.inputs.snapshot import is_snapshot
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
 from tonnage.inputs.yaml_stream import too_deep
@@ -125,16 +126,21 @@ def _walk(folder: str) -> Iterator[str]:
 def _read_file(
     data: bytes, file: str, inventory: Inventory, queue_sources: QueueSources, *, named: bool
 ) -> None:
-    empty = True
+    empty, is_dump = True, False
     try:
         for document in read_documents(data, lambda note: inventory.notes.add(note.within(file=file))):
             if not queue_sources.take(document, data, file):
                 inventory.add(document, file, named=named)
-            empty = False
+            if is_snapshot(document.api_version, document.kind):
+                is_dump = True
+            else:
+                empty = empty and document.is_blank
     except InputError as error:
         raise true_cause(error, data).within(file=file) from None
     except RecursionError:
         raise too_deep().within(file=file) from None
+    if empty and is_dump:
+        raise InputError("the snapshot holds no objects", "Take it again", file=file)
     if empty and named:
         inventory.add_empty_file(file)
 

@@ -9,8 +9,10 @@ from tonnage.azure.groups.wire import ScaleSet
 from tonnage.inputs.documents import read_documents
 from tonnage.inputs.text import read_utf8, show_path
 from tonnage.model.errors import InputError
+from tonnage.model.wording import show_value
 
 _REMEDY = "Pass the output of `az vmss list --resource-group NODE_RESOURCE_GROUP -o json`"
+_MAX_CAPACITY = 5000  # As many nodes as Kubernetes takes. Each instance is planned for.
 
 
 def read_scale_sets(path: str) -> tuple[ScaleSet, ...]:
@@ -54,8 +56,12 @@ def _scale_set(entry: object, number: int) -> ScaleSet:
     if isinstance(kind, str) and not kind.lower().endswith("/virtualmachinescalesets"):
         raise InputError(f"this is no scale set, but of type {kind:.80}", _REMEDY, obj=name)
     try:
-        return msgspec.convert(entry, ScaleSet, strict=False)
+        scale_set = msgspec.convert(entry, ScaleSet, strict=False)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         problem = re.sub(r"^Expected", "expected", problem).replace("`", "")
         raise InputError(problem, _REMEDY, obj=name, field=place.rstrip("`")) from None
+    if scale_set.sku and not 0 <= (capacity := scale_set.sku.capacity or 0) <= _MAX_CAPACITY:
+        problem = f"{show_value(capacity)} is not a size from 0 to {_MAX_CAPACITY:,}"
+        raise InputError(problem, _REMEDY, obj=name, field="sku.capacity")
+    return scale_set
