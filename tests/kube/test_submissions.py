@@ -260,7 +260,19 @@ def test_priorities_are_sorted_and_stay_text():
 
 
 @pytest.mark.parametrize(
-    "text", [None, "", "[", "high: [a]", "1: a", "1: [[a]]", "1: [a]\n1: [b]", "1: ['(?=a)']"]
+    "text",
+    [
+        None,
+        "",
+        "[",
+        "high: [a]",
+        "1: a",
+        "1: [[a]]",
+        "1: [a]\n1: [b]",
+        "1: ['(?=a)']",
+        '1: ["\\U00110000"]',
+        "[" * 9999,
+    ],
 )
 def test_invalid_priorities_filter_nothing(text):
     found = group_priorities({"priorities": text})

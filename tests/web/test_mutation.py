@@ -146,3 +146,10 @@ def test_uncovering_a_bad_default_is_denied():
     old = {"metadata": {}, "data": {"queues.yaml": ""}}
     asked = request("ConfigMap", {"metadata": {}}, old, name="yunikorn-configs")
     assert "yunikorn-defaults" in validate(asked, ConfigData({"queues.yaml": "["})).denial
+
+
+@pytest.mark.parametrize("old", [True, {"metadata": True}, {"metadata": {"annotations": 7}}])
+def test_an_old_template_of_the_wrong_shape_counts_as_another(old):
+    asked = update(workload(), {"spec": {"template": old}})
+    answer = mutate(asked, settings(), Routing(), routed=True)
+    assert dig(patched(asked, answer), "spec", "template", "metadata", "annotations", USER_INFO) == ANA

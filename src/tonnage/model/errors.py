@@ -1,5 +1,7 @@
 """The error that bad input ends in."""
 
+_LONGEST_PLACE, _LONGEST_SENTENCE = 600, 1200
+
 
 class InputError(Exception):
     """Names the file, the object, the field and the remedy. Inner code raises; outer code adds the place."""
@@ -16,5 +18,11 @@ class InputError(Exception):
         return InputError(self.problem, self.remedy, file=self.file or file, obj=self.obj or obj, field=path)
 
     def __str__(self) -> str:
-        place = [part for part in (self.file, self.obj, self.field) if part]
-        return ": ".join([*place, f"{self.problem}. {self.remedy}."])
+        place = [_abridged(part, _LONGEST_PLACE) for part in (self.file, self.obj, self.field) if part]
+        problem, remedy = (_abridged(part, _LONGEST_SENTENCE) for part in (self.problem, self.remedy))
+        return ": ".join([*place, f"{problem}. {remedy}."])
+
+
+def _abridged(text: str, most: int) -> str:
+    """A key or a name from the input can be of any length, and would bury the cause."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 4 :]}"

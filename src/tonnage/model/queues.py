@@ -161,9 +161,11 @@ def lineage(path: str) -> Iterator[str]:
 
 def finds(pattern: str, text: str) -> bool:
     """Whether an RE2 pattern, which a decoder has checked, occurs in the text. The empty one never does."""
-    return bool(pattern) and _compiled(pattern).search(text) is not None
+    return bool(pattern) and compiled(pattern).search(text) is not None
 
 
 @lru_cache(maxsize=256)
-def _compiled(pattern: str) -> Any:
-    return re2.compile(pattern)
+def compiled(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False  # It would write to standard error, past our log.
+    return re2.compile(pattern, options)

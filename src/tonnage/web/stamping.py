@@ -44,7 +44,7 @@ def stamp_workload(request: Request, settings: Settings) -> Answer:
     if request.old_object is None:
         answer = _stamp(request, path, written, settings)
     else:
-        answer = _restamp(request, path, template, dig(request.old_object, *where) or {}, settings)
+        answer = _restamp(request, path, template, _mapping(dig(request.old_object, *where)), settings)
     if not (answer.patch and request.kind.kind == "ReplicaSet" and _belongs_to_deployment(request.object)):
         return answer
     # A Deployment knows its ReplicaSet by the template, and would make new ones without end.
@@ -104,11 +104,17 @@ def _user_of(written: object) -> str:
 
 
 def _without_stamp(template: Json) -> Json:
-    annotations = dig(template, "metadata", "annotations") or {}
-    others = {key: value for key, value in annotations.items() if key != USER_INFO}
-    return template | {"metadata": (template.get("metadata") or {}) | {"annotations": others}}
+    metadata = _mapping(template.get("metadata"))
+    others = {key: value for key, value in _mapping(metadata.get("annotations")).items() if key != USER_INFO}
+    return template | {"metadata": metadata | {"annotations": others}}
+
+
+def _mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def _belongs_to_deployment(obj: Json | None) -> bool:
-    owners = dig(obj, "metadata", "ownerReferences") or ()
-    return any(dig(owner, "controller") and dig(owner, "kind") == "Deployment" for owner in owners)
+    owners = dig(obj, "metadata", "ownerReferences")
+    return isinstance(owners, list) and any(
+        dig(owner, "controller") and dig(owner, "kind") == "Deployment" for owner in owners
+    )

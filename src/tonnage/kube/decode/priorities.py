@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-import yaml
-
 from tonnage.kube.queues.names import check_pattern
+from tonnage.kube.queues.syntax import Node, read_tree
 from tonnage.model.errors import InputError
 from tonnage.model.groups import GroupPriorities
 from tonnage.model.wording import show_value
@@ -28,32 +27,31 @@ def _levels(text: object) -> dict[int, tuple[str, ...]]:
     if not isinstance(text, str):
         raise InputError("is missing" if text is None else "must be text", "Write `priorities: |` and indent")
     try:
-        # Nodes, not values, so that a pattern such as `no` or `1.10` stays as it was written.
-        root = yaml.compose(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"is not valid YAML ({' '.join(str(error).split())[:200]})", _FORM) from None
-    if not isinstance(root, yaml.MappingNode) or not root.value:
+        root, _ = read_tree(text.encode(errors="surrogatepass"))  # There `no` and `1.10` stay text.
+    except InputError as error:
+        raise InputError(" at ".join(filter(None, (error.problem, error.obj))), _FORM) from None
+    if root is None or not isinstance(root.value, dict) or not root.value:
         raise InputError("holds no priorities", _FORM)
     levels: dict[int, tuple[str, ...]] = {}
-    for key, listed in root.value:
-        if not isinstance(key.value, str) or not re.fullmatch(r"[-+]?[0-9]{1,18}", key.value):
-            raise InputError(f"{show_value(key.value)} is not a whole number", _FORM)
-        if int(key.value) in levels:
-            raise InputError("is given twice", "Join the two lists", field=key.value)
+    for key, listed in root.value.items():
+        if not re.fullmatch(r"[-+]?[0-9]{1,18}", key):
+            raise InputError(f"{show_value(key)} is not a whole number", _FORM)
+        if int(key) in levels:
+            raise InputError("is given twice", "Join the two lists", field=key)
         try:
-            levels[int(key.value)] = _patterns(listed)
+            levels[int(key)] = _patterns(listed)
         except InputError as error:
-            raise error.within(field=key.value) from None
+            raise error.within(field=key) from None
     return levels
 
 
-def _patterns(listed: yaml.Node) -> tuple[str, ...]:
+def _patterns(listed: Node) -> tuple[str, ...]:
     if listed.value == "":
         return ()
-    if not isinstance(listed, yaml.SequenceNode) or any(not isinstance(n.value, str) for n in listed.value):
+    if not isinstance(listed.value, list) or any(not isinstance(each.value, str) for each in listed.value):
         raise InputError("is not a list of patterns", _FORM)
     # Here the empty pattern matches every name, whereas in the model it matches none.
-    patterns = tuple(node.value or ".*" for node in listed.value)
+    patterns = tuple(str(node.value) or ".*" for node in listed.value)
     for pattern in patterns:
         check_pattern(pattern)
     return patterns

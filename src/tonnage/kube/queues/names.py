@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tonnage.kube.schema import Report
 from tonnage.model.errors import InputError
-from tonnage.model.queues import ANYONE, Acl
+from tonnage.model.queues import ANYONE, Acl, compiled
 from tonnage.model.wording import show_value
 
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
@@ -71,10 +71,8 @@ def _not_an_acl(text: str) -> InputError:
 
 
 def check_pattern(pattern: str) -> None:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(pattern, options)
+        compiled(pattern)
     except (re2.error, UnicodeError):
         raise InputError(
             f"{show_value(pattern)} is not a regular expression",
