@@ -6,6 +6,7 @@ from typing import Any
 
 from tonnage.control.background import Thinker, at_once
 from tonnage.control.collector import Collector
+from tonnage.control.failures import Planner, Quarantine, guarded
 from tonnage.control.futility import Futility
 from tonnage.control.groups.autoscaler import Autoscaler
 from tonnage.control.headroom import HeadroomKeeper
@@ -16,7 +17,7 @@ from tonnage.control.moves.chronicle import Chronicle
 from tonnage.control.moves.doors import Doors
 from tonnage.control.moves.mover import Mover
 from tonnage.control.paused_plans import restrained
-from tonnage.control.provisioner import Planner, Provisioner
+from tonnage.control.provisioner import Provisioner
 from tonnage.control.scheduler import Scheduler
 from tonnage.control.statuses import Statuses
 from tonnage.control.steering import Steering
@@ -40,8 +41,8 @@ class Controller:
         think: Thinker = at_once,
     ) -> None:
         """`cloud` serves NodePools. With neither it nor `groups`, it only schedules, and touches no node."""
-        self.hub, self._planner = hub, planner
-        self.think = think
+        self.hub, self._planner = hub, Quarantine(hub, planner)
+        self.think = think = guarded(hub, think)
         supply = self._supply = Supply(hub, cloud) if cloud else None
         self.provisioner = Provisioner(hub, supply, self._plan, self._held)
         self._scheduler = Scheduler(hub, self.provisioner.trigger)

@@ -1,10 +1,12 @@
 """Keeps `view.headroom` true, and buys room again once real pods have taken it."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
 from tonnage.control.background import Thinker
+from tonnage.control.failures import DecisionError
 from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm, Reconciler, backoff
@@ -64,7 +66,8 @@ class HeadroomKeeper:
                 log.warning("buying no headroom for now: %s", error)
                 failures += 1
                 if hub.cluster.current:
-                    self._show(await self._think(hub.view, room_at_hand))
+                    with contextlib.suppress(DecisionError):
+                        self._show(await self._think(hub.view, room_at_hand))
 
     async def _let_real_pods_go_first(self) -> None:
         """Waits until each pod that is pending now has been planned."""

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from itertools import groupby
 
 from msgspec import structs
 
 from tonnage.control.evictor import Evictor
+from tonnage.control.failures import DecisionError, Planner
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind, Purchase
 from tonnage.control.reports import GangReports
@@ -22,12 +23,8 @@ from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Launch, Placement, Plan, Reason, Wait
 from tonnage.ports import ConflictError, PortError
-from tonnage.state.view import View
 
 log = logging.getLogger(__name__)
-
-# Plans for a view that may change while it works. The simulator answers at once; a live run uses a thread.
-Planner = Callable[[View, Market, float], Awaitable[Plan]]
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own: they spell no words.
 _MOST_POOL_LETTERS = 52  # A VM is named aks-CLAIM, and a hostname has 63 letters at most.
@@ -87,16 +84,21 @@ class Provisioner:
                 hub.journal.waits, hub.journal.stand_in_waits = {}, ()
                 continue
             try:
-                market, failures = await self._market(), 0
+                market, complete = await self._market(), True
             except PortError as error:
                 log.warning("buying nothing for now: %s", error)
-                market, failures = Market(), failures + 1
+                market, complete = Market(), False
             held, claims, began = set(view.holds), set(view.claims), hub.now()
-            plan = await self._planner(view, market, began)
+            try:
+                plan = await self._planner(view, market, began)
+            except DecisionError:
+                failures += 1
+                continue
+            failures = 0 if complete else failures + 1
             for listener in hub.journal.plan_listeners:
                 listener(hub.now() - began)
             if hub.can_still_buy(plan.launches, market, claims):
-                self._carry_out(plan, held, complete=not failures)
+                self._carry_out(plan, held, complete=complete)
             else:
                 self.trigger()
 
@@ -217,6 +219,8 @@ class Provisioner:
     async def _create(self, name: str) -> None:
         hub, claim = self._hub, self._unsent.pop(name)
         for failures in range(1, _CREATE_TRIES + 1):
+            if hub.view.claims.get(name) is not claim:  # The watch has shown it, and it may have gone again.
+                return
             try:
                 stored = await hub.cluster.create_claim(claim)
             except PortError as error:

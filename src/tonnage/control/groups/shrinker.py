@@ -1,10 +1,12 @@
 """Keeps time on unneeded nodes, and starts removing those whose time is up."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 
 from tonnage.control.background import Thinker
+from tonnage.control.failures import DecisionError
 from tonnage.control.groups import marks
 from tonnage.control.groups.drain import Drain
 from tonnage.control.groups.link import Link
@@ -37,10 +39,14 @@ class Shrinker:
 
     async def scan(self, owner: asyncio.TaskGroup, *, halted: bool) -> None:
         hub = self._hub
-        if halted or not (self._policy.scale_down_enabled and hub.may_act):
+        found = None
+        if self._policy.scale_down_enabled and hub.may_act and not halted:
+            with contextlib.suppress(DecisionError):
+                found = await self._survey(hub.now())
+        if found is None:
             self._since, self.candidates, self.stays = {}, [], {}  # Nobody saw that they stayed unneeded.
         else:
-            removals = self._decide(await self._survey(hub.now()), hub.now())
+            removals = self._decide(found, hub.now())
             self.going.update((each.node, each) for each in removals)
             hub.view.scaling_down.update(self.going)
             batches: dict[str, list[Unneeded]] = {}

@@ -85,10 +85,10 @@ class Bequests:
 
         try:
             market = await self._market()
+            claims, moves = set(view.claims), await self._think(view, decide)
         except PortError as error:
             log.warning("finding no room for the pods of %s for now: %s", ", ".join(nodes), error)
             return
-        claims, moves = set(view.claims), await self._think(view, decide)
         if not hub.can_still_buy([launch for move in moves for launch in move.launches], market, claims):
             self._going.update(dict.fromkeys(nodes, now))
             return

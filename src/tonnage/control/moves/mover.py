@@ -46,10 +46,10 @@ class Mover:
                 await self._alarm.wait(0)  # The search is about to see all that rang so far.
                 try:
                     market = await self._market()
+                    claims, found = set(hub.view.claims), await self._search(market)
                 except PortError as error:
                     log.debug("moving nothing for now: %s", error)
                     continue
-                claims, found = set(hub.view.claims), await self._search(market)
                 for move in found.moves:
                     passage = Passage(hub, self._doors, move, self._value)
                     if hub.can_still_buy(move.launches, market, claims) and passage.begin(self._buy):

@@ -1,0 +1,113 @@
+"""A bug in one decision, or a solver's error, must not end the controller: it would meet it again at once."""
+
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import structs
+
+from tonnage.control.background import Thinker
+from tonnage.control.hub import Hub
+from tonnage.control.journal import Kind
+from tonnage.model.market import Market
+from tonnage.model.objects import Event
+from tonnage.model.plan import Plan, Reason, Wait
+from tonnage.model.pods import Pod
+from tonnage.ports import PortError
+from tonnage.state.view import View
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+# Plans for a view that may change while it works. The simulator answers at once; a live run uses a thread.
+Planner = Callable[[View, Market, float], Awaitable[Plan]]
+
+DECISION_FAILED = "DecisionFailed"
+_ASIDE_FOR = 5 * 60.0
+_FIX = "This is a fault in Tonnage. Please report it, with the traceback from its log"
+
+
+class DecisionError(PortError):
+    """Nothing came of it, and it has been logged and counted. Like a failed call, it may be tried again."""
+
+
+@contextlib.contextmanager
+def surviving(hub: Hub) -> Iterator[None]:
+    """Only for decisions, which change nothing. After any other bug it is safer to start anew."""
+    try:
+        yield
+    except hub.config.survives as error:
+        what = f"{type(error).__name__}: {error}"
+        log.exception("a decision has failed, and will be tried again")
+        hub.journal.record(Kind.REFUSED, "tonnage", DECISION_FAILED, what)
+        raise DecisionError(what) from error
+
+
+def guarded(hub: Hub, think: Thinker) -> Thinker:
+    async def think_safely(view: View, decide: Callable[[View], T]) -> T:
+        with surviving(hub):
+            return await think(view, decide)
+
+    return think_safely
+
+
+class Quarantine:
+    """A planner that, after two failures in a row, finds the pods that cause them and plans without those."""
+
+    def __init__(self, hub: Hub, planner: Planner) -> None:
+        self._hub, self._planner = hub, planner
+        self._aside: dict[Hashable, tuple[float, str]] = {}  # By kind of pod: until when, and the error.
+        self._has_failed = False
+
+    async def __call__(self, view: View, market: Market, now: float) -> Plan:
+        self._aside = {kind: entry for kind, entry in self._aside.items() if entry[0] > now}
+        try:
+            plan = await self._plan_without(self._aside, view, market, now)
+        except DecisionError as error:
+            if self._has_failed:
+                culprit = await self._culprit(view.snapshot(), market, now)
+                self._aside[culprit] = self._hub.now() + _ASIDE_FOR, str(error)
+            self._has_failed = True
+            raise
+        self._has_failed = False
+        return self._explained(plan, view) if self._aside else plan
+
+    async def _plan_without(self, kinds: Iterable[Hashable], view: View, market: Market, now: float) -> Plan:
+        if left_out := set(kinds):
+            view = view.snapshot()
+            for pod in [pod for pod in view.unplaced.values() if _kind(pod) in left_out]:
+                view.apply(Event(pod, gone=True))
+        with surviving(self._hub):
+            return await self._planner(view, market, now)
+
+    async def _culprit(self, view: View, market: Market, now: float) -> Hashable:
+        """By bisection. Raises DecisionError if the plan fails with no pod in it."""
+        kinds = [
+            kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in self._aside
+        ]
+        await self._plan_without([*self._aside, *kinds], view, market, now)
+        good, bad = 0, len(kinds)  # A plan works with so many of the first kinds, and fails with so many.
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            try:
+                await self._plan_without([*self._aside, *kinds[middle:]], view, market, now)
+                good = middle
+            except DecisionError:
+                bad = middle
+        return kinds[good] if kinds else None
+
+    def _explained(self, plan: Plan, view: View) -> Plan:
+        waits = (
+            Wait(key, Reason.UNSUPPORTED, f"a plan with it fails ({entry[1]})", _FIX)
+            for key, pod in view.unplaced.items()
+            if (entry := self._aside.get(_kind(pod)))
+        )
+        ends = [until for until, _ in self._aside.values()]
+        changes_at = min(ends if plan.changes_at is None else [*ends, plan.changes_at])
+        return structs.replace(plan, waiting=(*plan.waiting, *waits), changes_at=changes_at)
+
+
+def _kind(pod: Pod) -> Hashable:
+    """Replicas fail alike."""
+    return pod.namespace, pod.spec, pod.submission
