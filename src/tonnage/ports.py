@@ -32,6 +32,10 @@ class ConflictError(PortError):
     """The object is no longer as the caller saw it, or no longer there."""
 
 
+class UnansweredError(PortError):
+    """The cluster gave no verdict on a write. It may have been made, and may still be."""
+
+
 class EvictionRefusedError(PortError):
     """A disruption budget does not allow the eviction now."""
 

@@ -13,6 +13,7 @@ from tonnage.cli.offline import Offline, offline
 from tonnage.cli.options import Format
 from tonnage.cli.plan_table import show_footnotes
 from tonnage.cli.report_file import Report, check_report_path, write_report
+from tonnage.cli.simulate_faults import check_quotas, parse_fault
 from tonnage.cli.simulate_report import NAMES, Baseline, document, show_outcomes
 from tonnage.inputs.scenario import Inputs
 from tonnage.inputs.trace import read_trace
@@ -41,6 +42,13 @@ def simulate(
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same input and seed print the same bytes.")] = 0,
     boot: Annotated[str, typer.Option(metavar="TIME", help="How long a node takes to join.")] = "90s",
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPEC",
+            help="KIND[:KEY=VALUE,...], such as crash:at=10m or api-5xx:rate=0.2,until=30m. Repeatable.",
+        ),
+    ] = None,
     baseline: Annotated[
         Baseline | None,
         typer.Option(help="Run again, buying by first fit or for every pending pod, and show both."),
@@ -55,11 +63,13 @@ def simulate(
     if boot_seconds >= config.registration_timeout:
         raise InputError(f"a node that takes {boot} would be given up", "Keep it under 15m", field="--boot")
     seconds = None if length is None else options.seconds(length, "--for")
+    faults = [parse_fault(spec) for spec in fault or ()]
     if report is not None:
         check_report_path(
             report, inputs=[*(given.files or ()), trace, given.catalog, given.usage, given.scale_sets]
         )
     inputs = given.read(needs_files=not trace)
+    check_quotas(faults, inputs.market)
     scenario = Scenario(
         objects=inputs.objects,
         market=inputs.market,
@@ -70,6 +80,7 @@ def simulate(
         boot_seconds=boot_seconds,
         graceful=True,
         recorded=report is not None,
+        faults=faults,
     )
     _run_and_show(
         scenario, inputs, output, baseline or (Baseline.FIRST_FIT if compare or report else None), report
@@ -87,6 +98,7 @@ def _run_and_show(
         outcomes.append(_run(structs.replace(scenario, config=config), f"Simulating {NAMES[baseline]}"))
     raised = dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)
     warnings = [*inputs.warnings, *_unheeded_queues(scenario), *raised]
+    warnings += [f"The fault {kind} never struck." for kind, count in outcomes[0].faults.items() if not count]
     if output is Format.JSON:
         theirs = {"name": baseline, **document(outcomes[1])} if baseline else None
         extras = {"warnings": warnings, "priceNote": inputs.market.price_note or None}
@@ -111,7 +123,7 @@ def _unheeded_queues(scenario: Scenario) -> Iterator[str]:
 
 
 def _run(scenario: Scenario, doing: str) -> Outcome:
-    logging.getLogger("tonnage.control").setLevel(logging.ERROR)  # What a simulated retry says is no news.
+    logging.getLogger("tonnage.control").setLevel(logging.CRITICAL)  # What a simulated retry says is no news.
     with progress(doing, long=len(scenario.trace) > _LONG_TRACE) as report:
         return simulation.simulate(scenario, report)
 

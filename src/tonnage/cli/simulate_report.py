@@ -43,6 +43,7 @@ def document(outcome: Outcome) -> dict[str, object]:
         "headroom": [headroom_entry(each) for each in outcome.headroom],
         "queues": [{"queue": path, **_figures(figures)} for path, figures in outcome.queues.items()],
         "waiting": [wait_entry(wait) for wait in outcome.waiting],
+        "faults": {str(kind): count for kind, count in outcome.faults.items()},
         "violations": outcome.violations,
     }
 
@@ -117,6 +118,7 @@ def _column(outcome: Outcome) -> dict[str, str]:
         "Nodes at the end": f"{outcome.nodes_at_end:,}",
         "Price at the end": words.usd(outcome.usd_per_hour_at_end, per_hour=True),
         "Evictions": f"{outcome.evictions:,}",
+        **{f"Fault {kind}": f"{count:,}" for kind, count in outcome.faults.items()},
         "Violations": f"{len(outcome.violations):,}",
     }
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from tonnage.ports import ConflictError, EvictionRefusedError, PortError
+from tonnage.ports import ConflictError, EvictionRefusedError, PortError, UnansweredError
 
 
 class ApiError(PortError):
@@ -14,8 +14,12 @@ class ApiError(PortError):
         self.status, self.detail = status, detail
 
 
-class UnreachableError(ApiError):
+class UnreachableError(ApiError, UnansweredError):
     """No whole answer came, so a write may or may not have happened."""
+
+
+class ServerError(ApiError, UnansweredError):
+    """The server, or a proxy before it, failed or gave up waiting. That does not undo a write."""
 
 
 class UnauthorizedError(ApiError):
@@ -78,7 +82,7 @@ def refusal(call: str, body: bytes, status: int = 0) -> ApiError:
         told = _Status(message=" ".join(body[:200].decode(errors="replace").split()))
     status = status or told.code
     causes = {cause.reason for cause in (told.details and told.details.causes) or ()}
-    kind = _BY_STATUS.get(status, ApiError)
+    kind = _BY_STATUS.get(status, ServerError if status >= 500 else ApiError)
     if status == 429 and ("DisruptionBudget" in causes or "disruption budget" in told.message):
         kind = BudgetError
     elif "ResourceVersionTooLarge" in causes:  # As after etcd was restored from a backup.

@@ -7,13 +7,14 @@ from math import inf
 
 from msgspec import convert, structs
 
+from tonnage.azure import names
 from tonnage.azure.blocks import Blocks
 from tonnage.azure.refusals import UNEXPLAINED, refusal_in
 from tonnage.azure.sizes import Catalog, Size
 from tonnage.azure.wire import Fault
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.market import InstanceType, Market, Offering
+from tonnage.model.market import InstanceType, Market, Offering, Quota
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
@@ -22,6 +23,7 @@ from tonnage.model.taints import UNREGISTERED, is_transient
 from tonnage.model.volumes import CsiNode
 from tonnage.ports import Asset, NoCapacityError, Vm, VmState
 from tonnage.sim.azure import Azure, AzureError, Instance, Order, Timing
+from tonnage.sim.azure.resources import Resource
 from tonnage.sim.checkers import Referee
 from tonnage.sim.cluster import MemoryCluster
 
@@ -43,14 +45,14 @@ class MemoryCloud:
     ) -> None:
         self._market, self._cluster, self._referee = market, cluster, referee
         self._now = now
-        timing = Timing(create=0, boot=max(boot_seconds, NEXT_TURN), delete=0)
+        timing = Timing(create=0, boot=max(boot_seconds, NEXT_TURN), delete=0, nic_reserved=0)
         self.azure = Azure(Catalog(()), cluster=self.cluster_name, timing=timing, clock=now)
         self.azure.on_boot.append(self._join)
         self.vms = self.azure.vms  # Each is named after its claim, but for those of node groups.
         self.class_status = ClassStatus(conditions=(Condition("Ready", True),))
         self.launched = self.most_vms = 0
         self._claims: dict[str, NodeClaim] = {}
-        self._blocks, self._blocked = Blocks(now), asyncio.Event()
+        self._blocks, self._changed = Blocks(now), asyncio.Event()
         self._on_sale = self._blocks.generation, market
         for claim in cluster.all(NodeClaim).values():
             if claim.provider_id:
@@ -68,14 +70,20 @@ class MemoryCloud:
         self.azure.evict(name)
         self._referee.vm_lost(name)
 
+    def change_quota(self, name: str, limit: int | None) -> None:
+        used = self.azure.usage(name).used
+        self.azure.set_quota(name, limit)
+        self.azure.set_quota(name, limit, used_elsewhere=used - self.azure.usage(name).used)
+        self._changed.set()
+
     async def watch(self, changed: Callable[[], None]) -> None:
         while True:
             expiry = self._blocks.next_expiry
             with contextlib.suppress(TimeoutError):
                 # Rounding must not wake it just before the block ends.
                 async with asyncio.timeout(None if expiry == inf else expiry - self._now() + 0.001):
-                    await self._blocked.wait()
-            self._blocked.clear()
+                    await self._changed.wait()
+            self._changed.clear()
             self._unblocked_market()
             changed()
 
@@ -84,13 +92,15 @@ class MemoryCloud:
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
         market = self._unblocked_market()
-        if not market.quotas:
-            return market
+        limited = {usage.name.lower(): usage for usage in self.azure.usages()}
         quotas = {
-            name: structs.replace(quota, used=self.azure.usage(name).used)
-            for name, quota in market.quotas.items()
+            key: Quota(
+                market.quotas[key].name if key in market.quotas else usage.name, usage.used, usage.limit
+            )
+            for key, usage in limited.items()
+            if usage.limit is not None
         }
-        return structs.replace(market, quotas=FrozenMap(quotas), quotas_read_at=None)
+        return structs.replace(market, quotas=FrozenMap(quotas), quotas_read_at=None) if quotas else market
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
         vm = self.vms.get(claim.name.lower()) or self._create(claim)
@@ -105,6 +115,7 @@ class MemoryCloud:
         self._claims.pop(claim.name, None)
         if self.azure.delete_vm(claim.name):
             self._referee.vm_deleted(claim.name, asyncio.get_running_loop().time())
+        self.azure.delete_nic(claim.name)
         return True
 
     async def standing(self) -> Collection[str]:
@@ -114,20 +125,12 @@ class MemoryCloud:
         return {}  # The simulated cluster's own settings never change.
 
     async def assets(self) -> Sequence[Asset]:
-        return [
-            Asset(
-                id=vm.name,
-                claim=vm.name,
-                provider_id=vm.provider_id,
-                cluster=self.cluster_name,
-                pool=self._claims[vm.name].pool,
-            )
-            for vm in self.vms.values()
-            if not vm.group
-        ]
+        vms = (_asset(vm, vm.provider_id) for vm in self.vms.values() if not vm.group)
+        return [*vms, *(_asset(nic, "") for nic in self.azure.nics.values() if not nic.vm)]
 
     async def discard(self, asset: Asset) -> None:
-        await self.delete(NodeClaim(name=asset.claim))
+        if asset.provider_id or asset.claim.lower() not in self.vms:
+            await self.delete(NodeClaim(name=asset.claim))
 
     def _look_up(self, claim: NodeClaim) -> tuple[InstanceType | None, Offering | None]:
         labels = claim.labels
@@ -141,7 +144,8 @@ class MemoryCloud:
         kind, offering = self._look_up(claim)
         size = size_of(kind, offering.usd_per_hour) if kind and offering else UNKNOWN_SIZE
         spot = claim.labels.get(keys.CAPACITY_TYPE) == keys.SPOT
-        vm = self.azure.plant_vm(claim.name, size, zone=claim.labels.get(keys.ZONE), spot=spot, nic=False)
+        zone, tags = claim.labels.get(keys.ZONE), self.azure.karpenter_tags(claim.pool)
+        vm = self.azure.plant_vm(claim.name, size, zone=zone, spot=spot, tags=tags)
         vm.provider_id, self._claims[claim.name] = claim.provider_id, claim
         if claim.initialized_at is None and claim.deleted_at is None:
             self.azure.timers.after(self.azure.timing.boot, vm, lambda: self._join(vm))
@@ -154,7 +158,10 @@ class MemoryCloud:
         # A market may price each zone apart, so the size is put on sale as this offering has it.
         size = size_of(kind, offering.usd_per_hour)
         self.azure.add_size(size, [offering.zone])
+        tags = self.azure.karpenter_tags(claim.pool)
         order = Order(
+            tags=FrozenMap(tags),
+            nic=self.azure.create_nic(claim.name, tags).name,  # It stays behind if the VM is refused.
             size=size.name,
             zone=offering.zone,
             spot=offering.capacity_type == keys.SPOT,
@@ -181,7 +188,7 @@ class MemoryCloud:
         if refusal:
             zones = sorted({each.zone for each in kind.offerings} - {keys.REGIONAL_ZONE})
             refusal.block(self._blocks, size_of(kind), offering.zone, offering.capacity_type, zones)
-            self._blocked.set()
+            self._changed.set()
         return NoCapacityError(refusal.reason if refusal else UNEXPLAINED, str(error))
 
     def _unblocked_market(self) -> Market:
@@ -262,6 +269,11 @@ def size_of(kind: InstanceType, usd_per_hour: float = 0) -> Size:
         usd_per_hour=usd_per_hour,
         spot_usd_per_hour=usd_per_hour,
     )
+
+
+def _asset(resource: Resource, provider_id: str) -> Asset:
+    cluster, pool = resource.tags.get(names.CLUSTER_TAG, ""), resource.tags.get(names.POOL_TAG, "")
+    return Asset(id=resource.id, claim=resource.name, provider_id=provider_id, cluster=cluster, pool=pool)
 
 
 def _merged(promised: Mapping[str, int], real: Mapping[str, int]) -> FrozenMap[int]:

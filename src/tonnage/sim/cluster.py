@@ -68,6 +68,10 @@ class MemoryCluster:
     def objects(self) -> list[Object]:
         return [obj for shelf in self._store.values() for obj in shelf.values()]
 
+    def listing(self) -> list[Object]:
+        """In the order in which a watch first delivers them."""
+        return sorted(self.objects(), key=lambda obj: _LISTING_ORDER.get(type(obj), 0))
+
     def put(self, obj: T) -> T:
         stored: Any = obj
         if isinstance(obj, Node | NodeClaim | Pod) and not obj.uid:
@@ -89,6 +93,12 @@ class MemoryCluster:
     def lose_node(self, name: str) -> None:
         """Its VM has gone, so its pods are collected, and their controllers make new ones."""
         self.remove(Node, name)
+        self.collect_pods(name)
+
+    def collect_pods(self, name: str) -> None:
+        """Those that are bound to this node, if it does not exist."""
+        if name in self.all(Node):
+            return
         for pod in [pod for pod in self.all(Pod).values() if pod.node_name == name]:
             self._end(pod, replaced=pod.deleted_at is not None and replaced_at_once(pod))
 
@@ -107,7 +117,7 @@ class MemoryCluster:
         queue: asyncio.Queue[Event] = asyncio.Queue()
         self._watches.append(queue)
         try:
-            for obj in sorted(self.objects(), key=lambda obj: _LISTING_ORDER.get(type(obj), 0)):
+            for obj in self.listing():
                 deliver(Event(obj))
             synced()
             while True:

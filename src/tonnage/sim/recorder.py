@@ -1,5 +1,7 @@
 """What a report shows of a run besides its totals. It sets no timer, so the run goes the same without it."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from tonnage.control.hub import Hub
@@ -29,8 +31,9 @@ class Recording(Struct, frozen=True):
 
 
 class Recorder:
-    def __init__(self, hub: Hub, cloud: MemoryCloud, market: Market) -> None:
-        self._hub, self._cloud, self._market, self._start = hub, cloud, market, hub.now()
+    def __init__(self, hub: Callable[[], Hub], cloud: MemoryCloud, market: Market) -> None:
+        """`hub` returns that of the controller that runs now."""
+        self._hub, self._cloud, self._market, self._start = hub, cloud, market, hub().now()
         self._timeline, self._spent = Timeline(0), 0.0
         self._nodes = self._waiting = self._millicores = 0
         self._busiest: Moment | None = None
@@ -46,7 +49,7 @@ class Recorder:
         if self._busiest is None or self._millicores > _BUSIER * self._most_millicores:
             self._busiest = self._moment(seconds)
         kinds = [kind for kind in Kind if kind is not Kind.BOUND]
-        decisions = tuple(self._hub.journal.recent(_MOST_DECISIONS, kinds))
+        decisions = tuple(self._hub().journal.recent(_MOST_DECISIONS, kinds))
         return Recording(self._timeline.series(), self._busiest, decisions)
 
     def _advance(self, seconds: float) -> None:
@@ -61,6 +64,6 @@ class Recorder:
             self._busiest, self._most_millicores = self._moment(seconds), self._millicores
 
     def _moment(self, seconds: float) -> Moment:
-        journal = self._hub.journal
+        journal = self._hub().journal
         waits = (*journal.waits.values(), *journal.stand_in_waits)
-        return Moment(self._start + seconds, self._hub.view.snapshot(), self._market, waits)
+        return Moment(self._start + seconds, self._hub().view.snapshot(), self._market, waits)

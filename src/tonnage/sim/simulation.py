@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
+from tonnage.control.background import Thinker, at_once
 from tonnage.control.config import Config
 from tonnage.control.controller import Controller
 from tonnage.control.hub import Hub
@@ -27,6 +29,11 @@ from tonnage.sim.checkers import Referee
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cloud import MemoryCloud
 from tonnage.sim.cluster import MemoryCluster
+from tonnage.sim.faults.dice import Dice
+from tonnage.sim.faults.kinds import Fault, Kind
+from tonnage.sim.faults.replica import InjectedError, Replica
+from tonnage.sim.faults.weather import Weather
+from tonnage.sim.faults.wire import CLOUD, GROUPS
 from tonnage.sim.groups import MemoryGroups
 from tonnage.sim.player import Player
 from tonnage.sim.recorder import Recorder, Recording
@@ -34,7 +41,7 @@ from tonnage.sim.tally import Figures, Tally
 from tonnage.state.view import View
 
 # Rounds every two minutes would be most of the work in a run of months.
-SIMULATED = Config(seed=0, rounds_every=1500)
+SIMULATED = Config(seed=0, rounds_every=1500, survives=InjectedError)
 _HOUR = 3600.0
 _MOST_QUIET_SPELLS = 50  # A cluster that is still changing after this many has not settled, and never will.
 _MOST_RENEWALS = 3  # Spells in a row in which nodes expire and no work ends. That goes on for ever.
@@ -50,6 +57,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     boot_seconds: float = 90
     graceful: bool = False  # Whether an evicted pod takes its grace period to go.
     recorded: bool = False  # Whether the outcome is to have a `recording`.
+    faults: Sequence[Fault] = ()
 
 
 class Outcome(Figures, frozen=True, kw_only=True):
@@ -66,6 +74,7 @@ class Outcome(Figures, frozen=True, kw_only=True):
     headroom: tuple[Headroom, ...]  # At the end.
     warnings: tuple[str, ...]
     violations: tuple[str, ...]
+    faults: Mapping[Kind, int]  # How often each kind that was asked for has struck.
     recording: Recording | None = None
 
 
@@ -111,10 +120,14 @@ class Simulation:
         with_vms = {vm.provider_id.lower() for vm in self.cloud.vms.values()}
         self._other_nodes = sum(node.provider_id.lower() not in with_vms for node in nodes)
         self._vms_at_start = len(self.cloud.vms)
+        self._dice = Dice(scenario.faults, scenario.config.seed)
+        self._lives = 0
+        self._earlier_headroom_usd = 0.0
         self.controller = self.new_controller()
         self._last_change = self._last_expiry = 0.0
-        hub = self.controller.hub
-        self._recorder = Recorder(hub, self.cloud, scenario.market) if scenario.recorded else None
+        self._recorder = (
+            Recorder(lambda: self.controller.hub, self.cloud, scenario.market) if scenario.recorded else None
+        )
         self._feed_recorder(0)
 
     def now(self) -> float:
@@ -126,19 +139,28 @@ class Simulation:
 
     async def run(self, progress: Callable[[float], None]) -> Outcome:
         settled = False
-        async with asyncio.TaskGroup() as owner:
-            controller = owner.create_task(self._control(), name="controller")
+        async with self.running():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._scenario.seconds):
                     await self.player.play(progress)
                     settled = await self.settle()
                     if self._scenario.seconds is not None:
                         await asyncio.Future()
-            controller.cancel()
         return self.outcome(settled=settled)
 
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The controller runs, and the faults strike, for as long as the block does."""
+        async with asyncio.TaskGroup() as owner:
+            control = self._control_with_faults if self._scenario.faults else self._control
+            controller = owner.create_task(control(), name="controller")
+            yield
+            controller.cancel()
+
     async def settle(self) -> bool:
-        """Waits until nothing has changed for longer than any of the controllers' timers."""
+        """Waits until the faults are over, and nothing has changed for longer than any of the timers."""
+        if (stormy_for := self._dice.calm_at - self._elapsed()) > 0:
+            await asyncio.sleep(stormy_for)
         pools = self.cluster.all(NodePool).values()
         patience = max((pool.consolidate_after or 0 for pool in pools), default=0)
         patience += max((budget.duration for pool in pools for budget in pool.budgets), default=0)
@@ -183,10 +205,11 @@ class Simulation:
             evictions=self.cluster.evictions,
             usd=self.cloud.usd(self._scenario.start + seconds),
             usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
-            headroom_usd=keeper.usd(self._scenario.start + seconds) if keeper else 0,
+            headroom_usd=self._headroom_usd(self._scenario.start + seconds),
             headroom=tuple(keeper.headroom.values()) if keeper else (),
             warnings=tuple(self._warnings),
             violations=tuple(self.referee.violations),
+            faults=self._dice.fired,
             recording=self._recorder.finish(seconds) if self._recorder else None,
         )
 
@@ -204,8 +227,35 @@ class Simulation:
     async def _control(self) -> None:
         await self.controller.run()
 
-    async def _plan(self, view: View, market: Market, now: float) -> Plan:
-        result = plan(view, market, now, self._scenario.config.settings, self._offers)
+    async def _control_with_faults(self) -> None:
+        async with asyncio.TaskGroup() as outside:
+            Weather(self._dice, self.cluster, self.cloud, self.groups, self.now).start(outside)
+            while True:
+                replica = Replica(self._dice, self.cluster, self.referee, outside)
+                self._earlier_headroom_usd = self._headroom_usd(self.now())
+                self.controller = self._controller_of(replica)
+                await replica.live(self.controller.run)
+
+    def _controller_of(self, replica: Replica) -> Controller:
+        self._lives += 1
+        config, wire = self._scenario.config, replica.wire
+        # With one seed, each would give its claims the names that the last one gave.
+        config = structs.replace(config, seed=(config.seed or 0) + (self._lives << 32))
+        return Controller(
+            Hub(replica.cluster, config, self.now),
+            wire.to(self.cloud, CLOUD),
+            functools.partial(self._plan, think=replica.think),
+            self.groups and wire.to(self.groups, GROUPS),
+            think=replica.think,
+        )
+
+    def _headroom_usd(self, until: float) -> float:
+        keeper = self.controller.headroom
+        return self._earlier_headroom_usd + (keeper.usd(until) if keeper else 0)
+
+    async def _plan(self, view: View, market: Market, now: float, think: Thinker = at_once) -> Plan:
+        settings = self._scenario.config.settings
+        result = await think(view, lambda seen: plan(seen, market, now, settings, self._offers))
         self._warnings.update(dict.fromkeys(result.warnings))
         return result
 

@@ -26,6 +26,7 @@ class Fleet(Stock):
         self.timing, self.clock, self.timers = timing, clock, Timers()
         self.vms: dict[str, Instance] = {}
         self.nics: dict[str, Nic] = {}
+        self.hangs: Callable[[Instance], bool] = lambda vm: False  # Whether its kubelet never starts.
         self.on_boot: list[Callable[[Instance], None]] = []
         self.on_stop: list[Callable[[Instance], None]] = []
         self.history: deque[Record] = deque(maxlen=_HISTORY)
@@ -165,7 +166,7 @@ class Fleet(Stock):
     def _settle(self, vm: Instance, error: AzureError | None) -> None:
         vm.state, vm.error = State.FAILED if error else State.SUCCEEDED, error
         vm.operation.finish(error)
-        if vm.joins and not error:
+        if vm.joins and not error and not self.hangs(vm):
             seconds = self.timing.boot + self._random.uniform(0, self.timing.boot_spread)
             self.timers.after(seconds, vm, lambda: self._boot(vm))
 

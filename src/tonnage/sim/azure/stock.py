@@ -1,7 +1,7 @@
 """What the region sells, and how much of it the subscription may have."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -40,6 +40,7 @@ class Stock:
 
     def __init__(self, sizes: Iterable[Size], account: Account) -> None:
         self.account = account
+        self.lacks: Callable[[Order], StockOut | None] = lambda order: None  # Besides `stock_out`.
         self._sizes: dict[str, Size] = {}
         self._zones: dict[str, frozenset[str]] = {}
         self._restricted: dict[str, tuple[int, ...]] = {}
@@ -148,6 +149,7 @@ class Stock:
     def _shortage(self, order: Order, *, from_aks: bool) -> StockOut | None:
         codes = (code for shortage, code in self._shortages.items() if shortage.covers(order))
         code = next((code for code in codes if code.from_aks == from_aks), None)
+        code = code or (None if from_aks else self.lacks(order))
         if code and order.zone == REGIONAL_ZONE:  # A request that names no zone is never told of one.
             return StockOut(code.replace("Zonal", ""))
         return code

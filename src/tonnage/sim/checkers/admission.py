@@ -13,6 +13,7 @@ from tonnage.sim.checkers.evictions import unit_of
 from tonnage.sim.checkers.gang_watch import GangWatch
 from tonnage.sim.checkers.groups import TO_BE_DELETED
 from tonnage.sim.checkers.ledger import AppKey
+from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.world import World
 
 _LOOP = 3  # Preempted this often while nothing else changed, a pod is going round in circles.
@@ -35,10 +36,10 @@ class AdmissionWatch:
         self._seen.update(self._world.pods)
         self.gangs.seeded()
 
-    def observe(self, event: Event) -> Iterator[str]:
+    def observe(self, event: Event, sent: SentBind | None) -> Iterator[str]:
         obj = event.obj
         if isinstance(obj, Pod) and not obj.is_daemon:
-            yield from self._pod_faults(obj, event.gone)
+            yield from self._pod_faults(obj, event.gone, sent)
         elif isinstance(obj, NodeClaim) and obj.name not in self._world.node_claims and not self._blind:
             self._bought_for.update(dict.fromkeys(obj.planned_pods, obj.name))
         elif isinstance(obj, QueueConfig):
@@ -76,7 +77,7 @@ class AdmissionWatch:
         self._hit.clear()
         self._unreplaced.clear()
 
-    def _pod_faults(self, pod: Pod, gone: bool) -> Iterator[str]:
+    def _pod_faults(self, pod: Pod, gone: bool, sent: SentBind | None) -> Iterator[str]:
         before = self._world.pods.get(pod.key)
         if pod.key not in self._seen:
             self._seen.add(pod.key)
@@ -95,6 +96,8 @@ class AdmissionWatch:
                 self._start_afresh()
         elif before.pending and pod.node_name:
             self.gangs.binding(before)
+            if sent and sent.queues != self._world.ledger.config:
+                return
             for refusal in self._world.ledger.refusals([before]):
                 yield f"bind of {pod.key} to {pod.node_name}: {refusal}"
 

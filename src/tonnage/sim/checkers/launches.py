@@ -142,6 +142,9 @@ class LaunchInspector:
         keys = (*launch.pods, *launch.stand_ins)
         pods = [self._world.pods[key] for key in keys if key in self._world.pods]
         wanted = demand(pods)
+        kinds = list(
+            {(p.spec.node_selector, p.spec.node_affinity, p.spec.exclusives): p for p in pods}.values()
+        )
         disks = Counter(attachment.driver for attachment in attachments_of(self._world, pods))
         decided = {*size.labels, *offering.labels, *STABLE_KEYS}
         kept = {key: value for key, value in launch.node.labels.items() if key not in decided}
@@ -154,7 +157,7 @@ class LaunchInspector:
             attaches = all(count <= other.attach_limits.get(driver, count) for driver, count in disks.items())
             if not known[other.name]:
                 yield f"its claim lists {other.name}, which its pool and claim cannot buy"
-            elif not attaches or not any(_could_hold(each, pods, wanted) for each in known[other.name]):
+            elif not attaches or not any(_could_hold(each, kinds, wanted) for each in known[other.name]):
                 yield f"its claim lists {other.name}, which could not hold its pods and daemons"
 
     def _alternatives_of(

@@ -20,8 +20,12 @@ def leftovers(world: World, *, blind: bool = False) -> Iterator[str]:
     yield from _stuck_nodes(world)
     if not (blind and world.pending()):
         yield from _idle_nodes(world)
-        yield from _overlooked_pods(world)
-        yield from _overlooked_gangs(world)
+        yield from overlooked(world)
+
+
+def overlooked(world: World) -> Iterator[str]:
+    yield from _overlooked_pods(world)
+    yield from _overlooked_gangs(world)
 
 
 def _stuck_claims(world: World) -> Iterator[str]:

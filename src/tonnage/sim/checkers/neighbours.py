@@ -1,5 +1,6 @@
 """The rules that look at pods on other nodes: affinity, anti-affinity and topology spread."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from tonnage.model.nodes import Node
@@ -39,10 +40,9 @@ def anti_affinity_faults(world: World, pod: Pod, node: Node) -> Iterator[str]:
         avoided = world.census(term.pods, terminating=True)
         if key in node.labels and (near := _nodes_in_domain(world, avoided, key, node.labels[key])):
             yield f"it avoids a pod on {min(near)}, in {key}={node.labels[key]}"
-    for term, carriers in world.repellers.items():
+    for term, carriers in world.repellers(pod):
         key = term.topology_key
-        applies = key in node.labels and world.is_found(term.pods, pod)
-        if applies and (near := _nodes_in_domain(world, carriers, key, node.labels[key])):
+        if key in node.labels and (near := _nodes_in_domain(world, carriers, key, node.labels[key])):
             yield f"a pod on {min(near)} avoids it, in {key}={node.labels[key]}"
 
 
@@ -52,13 +52,14 @@ def spread_faults(world: World, pod: Pod, node: Node) -> Iterator[str]:
         if key not in node.labels:
             yield f"the node has no label {key}"
             continue
-        domain_of = world.spread_domains(pod.spec, spread)
-        counts = dict.fromkeys(domain_of.values(), 0)
+        domain_of, domains = world.spread_domains(pod.spec, spread)
+        counts: Counter[str] = Counter()
         if spread.pods.selector:  # In kube-scheduler, the empty selector counts no pod but the incoming one.
             for name, found in world.census(spread.pods, terminating=False).items():
                 if name in domain_of:
                     counts[domain_of[name]] += found
-        fewest = min(counts.values(), default=0) if len(counts) >= spread.min_domains else 0
+        all_have_some = len(counts) == len(domains) >= spread.min_domains
+        fewest = min(counts.values(), default=0) if all_have_some else 0
         here = counts.get(node.labels[key], 0) + world.is_found(spread.pods, pod)
         if here - fewest > spread.max_skew:
             yield (

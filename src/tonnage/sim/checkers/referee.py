@@ -31,6 +31,7 @@ from tonnage.sim.checkers.groups import SCALE_DOWN_DISABLED, growth_faults, shri
 from tonnage.sim.checkers.leftovers import leftovers
 from tonnage.sim.checkers.matching import unmet
 from tonnage.sim.checkers.rules import breaches
+from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.supply import Supply, find_offering, fixed_labels, pool_faults
 from tonnage.sim.checkers.world import World
 
@@ -58,6 +59,8 @@ class Referee:
         self._deadlines = Deadlines(self._world, start)
         self._drains = DrainWatch(self._world, start)
         self._instant = 0.0
+        self._sent: dict[str, dict[str, SentBind]] = {}  # By a pending pod's uid, then by node.
+        self._under_way: set[str] = set()  # Those of the pods whose bind was sent in this instant.
         self._released: set[str] = set()  # Provider IDs of groups' instances that are gone or going.
         self._supply = Supply(self._world, market)
         self._vms: dict[str, _Vm] = {}
@@ -95,14 +98,23 @@ class Referee:
 
     def observe(self, event: Event, now: float) -> None:
         self._advance(now)
-        self._report(now, self._admission.observe(event))
+        sent = self._landed(event, now)
+        self._report(now, self._admission.observe(event, sent))
         self._report(now, self._caps.observe(event, now))
         self._report(now, self._drains.observe(event, now))
         if isinstance(event.obj, Pod) and not event.gone:
-            self._report(now, self._binding_faults(event.obj))
+            self._report(now, self._binding_faults(event.obj, sent))
         elif isinstance(event.obj, Node):
             self._report(now, self._node_deletion_faults(event.obj, event.gone, now))
         self._record(event)
+
+    def sent(self, bind: SentBind) -> None:
+        """Told of each try, where calls may be slow or fail."""
+        self._advance(bind.at)
+        self._under_way.add(bind.pod.uid)
+        earlier = self._sent.setdefault(bind.pod.uid, {})
+        first = earlier.get(bind.node, bind)
+        earlier[bind.node] = first._replace(kept=first.kept | bind.kept)
 
     def evicting(self, pod: Pod, now: float) -> None:
         """Told before the pod changes."""
@@ -167,6 +179,8 @@ class Referee:
             self._quota_taken.subtract(vm.quota)
         elif node := self._world.nodes.get(name):  # A seeded node that has no claim.
             self._quota_taken.subtract(labelled_quota_draw(self._market, node))
+        if not vm and not (node and node.pool in self._our_pools):
+            self._report(now, [f"VM {name} was deleted, but is not ours"])
         if node and (tenants := self._world.tenants(node.name)) and not self._deadlines.is_past(node, now):
             self._report(now, [f"VM {name} was deleted under {tenants[0]}"])
 
@@ -192,9 +206,22 @@ class Referee:
 
     def _advance(self, now: float) -> None:
         if now != self._instant:
+            if self._under_way:
+                self._admission.gangs.disturb()
+                self._under_way.clear()
             self._report(self._instant, self._admission.close_instant(self._instant))
             self._report(self._instant, self._caps.close_instant())
             self._instant = now
+
+    def _landed(self, event: Event, now: float) -> SentBind | None:
+        pod = event.obj
+        if not (self._sent and isinstance(pod, Pod)) or (pod.pending and not event.gone):
+            return None
+        self._under_way.discard(pod.uid)
+        sent = self._sent.pop(pod.uid, {}).get(pod.node_name)
+        if sent and (sent.behind or sent.at != now):
+            self._admission.gangs.disturb()
+        return sent
 
     def _report(self, now: float, faults: Iterable[str]) -> None:
         for fault in faults:
@@ -225,7 +252,7 @@ class Referee:
         nodes = self._world.nodes.values()
         return next((node for node in nodes if vm.provider_id and node.provider_id == vm.provider_id), None)
 
-    def _binding_faults(self, pod: Pod) -> Iterator[str]:
+    def _binding_faults(self, pod: Pod, sent: SentBind | None) -> Iterator[str]:
         before = self._world.pods.get(pod.key)
         if before is None or before.uid != pod.uid or before.node_name == pod.node_name:
             return
@@ -238,7 +265,8 @@ class Referee:
         elif node is None:
             yield f"{what}: there is no such node"
         elif not pod.is_daemon:
-            yield from (f"{what}: {breach}" for breach in breaches(self._world, before, node))
+            found = breaches(self._world, before, node)
+            yield from (f"{what}: {breach}" for breach in found if not (sent and breach.rule in sent.kept))
 
     def _node_deletion_faults(self, node: Node, gone: bool, now: float) -> Iterator[str]:
         before = self._world.nodes.get(node.name)

@@ -1,7 +1,7 @@
 """A cluster as plain dictionaries, with just enough indexes to judge thousands of bindings."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ from tonnage.model.pods import (
 )
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.queues import DEFAULT_QUEUES, QueueConfig
+from tonnage.model.selectors import Operator
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 from tonnage.sim.checkers.ledger import Ledger, age
 from tonnage.sim.checkers.matching import is_welcome, repelling_taints, satisfies, selects_node, unmet
@@ -33,12 +34,33 @@ K = TypeVar("K")
 
 # The pods that all these queries find, and whether terminating ones are among them.
 _Census = tuple[tuple[PodQuery, ...], bool]
+# A label that a pod has. Under None, every pod is filed.
+_Tag = tuple[str, str] | None
+
+
+def _tags(pod: Pod) -> list[_Tag]:
+    return [None, *pod.labels.items()]
+
+
+def _tag_sought(query: PodQuery) -> _Tag:
+    """One that every pod that the query finds has."""
+    exact = (each for each in query.selector or () if each.operator is Operator.IN and len(each.values) == 1)
+    return next(((each.key, each.values[0]) for each in exact), None)
 
 
 def _count(counts: Counter[K], key: K, change: int) -> None:
     counts[key] += change
     if not counts[key]:
         del counts[key]
+
+
+def _file(shelves: dict[K, dict[str, Pod]], key: K, pod: Pod, change: int) -> None:
+    if change > 0:
+        shelves.setdefault(key, {})[pod.key] = pod
+    else:
+        del shelves[key][pod.key]
+        if not shelves[key]:
+            del shelves[key]
 
 
 class World:
@@ -76,11 +98,12 @@ class World:
             NodeGroup: self.groups,
             Buffer: self.buffers,
         }
-        # Anti-affinity term -> node name -> how many pods there carry the term.
-        self.repellers: dict[AffinityTerm, Counter[str]] = {}
+        # Tag sought -> anti-affinity term -> node name -> how many pods there carry the term.
+        self._repellers: dict[_Tag, dict[AffinityTerm, Counter[str]]] = {}
+        self._tagged: dict[_Tag, dict[str, Pod]] = {}
         self._residents: dict[str, dict[str, Pod]] = {}
-        self._censuses: dict[_Census, Counter[str]] = {}
-        self._domains: dict[Hashable, dict[str, str]] = {}
+        self._censuses: dict[_Tag, dict[_Census, Counter[str]]] = {}
+        self._domains: dict[Hashable, tuple[dict[str, str], set[str]]] = {}
         self.load(objects)
 
     def load(self, objects: Iterable[Object]) -> None:
@@ -120,20 +143,24 @@ class World:
     def _index(self, pod: Pod, change: int) -> None:
         if not pod.node_name or pod.finished:
             return
-        residents = self._residents.setdefault(pod.node_name, {})
-        if change > 0:
-            residents[pod.key] = pod
-        else:
-            del residents[pod.key]
-            if not residents:
-                del self._residents[pod.node_name]
+        _file(self._residents, pod.node_name, pod, change)
         for term in pod.spec.anti_affinity:
-            _count(self.repellers.setdefault(term, Counter()), pod.node_name, change)
-            if not self.repellers[term]:
-                del self.repellers[term]
-        for census, counts in self._censuses.items():
-            if self._is_counted(census, pod):
-                _count(counts, pod.node_name, change)
+            repellers = self._repellers.setdefault(_tag_sought(term.pods), {})
+            _count(repellers.setdefault(term, Counter()), pod.node_name, change)
+            if not repellers[term]:
+                del repellers[term]
+        for tag in _tags(pod):
+            _file(self._tagged, tag, pod, change)
+            for census, counts in self._censuses.get(tag, {}).items():
+                if self._is_counted(census, pod):
+                    _count(counts, pod.node_name, change)
+
+    def repellers(self, pod: Pod) -> Iterator[tuple[AffinityTerm, Counter[str]]]:
+        """The anti-affinity terms that find the pod, each with how many pods carry it, by node name."""
+        for tag in _tags(pod):
+            for term, carriers in self._repellers.get(tag, {}).items():
+                if self.is_found(term.pods, pod):
+                    yield term, carriers
 
     def residents(self, node: str) -> list[Pod]:
         """The pods that hold room on a node: terminating ones do, finished ones do not."""
@@ -169,18 +196,15 @@ class World:
 
     def census(self, *queries: PodQuery, terminating: bool) -> Counter[str]:
         """Node name -> how many pods there all the queries find. Holds no zeros."""
-        census = (queries, terminating)
-        if census not in self._censuses:
-            self._censuses[census] = Counter(
-                node
-                for node, pods in self._residents.items()
-                for pod in pods.values()
-                if self._is_counted(census, pod)
-            )
-        return self._censuses[census]
+        census, tag = (queries, terminating), _tag_sought(queries[0])
+        censuses = self._censuses.setdefault(tag, {})
+        if census not in censuses:
+            pods = self._tagged.get(tag, {}).values()
+            censuses[census] = Counter(pod.node_name for pod in pods if self._is_counted(census, pod))
+        return censuses[census]
 
-    def spread_domains(self, spec: PodSpec, spread: Spread) -> dict[str, str]:
-        """Node name -> domain, for the nodes that take part in one of a pod's spread constraints."""
+    def spread_domains(self, spec: PodSpec, spread: Spread) -> tuple[dict[str, str], set[str]]:
+        """Node name -> domain, for the nodes that take part in a spread constraint, and those domains."""
         keys = tuple(each.topology_key for each in spec.spread)
         question = (
             spread.topology_key,
@@ -189,13 +213,14 @@ class World:
             spread.honor_taints and spec.tolerations,
         )
         if question not in self._domains:
-            self._domains[question] = {
+            domain_of = {
                 node.name: node.labels[spread.topology_key]
                 for node in self.nodes.values()
                 if all(key in node.labels for key in keys)
                 and (not spread.honor_node_affinity or selects_node(spec, node))
                 and not (spread.honor_taints and repelling_taints(spec, node))
             }
+            self._domains[question] = domain_of, set(domain_of.values())
         return self._domains[question]
 
     def node_of(self, claim: NodeClaim) -> Node | None:

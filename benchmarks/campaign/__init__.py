@@ -1,0 +1,1 @@
+"""The fault campaign: small seeded worlds, each under its own mix of faults."""

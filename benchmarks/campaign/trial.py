@@ -1,0 +1,141 @@
+"""One seed: work under faults, calm, and then no work at all."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from benchmarks.campaign.worlds import FOREIGN_POOL, scenario_of
+from tonnage.azure.names import CLUSTER_TAG
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.pods import Pod
+from tonnage.sim.checkers.unserved import unserved
+from tonnage.sim.clock import VirtualLoop
+from tonnage.sim.cloud import UNKNOWN_SIZE
+from tonnage.sim.faults.kinds import Kind
+from tonnage.sim.simulation import Simulation
+
+
+class Verdict(NamedTuple):
+    seed: int
+    violations: tuple[str, ...]
+    fired: Mapping[Kind, int]
+    work: Mapping[str, int]
+    cpu_seconds: float
+
+
+def trial(seed: int, *, narrate: bool = False) -> Verdict:
+    began = time.process_time()
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        verdict = runner.run(_trial(seed, narrate))
+    return verdict._replace(cpu_seconds=time.process_time() - began)
+
+
+async def _trial(seed: int, narrate: bool) -> Verdict:
+    scenario = scenario_of(seed)
+    world, found = Simulation(scenario), list[str]()
+    foreign = _plant_foreign_assets(world)
+    if narrate:
+        world.cluster.observers.append(lambda event: print(f"{world.now():8.2f} {_in_words(event)}"))
+    # An error in a callback would otherwise only be logged.
+    asyncio.get_running_loop().set_exception_handler(lambda loop, what: found.append(f"the loop met {what}"))
+    try:
+        async with world.running():
+            await world.player.play(lambda share: None)
+            settled = await world.settle()
+            outcome = world.outcome(settled=settled)
+            groups = await world.groups.groups() if world.groups else ()
+            found += unserved([*world.cluster.objects(), *groups], await world.cloud.market(()))
+            found += _misconceptions(world)
+            for pod in [pod for pod in world.cluster.all(Pod).values() if not pod.is_daemon]:
+                world.cluster.remove(Pod, pod.key)
+            world.outcome(settled=settled and await world.settle())
+            found += [*_misconceptions(world), *_leaks(world, foreign)]
+    except ExceptionGroup as error:
+        found.append(f"the controller failed: {''.join(traceback.format_exception(_first_cause(error)))}")
+        outcome = world.outcome(settled=False)
+    found += [f"task {task.get_name()} outlives the controller" for task in _other_tasks()]
+    work = {"pods bound": len(outcome.waits), "VMs": outcome.nodes_launched, "evictions": outcome.evictions}
+    return Verdict(seed, (*world.referee.violations, *found), outcome.faults, work, 0)
+
+
+def _plant_foreign_assets(world: Simulation) -> set[str]:
+    """Another cluster's, another provider's and a person's. Returns their names."""
+    azure = world.cloud.azure
+    tags = {
+        "of-another-cluster": {**azure.karpenter_tags("default"), CLUSTER_TAG: "another"},
+        "of-another-provider": azure.karpenter_tags(FOREIGN_POOL),
+        "jumpbox": {},
+    }
+    for name, each in tags.items():
+        azure.plant_vm(name, UNKNOWN_SIZE, tags=each)
+        azure.plant_nic(f"{name}-spare", each)
+    return {*azure.vms.keys() & tags.keys(), *azure.nics.keys()}
+
+
+def _misconceptions(world: Simulation) -> Iterator[str]:
+    """Whatever events were lost, the controller must have come to see the cluster as it is."""
+    view = world.controller.hub.view
+    seen: dict[type[Object], Mapping[str, Object]] = {
+        Pod: {key: pod for key, pod in view.pods.items() if not pod.is_stand_in},
+        Node: view.nodes,
+        NodeClaim: {name: claim for name, claim in view.claims.items() if not claim.group},
+    }
+    for kind, known in seen.items():
+        real = world.cluster.all(kind)
+        wrong = (key for key in sorted({*real, *known}) if real.get(key) != known.get(key))
+        yield from (f"the controller is wrong about {kind.__name__} {key}" for key in wrong)
+
+
+def _leaks(world: Simulation, foreign: set[str]) -> Iterator[str]:
+    """With no pod left, only what is not ours may remain, and the minimum of each group."""
+    azure, hub = world.cloud.azure, world.controller.hub
+    view, least = hub.view, {name: group.min_size for name, group in hub.view.groups.items()}
+    left = {
+        "VM": [name for name, vm in azure.vms.items() if not vm.group and name not in foreign],
+        "NIC": azure.nics.keys() - foreign,
+        "instances of": [name for name, group in azure.groups.items() if group.capacity > least.get(name, 0)],
+        "claim": world.cluster.all(NodeClaim),
+        "the Node of no VM:": [
+            name
+            for name, node in world.cluster.all(Node).items()
+            if not name.startswith("foreign")
+            and all(vm.provider_id != node.provider_id for vm in azure.vms.values())
+        ],
+        "a taint on": [
+            name for name, node in world.cluster.all(Node).items() if node.taints or node.cordoned
+        ],
+        "room held for": [*view.holds, *view.assumed, *hub.resting],
+        "a removal of": [*view.moving, *view.scaling_down],
+        "task": [name for task in _other_tasks() if (name := task.get_name()).startswith(_PASSING_TASKS)],
+    }
+    yield from (f"leaked {what} {name}" for what, names in left.items() for name in sorted(names))
+    yield from (f"{name} is gone, and was not ours" for name in sorted(foreign - azure.nics.keys()))
+
+
+_PASSING_TASKS = ("move ", "remove ", "delete ")
+
+
+def _other_tasks() -> list[asyncio.Task[object]]:
+    return sorted(asyncio.all_tasks() - {asyncio.current_task()}, key=lambda task: task.get_name())
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _in_words(event: Event) -> str:
+    obj, state = event.obj, ""
+    if isinstance(obj, Pod):
+        state = f"{obj.phase} {obj.node_name}"
+    elif isinstance(obj, Node):
+        state = " ".join(
+            [obj.labels.get("topology.kubernetes.io/zone", ""), *(taint.key for taint in obj.taints)]
+        )
+    elif isinstance(obj, NodeClaim):
+        steps = {"launched": obj.launched_at, "registered": obj.registered_at, "up": obj.initialized_at}
+        state = " ".join(step for step, at in steps.items() if at is not None)
+    ending = " gone" if event.gone else " deleting" if getattr(obj, "deleted_at", None) is not None else ""
+    return f"{type(obj).__name__} {obj.key} {state}{ending}"

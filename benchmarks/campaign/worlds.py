@@ -1,0 +1,228 @@
+"""What a seed makes: things to buy, limits that bite, work that arrives, and faults that stop."""
+
+from collections.abc import Iterator
+from functools import cache
+from random import Random
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from benchmarks.packing import AGENT
+from tonnage.azure.builtin import builtin_catalog
+from tonnage.azure.instance_types import market
+from tonnage.azure.sizes import Catalog
+from tonnage.decide.settings import Settings
+from tonnage.model import labels as keys
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.gangs import PodGroup
+from tonnage.model.groups import NodeGroup
+from tonnage.model.market import Market, Quota
+from tonnage.model.nodes import Node
+from tonnage.model.objects import Object
+from tonnage.model.pods import (
+    AffinityTerm,
+    DisruptionBudget,
+    Exclusive,
+    GangRequest,
+    GroupRef,
+    Owner,
+    Pod,
+    PodQuery,
+    PodSpec,
+    Spread,
+    Submission,
+    TaskGroup,
+)
+from tonnage.model.pools import NodeBudget, NodeClass, NodePool
+from tonnage.model.queues import ANYONE, ROOT, Acl, Policy, Queue, QueueConfig
+from tonnage.model.resources import CPU, GIB, MEMORY, PODS
+from tonnage.model.selectors import Operator, Requirement, equal_to
+from tonnage.model.trace import TracedPod
+from tonnage.sim.faults.kinds import USUAL, Fault, Kind, usual
+from tonnage.sim.simulation import SIMULATED, Scenario
+
+T = TypeVar("T")
+
+STORMY_FOR = 1500
+FOREIGN_POOL = "theirs"
+_CLASS = NodeClass(name="default")
+_SIZES = ("Standard_D2s_v5", "Standard_D4s_v5", "Standard_D8s_v5")
+_ZONES = ("eastus-1", "eastus-2", "eastus-3")
+_TIMES = (0, 0, 5, 100, 200, 400, 700, 1000)
+_BUDGETS = (NodeBudget(nodes=10, percent=True), NodeBudget(nodes=50, percent=True), NodeBudget(nodes=2))
+# Each of these writes is rare among all calls, and is where a fault does the most harm.
+_AIMS = {
+    "api": ("bind", "bind", "evict", "update", "create_claim", "delete"),
+    "azure": ("launch", "delete", "grow", "remove"),
+    "crash": ("bind", "evict", "create_claim", "launch", "delete", "grow"),
+    "leader": ("bind", "evict", "create_claim", "launch", "delete", "grow"),
+    "watch": ("Pod", "Node", "NodeClaim"),
+    "stock": ("*_D8s_*", "*_D4s_*", "eastus-1", keys.SPOT),
+}
+
+
+def scenario_of(seed: int) -> Scenario:
+    return _Maker(seed).scenario()
+
+
+@cache
+def _market() -> Market:
+    sizes = tuple(size for size in builtin_catalog().sizes if size.name in _SIZES)
+    return market(Catalog(sizes), [_CLASS], "eastus")
+
+
+def _cores(count: float) -> FrozenMap[int]:
+    return FrozenMap({CPU: round(count * 1000)} if count else {})
+
+
+class _Maker:
+    def __init__(self, seed: int) -> None:
+        self._seed, self._rng = seed, Random(seed)
+        self._objects: list[Object] = [_CLASS, NodePool(name=FOREIGN_POOL, node_class="")]
+        self._trace: list[TracedPod] = []
+
+    def scenario(self) -> Scenario:
+        rng = self._rng
+        supply = rng.choice(("pools", "pools", "pools", "groups", "both"))
+        self._objects += [*self._foreign_nodes(), self._queues(), *self._maybe(0.4, [AGENT], [])]
+        self._objects += self._pools() if supply != "groups" else ()
+        self._objects += self._groups() if supply != "pools" else ()
+        for index in range(rng.randint(3, 6)):
+            rng.choice((self._service, self._service, self._batch, self._gang))(f"w{index}")
+        quotas = self._maybe(0.2, {"cores": Quota("cores", 0, rng.choice((16, 32)))}, {})
+        settings = Settings(scheduler_names=frozenset({"tonnage"}))
+        return Scenario(
+            objects=self._objects,
+            market=replace(_market(), quotas=FrozenMap(quotas)),
+            trace=self._trace,
+            config=replace(SIMULATED, seed=self._seed, settings=settings, rounds_every=600),
+            graceful=rng.random() < 0.7,
+            faults=[self._fault(kind) for kind in self._kinds(supply)],
+        )
+
+    def _maybe(self, chance: float, value: T, otherwise: T) -> T:
+        return value if self._rng.random() < chance else otherwise
+
+    def _foreign_nodes(self) -> Iterator[Node]:
+        """Pods may run on them, and nothing may take them away."""
+        room = FrozenMap({CPU: 4000, MEMORY: 16 * GIB, PODS: 110})
+        for index in range(self._rng.choice((0, 1, 1, 2))):
+            name = f"foreign-{index}"
+            pool = self._maybe(0.5, {keys.NODE_POOL: FOREIGN_POOL}, {})
+            labels = FrozenMap({keys.HOSTNAME: name, keys.ZONE: _ZONES[index], **pool})
+            yield Node(name=name, labels=labels, capacity=room, allocatable=room, provider_id=f"sim://{name}")
+
+    def _queues(self) -> QueueConfig:
+        rng = self._rng
+        root = Queue(path=ROOT, is_parent=True, submit_acl=Acl(frozenset({ANYONE})))
+        leaves = [
+            Queue(
+                path=f"{ROOT}.{name}",
+                max=_cores(rng.choice((0, 6, 10))),
+                guaranteed=_cores(rng.choice((0, 2, 6))),
+                policy=Policy(priority_preemption=rng.random() < 0.6),
+            )
+            for name in "ab"
+        ]
+        return QueueConfig(queues=FrozenMap({queue.path: queue for queue in (root, *leaves)}))
+
+    def _pools(self) -> Iterator[NodePool]:
+        rng = self._rng
+        for name in ("default", "other")[: rng.choice((1, 1, 2))]:
+            kinds = rng.choice(((keys.ON_DEMAND,), (keys.ON_DEMAND, keys.SPOT), (keys.ON_DEMAND, keys.SPOT)))
+            yield NodePool(
+                name=name,
+                requirements=(Requirement(keys.CAPACITY_TYPE, Operator.IN, kinds),),
+                limits=_cores(rng.choice((0, 0, 8, 16))),
+                consolidate_after=rng.choice((0, 30, 300)),
+                budgets=(rng.choice(_BUDGETS),),
+            )
+
+    def _groups(self) -> Iterator[NodeGroup]:
+        rng = self._rng
+        for index, zone in enumerate(_ZONES[: rng.randint(2, 3)]):
+            size = rng.choice(_market().instance_types[_CLASS.name][1:])
+            wanted = zone, self._maybe(0.3, keys.SPOT, keys.ON_DEMAND)
+            offerings = tuple(each for each in size.offerings if (each.zone, each.capacity_type) == wanted)
+            template, least = replace(size, offerings=offerings), self._maybe(0.15, 1, 0)
+            yield NodeGroup(
+                name=f"set{index}", min_size=least, max_size=rng.randint(2, 5), target=0, template=template
+            )
+
+    def _pod(self, name: str, kind: str, rules: dict[str, Any], **submission: Any) -> Pod:
+        rng = self._rng
+        requests = FrozenMap({**_cores(rng.choice((0.3, 0.8, 1.5, 3))), MEMORY: GIB})
+        spec = PodSpec(requests=requests, priority=rng.choice((0, 0, 100)), scheduler_name="tonnage", **rules)
+        return Pod(
+            namespace="default",
+            name=name,
+            spec=spec,
+            labels=FrozenMap({"app": name}),
+            owner=Owner(kind, name),
+            submission=Submission(queue=f"{ROOT}.{rng.choice('ab')}", app_id=name, **submission),
+        )
+
+    def _rules(self, name: str) -> dict[str, Any]:
+        own = PodQuery(equal_to({"app": name}), ("default",))
+        choices: list[dict[str, Any]] = [
+            {},
+            {},
+            {"anti_affinity": (AffinityTerm(own, keys.HOSTNAME),)},
+            {"affinity": (AffinityTerm(own, keys.ZONE),)},
+            {"spread": (Spread(own, keys.ZONE, 1),)},
+            {"node_selector": FrozenMap({keys.ZONE: self._rng.choice(_ZONES)})},
+            {"exclusives": (Exclusive("port 80/TCP"),)},
+        ]
+        return self._rng.choice(choices)
+
+    def _submit(self, model: Pod, count: int, runs_for: float | None, *, trickles: bool = False) -> None:
+        at = self._rng.choice(_TIMES)
+        for index in range(count):
+            arrives = at + (self._rng.choice((0, 0, 20)) if trickles else 0)
+            self._trace.append(
+                TracedPod(replace(model, name=f"{model.name}-{index}"), arrives, None, runs_for)
+            )
+
+    def _service(self, name: str) -> None:
+        rng = self._rng
+        model = self._pod(name, rng.choice(("ReplicaSet", "StatefulSet")), self._rules(name))
+        self._submit(model, rng.randint(2, 5), None)
+        if rng.random() < 0.6:
+            budget = DisruptionBudget(namespace="default", name=name, selector=equal_to(model.labels))
+            self._objects.append(replace(budget, max_unavailable=rng.choice((1, "50%"))))
+
+    def _batch(self, name: str) -> None:
+        """It ends, and leaves nodes to be consolidated."""
+        model = self._pod(name, "Job", self._rules(name))
+        self._submit(model, self._rng.randint(2, 6), self._rng.choice((60, 200, 600)), trickles=True)
+
+    def _gang(self, name: str) -> None:
+        rng, size = self._rng, self._rng.randint(2, 4)
+        if rng.random() < 0.5:
+            model = self._pod(name, "Job", {}, pod_group=GroupRef(name))
+            self._objects.append(PodGroup(namespace="default", name=name, min_member=size))
+        else:
+            model = self._pod(name, "Job", {}, task="work")
+            tasks = (TaskGroup(name="work", min_member=size, spec=model.spec),)
+            request = GangRequest(tasks, hard=rng.random() < 0.5, timeout=rng.choice((300, 900)))
+            model = replace(model, submission=replace(model.submission, gang=request))
+        self._submit(model, size, rng.choice((200, 600, None)), trickles=True)
+
+    def _kinds(self, supply: str) -> list[Kind]:
+        possible = [kind for kind in Kind if kind is not Kind.VANISH or supply != "pools"]
+        return self._rng.sample(possible, self._rng.choice((1, 2, 4, 6, 10)))
+
+    def _fault(self, kind: Kind) -> Fault:
+        rng, fault = self._rng, usual(kind)
+        start = rng.choice((0, 0, 0, 95, 300, 600))
+        fault = replace(fault, start=start, end=rng.choice((start + 300, STORMY_FOR, STORMY_FOR)))
+        if kind is Kind.QUOTA:
+            return replace(
+                fault, on=rng.choice(("cores", "lowPriorityCores")), limit=rng.choice((None, 0, 8))
+            )
+        if kind is Kind.VANISH:
+            return replace(fault, on=rng.choice(("set0", "set1", "*")))
+        aims = _AIMS.get("watch" if kind is Kind.API_410 else kind.partition("-")[0], ())
+        if aims and rng.random() < 0.5:
+            return replace(fault, on=rng.choice(aims), rate=max(fault.rate, rng.choice((0.2, 0.5, 0.8))))
+        return replace(fault, rate=min(1, (USUAL[kind].rate or 1) * rng.choice((1, 1, 3))))

@@ -1,0 +1,146 @@
+"""Carries one replica's calls to the cluster and to Azure, and fails them as the adapters would."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from tonnage.ports import Cloud, Cluster, ConflictError, GroupCloud, PortError, UnansweredError
+from tonnage.sim.faults.dice import Dice
+from tonnage.sim.faults.kinds import Fault, Kind
+
+T = TypeVar("T")
+
+_TIMEOUT = 30.0  # The clients' own.
+_READS = frozenset(
+    {"read_claims", "attached_volumes", "market", "inspect", "find", "standing", "outdated", "assets"}
+    | {"groups", "group"}
+)
+
+
+class Side(NamedTuple):
+    conflict: Kind
+    throttle: Kind
+    error: Kind
+    timeout: Kind
+    calls: tuple[str, ...]
+    never_conflict: frozenset[str]
+    conflict_error: type[PortError]
+    no_answer: type[PortError] = PortError
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.conflict, self.throttle, self.error, self.timeout
+
+
+def _calls_of(port: type) -> tuple[str, ...]:
+    return tuple(name for name, _ in inspect.getmembers(port, inspect.iscoroutinefunction) if name != "watch")
+
+
+_API = Kind.API_409, Kind.API_429, Kind.API_5XX, Kind.API_TIMEOUT
+_AZURE = Kind.AZURE_409, Kind.AZURE_429, Kind.AZURE_5XX, Kind.AZURE_TIMEOUT
+# A deletion's only precondition is the uid, so the adapter takes a conflict to mean that the object is gone.
+CLUSTER = Side(*_API, _calls_of(Cluster), _READS | {"delete", "delete_pod"}, ConflictError, UnansweredError)
+CLOUD = Side(*_AZURE, _calls_of(Cloud), _READS, PortError)
+GROUPS = Side(*_AZURE, _calls_of(GroupCloud), _READS, ConflictError)
+
+
+class Wire:
+    """`afar` owns the writes that outlive their callers. `bar` says why no write may be sent, if so."""
+
+    def __init__(self, dice: Dice, afar: asyncio.TaskGroup, bar: Callable[[], str]) -> None:
+        self._dice, self._afar, self._bar = dice, afar, bar
+        self.cut: asyncio.Future[Fault] = asyncio.Future()  # Done once a fault has ended the replica.
+        self._deposed: Fault | None = None
+
+    def to(self, port: T, side: Side) -> T:
+        return cast(
+            T, _Port(port, {name: functools.partial(self._call, port, side, name) for name in side.calls})
+        )
+
+    def end(self, fault: Fault) -> None:
+        """A leader that loses its Lease finds out a moment later. What it sends until then is on its way."""
+        if fault.kind is Kind.LEADER_CHANGE:
+            self._deposed = fault
+            asyncio.get_running_loop().call_later(self._dice.random.random(), self._cut, fault)
+        else:
+            self._cut(fault)
+
+    def _cut(self, fault: Fault) -> None:
+        if not self.cut.done():
+            self.cut.set_result(fault)
+
+    async def _call(self, port: object, side: Side, name: str, *args: Any, **options: Any) -> Any:
+        send = functools.partial(getattr(port, name), *args, **options)
+        return await self.carry(side, name, send)
+
+    async def carry(self, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
+        dice = self._dice
+        if self.cut.done():
+            raise PortError(f"{name}: not sent, as this replica has ended")
+        if not self._deposed and (fault := dice.roll(Kind.LEADER_CHANGE, name)):
+            self.end(fault)
+        if self._deposed:
+            self._land(name, send, dice.duration(self._deposed))
+            await asyncio.Future()
+        if fault := dice.roll(Kind.CRASH, name):
+            return await self._crash(fault, side, name, send)
+        return await self._try(side, name, send)
+
+    async def _crash(self, fault: Fault, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
+        """Before the call, before its answer, or at whatever every task awaits a little later."""
+        moment = self._dice.random.choice(("before", "after", "later"))
+        if moment == "later":
+            asyncio.get_running_loop().call_later(self._dice.duration(fault), self._cut, fault)
+            return await self._try(side, name, send)
+        if moment == "after":
+            await self._unheard(name, send)
+        self._cut(fault)
+        return await asyncio.Future()
+
+    async def _try(self, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
+        dice = self._dice
+        if fault := dice.roll(side.throttle, name):  # The client waits as it is told, and tries again.
+            await asyncio.sleep(dice.duration(fault))
+            if dice.toss():
+                raise PortError(f"{name}: too many requests (HTTP 429)")
+        if name not in _READS and (why := self._bar()):
+            raise PortError(f"{name}: not sent, as {why}")
+        if name not in side.never_conflict and dice.roll(side.conflict, name):
+            raise side.conflict_error(f"{name}: another write came first (HTTP 409)")
+        if dice.roll(side.error, name):
+            if dice.toss():
+                await self._unheard(name, send)
+            raise side.no_answer(f"{name}: internal error (HTTP 500)")
+        if fault := dice.roll(side.timeout, name):
+            self._land(name, send, _TIMEOUT + dice.duration(fault) if dice.toss() else 0)
+            await asyncio.sleep(_TIMEOUT)
+            raise side.no_answer(f"{name}: no answer in time")
+        return await send()
+
+    def _land(self, name: str, send: Callable[[], Awaitable[object]], after: float) -> None:
+        async def land() -> None:
+            await asyncio.sleep(after)
+            with contextlib.suppress(PortError):
+                await send()
+
+        if name not in _READS and not self._bar():
+            self._afar.create_task(land(), name=f"late {name}")
+
+    async def _unheard(self, name: str, send: Callable[[], Awaitable[object]]) -> None:
+        if name not in _READS and not self._bar():
+            with contextlib.suppress(PortError):
+                await send()
+
+
+class _Port:
+    """The port, with its calls replaced."""
+
+    def __init__(self, port: object, calls: dict[str, Callable[..., Any]]) -> None:
+        self._port = port
+        vars(self).update(calls)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._port, name)
