@@ -351,7 +351,7 @@ class _Search:
         """A domain without a node puts the minimum at 0, which is just what an unmet minDomains does."""
         spreads = []
         for spread in pod.spec.spread:
-            domains = set(self.later.spread_domains(pod.spec, spread).values())
+            _, domains = self.later.spread_domains(pod.spec, spread)
             buyable = {node.labels.get(spread.topology_key) for node in self.buyable[kind]} - {None}
             spreads.append(replace(spread, min_domains=len(domains) + 1) if buyable - domains else spread)
         return replace(pod, spec=replace(pod.spec, spread=tuple(spreads))) if spreads else pod
