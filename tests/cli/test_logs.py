@@ -7,9 +7,12 @@ import logging
 import sys
 import time
 
+import msgspec
 import pytest
 
 from tests.kube.scripted import on_loop, serving, status, write_kubeconfig
+from tonnage.azure.errors import ArmError
+from tonnage.azure.wire import Fault, InstanceStatus
 from tonnage.cli.logs import LogFormat, log_decision, log_to_stderr
 from tonnage.cli.redaction import Secrets
 from tonnage.control.journal import Decision, Kind
@@ -57,6 +60,15 @@ def test_no_secret_is_logged(capsys, form, secret):
     assert written.count("[hidden]") == (4 if form is LogFormat.JSON else 3)
 
 
+@pytest.mark.parametrize("secret", [*PLANTED][:-1], ids=lambda secret: secret[:12])
+def test_azures_words_lose_their_secrets_as_they_are_read(secret):
+    said = {"code": "InvalidParameter", "message": PLANTED[secret].format(secret)}
+    refusal = ArmError("creating a VM", 400, msgspec.convert({"error": {"details": [said]}}, Fault))
+    for text in (str(refusal), msgspec.convert(said, InstanceStatus).message):
+        assert secret not in text
+        assert "[hidden]" in text
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -75,6 +87,7 @@ def test_a_long_text_is_searched_in_good_time():
     began = time.process_time()
     for piece in ("a", "\\", "eyJ", "://", "password", 'token":"', "a-"):
         Secrets({}).hide(piece * 20_000)
+        Secrets({}).hide('password="' + piece * 50_000)
     assert time.process_time() - began < 5
 
 

@@ -20,6 +20,7 @@ from tonnage.azure.errors import ArmError
 from tonnage.azure.policies import EmulatorToken, PatientRetries
 from tonnage.azure.settings import Account
 from tonnage.control.fence import Fence
+from tonnage.model.secrets import without_secrets
 from tonnage.ports import PortError
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ async def calling(doing: str, seconds: float = _CALL_SECONDS) -> AsyncIterator[N
     except HttpResponseError as error:
         raise _translated(doing, error) from None
     except (AzureError, aiohttp.ClientError, OSError, ValueError, msgspec.MsgspecError) as error:
-        raise PortError(f"{doing}: {error}") from None
+        raise PortError(without_secrets(f"{doing}: {error}")) from None
 
 
 async def read(doing: str, kind: type[T], request: Awaitable[Model]) -> T:
@@ -146,7 +147,7 @@ async def unless_absent(request: Awaitable[T]) -> T | None:
 def _translated(doing: str, error: HttpResponseError) -> PortError:
     # A failure to sign in says nothing about the resource, whatever its status.
     if isinstance(error, ClientAuthenticationError) or error.response is None or error.status_code is None:
-        return PortError(f"{doing}: {error.message}")
+        return PortError(without_secrets(f"{doing}: {error.message}"))
     try:
         fault = msgspec.json.decode(error.response.text(), type=wire.Fault)
     except (msgspec.MsgspecError, AzureError, ValueError):

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
+
+from tonnage.model.secrets import without_secrets
 
 T = TypeVar("T")
 
@@ -17,9 +19,18 @@ class Page(Wire, Generic[T], frozen=True):
     next_link: str | None = None
 
 
-class Fault(Wire, frozen=True):
-    code: str | None = None
+class _Report(Wire, frozen=True):
+    """Azure's words may quote a request or a boot script, and go on into Events and statuses."""
+
     message: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.message:
+            structs.force_setattr(self, "message", without_secrets(self.message))
+
+
+class Fault(_Report, frozen=True):
+    code: str | None = None
     details: "list[Fault] | None" = None
     error: "Fault | None" = None  # The usual wrapper, which AKS may omit.
 
@@ -89,9 +100,8 @@ class Hardware(Wire, frozen=True):
     vm_size: str = ""
 
 
-class InstanceStatus(Wire, frozen=True):
+class InstanceStatus(_Report, frozen=True):
     code: str = ""
-    message: str | None = None
 
 
 class InstanceView(Wire, frozen=True):
