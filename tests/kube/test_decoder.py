@@ -162,3 +162,24 @@ def test_a_budget_takes_only_one_bound():
         "both"
         in refusal(manifest("PodDisruptionBudget", "spec: {minAvailable: 1, maxUnavailable: 1}")).problem
     )
+
+
+@table(
+    ("spec", "fields"),
+    {
+        "a local volume": ("volumes: [{name: data, emptyDir: {}}]", {}),
+        "the label that its rule reads": ("{}", {"metadata": {"labels": {"revision": "2"}}}),
+        "its namespace": ("{}", {"metadata": {"namespace": "other", "labels": {"revision": "1"}}}),
+        "a resize under way": (
+            "{}",
+            {"status": {"containerStatuses": [{"name": "app", "resources": {"requests": {"cpu": "2"}}}]}},
+        ),
+    },
+)
+def test_a_pod_does_not_get_the_spec_of_a_near_replica(spec, fields):
+    rule = {"maxSkew": 1, "topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": ["revision"]}
+    plain = {"metadata": {"labels": {"revision": "1"}}}
+    first, second = pod(**plain), pod(spec, **plain | fields)
+    for each in (first, second):
+        each["spec"]["topologySpreadConstraints"] = [rule]
+    assert decode(first).spec != decode(second).spec

@@ -1,7 +1,6 @@
 """Gathers pods that found no room into batches, plans each batch, and claims the nodes that it needs."""
 
 import asyncio
-import contextlib
 import logging
 import random
 from collections.abc import Callable
@@ -17,18 +16,20 @@ from tonnage.control.reports import GangReports
 from tonnage.control.signals import Alarm, Reconciler, backoff
 from tonnage.control.supply import Supply
 from tonnage.control.timekeeper import Timekeeper
+from tonnage.control.wait_reports import WaitReports
 from tonnage.decide.admit.recheck import still_admitted
 from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Launch, Placement, Plan, Reason, Wait
-from tonnage.ports import ConflictError, PortError
+from tonnage.ports import PortError
 
 log = logging.getLogger(__name__)
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own: they spell no words.
 _MOST_POOL_LETTERS = 52  # A VM is named aks-CLAIM, and a hostname has 63 letters at most.
 _CREATE_TRIES = 4
+_REST_FACTOR = 3  # Planning the same backlog again and again takes at most a quarter of the time.
 
 
 class Provisioner:
@@ -44,13 +45,14 @@ class Provisioner:
         # Told of each claim on a node group, which is in the view by then and is never stored.
         self.group_buyers: list[Callable[[NodeClaim], None]] = []
         self.creator = Reconciler("claim", self._create, hub.config.writes_in_flight)
-        self.reporter = Reconciler("report", self._report, max(1, hub.config.writes_in_flight // 8))
+        self._wait_reports = WaitReports(hub)
+        self._rests_until = 0.0
         self._changes_at: float | None = None
         self._evictor, self._reports = Evictor(hub), GangReports(hub)
         timekeeper = Timekeeper(hub, self._evictor)
         self.parts = {
             "provision": self.run,
-            "report": self.reporter.run,
+            "report": self._wait_reports.reconciler.run,
             "evict": self._evictor.reconciler.run,
             "keep time": timekeeper.run,
             "fail": timekeeper.failer.run,
@@ -81,7 +83,8 @@ class Provisioner:
                 or view.ledger.has_short_gang()
             ):
                 view.reservations, view.stranded, failures = [], set(), 0
-                hub.journal.waits, hub.journal.stand_in_waits = {}, ()
+                self._wait_reports.planned({})
+                hub.journal.stand_in_waits = ()
                 continue
             try:
                 market, complete = await self._market(), True
@@ -95,8 +98,10 @@ class Provisioner:
                 failures += 1
                 continue
             failures = 0 if complete else failures + 1
+            seconds = hub.now() - began
+            self._rests_until = hub.now() + min(_REST_FACTOR * seconds, hub.config.batch_max)
             for listener in hub.journal.plan_listeners:
-                listener(hub.now() - began)
+                listener(seconds)
             if hub.can_still_buy(plan.launches, market, claims):
                 self._carry_out(plan, held, complete=complete)
             else:
@@ -109,6 +114,8 @@ class Provisioner:
 
     async def _gather(self) -> None:
         config, now = self._hub.config, self._hub.now
+        if now() < self._rests_until and await self._new_pod.wait(self._rests_until - now()):
+            self._new_pod.ring()
         closes = now() + config.batch_max
         while now() < closes and await self._new_pod.wait(min(config.batch_idle, closes - now())):
             pass
@@ -176,16 +183,8 @@ class Provisioner:
             hub.nudge()
 
     def _explain(self, plan: Plan, waits: dict[str, Wait]) -> None:
-        view, journal = self._hub.view, self._hub.journal
-        for key, wait in waits.items():
-            before = self.waits.get(key)
-            if before and wait.node and view.machine(before.node) == view.machine(wait.node):
-                waits[key] = before  # Still the same node; saying so again is no news.
-            elif before != wait:
-                self.reporter.enqueue(key)
-                if not wait.node and not (before and before.reason is wait.reason):
-                    journal.record(Kind.REFUSED, key, wait.reason, wait.message)
-        journal.waits, journal.stand_in_waits = waits, plan.stand_in_waits
+        self._wait_reports.planned(waits)
+        self._hub.journal.stand_in_waits = plan.stand_in_waits
         self._reports.planned(plan.stand_in_waits)
         for warning in set(plan.warnings) - self._warned:
             log.warning("%s", warning)
@@ -232,19 +231,3 @@ class Provisioner:
                 return
         if hub.view.claims.get(name) is claim:  # Had it been stored after all, the watch would have shown it.
             hub.deliver(Event(claim, gone=True))
-
-    async def _report(self, key: str) -> None:
-        """Only a pod's own scheduler may write its condition."""
-        hub = self._hub
-        pod, wait = hub.view.pods.get(key), self.waits.get(key)
-        if not (pod and wait and pod.pending) or key in hub.view.assumed:
-            return
-        if hub.config.settings.binds(pod):
-            with contextlib.suppress(ConflictError):
-                await hub.cluster.mark_waiting(pod, wait)
-        elif wait.node:
-            hub.cluster.announce(pod, "Nominated", f"Pod should schedule on {wait.node}: {wait.message}")
-        else:
-            hub.cluster.announce(
-                pod, "FailedScheduling", f"{wait.reason}: {wait.message}. {wait.fix}.", warning=True
-            )
