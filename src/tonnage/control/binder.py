@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from tonnage.control.bind_queue import BindQueue
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.signals import Reconciler, backoff
@@ -38,7 +39,9 @@ class Binder:
         self._hub, self._rested = hub, rested
         self._attempts: dict[str, _Attempt] = {}
         self._undone: dict[str, int] = {}  # How often, for pods that are still pending.
-        self.reconciler = Reconciler("bind", self._reconcile, hub.config.writes_in_flight)
+        self.reconciler = Reconciler(
+            "bind", self._reconcile, hub.config.writes_in_flight, BindQueue(hub.view)
+        )
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._forget(pod.key))
 

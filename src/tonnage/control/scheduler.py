@@ -1,16 +1,28 @@
-"""Binds pods as soon as there is room for them, without waiting for a batch or a solver."""
+"""Binds pods as soon as there is room for them, without waiting for a batch or a solver.
 
+It works in slices, and between them the loop serves the watches and the binds.
+"""
+
+import asyncio
 from collections.abc import Callable
+from functools import partial
+from itertools import islice
 
 from tonnage.control.binder import Binder
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm
+from tonnage.control.waiting.backlog import Backlog
+from tonnage.control.waiting.holds import DueHolds
+from tonnage.control.waiting.rows import RowWatch
 from tonnage.decide.holds import gated_in
-from tonnage.decide.quick import bind_now
+from tonnage.decide.quick import QuickPlan, bind_now
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
-from tonnage.state.fleet import Stage
+
+SLICE = 128  # Pods, holds and daemon pods: so many of each.
+_LANES_PER_POD = 8  # Lining the lanes up costs time too, so a slice grows with them.
+_REST_S = 0.005
 
 
 class Scheduler:
@@ -18,18 +30,24 @@ class Scheduler:
         """`left_over` is told that pods found no room, and whether some of them are new."""
         self._hub, self._left_over = hub, left_over
         self._alarm = Alarm()
-        self._arrived: dict[str, None] = {}
+        self._backlog, self._holds, self._rows = Backlog(hub), DueHolds(hub), RowWatch(hub.view.fleet)
         self._daemons: dict[str, Pod] = {}  # Pending, and ours to bind.
-        self._room_may_have_opened = self._doubts_stand_ins = True
+        self._due_daemons: dict[str, None] = {}
+        self._changed_pods: dict[str, None] = {}  # Since the last slice.
+        self._changed_rows: set[int] = set()  # Since parked lanes were last looked at.
+        self._arrived: set[str] = set()  # Since the backlog was last worked through.
+        self._room_may_have_opened = self._holds_may_be_due = self._doubts_holds = True
+        self._has_looked = self._is_stuck = False
         self._held_until: dict[str, float] = {}  # For pods whose node is Ready.
         self.binder = Binder(hub, rested=self._retry)
         self.parts = {"schedule": self.run, "bind": self.binder.reconciler.run}
         hub.listeners.append(self._on_event)
-        hub.release_listeners.append(lambda pod, placement: self._look_again())
+        hub.release_listeners.append(self._on_release)
         hub.nudge_listeners.append(self._look_again)
         hub.hold_listeners.append(self._on_hold)
 
     def wake(self) -> None:
+        self._holds_may_be_due = True
         self._alarm.ring()
 
     async def run(self) -> None:
@@ -38,8 +56,9 @@ class Scheduler:
         while True:
             if hub.brake.stops_binding:
                 self._held_until = {}
-            else:
-                self._schedule()
+            elif self._slice():
+                await asyncio.sleep(_REST_S)
+                continue
             due = min(self._held_until.values(), default=None)
             await self._alarm.wait(None if due is None else due - hub.now())
 
@@ -49,59 +68,117 @@ class Scheduler:
             self._daemons.pop(pod.key, None)
             if pod.pending and not event.gone and self._hub.config.settings.binds(pod):
                 self._daemons[pod.key] = pod
-        if isinstance(pod, Pod) and pod.key in view.unplaced:
+        if isinstance(pod, Pod) and (pod.key in view.unplaced or pod.key in view.holds):
             self._retry(pod.key)
-        elif isinstance(pod, Pod) and pod.key in view.holds:
-            self._alarm.ring()
         elif view.only_status_changed:
             if view.unplaced and view.disruption_budgets:  # A pod that turns Ready may allow an eviction.
                 self._left_over(False)
         elif view.unplaced or view.holds or self._daemons or view.ledger.gangs:
-            # What Tonnage binds itself leaves a stand-in's room alone.
+            # What Tonnage binds itself leaves held room alone.
             is_ours = isinstance(pod, Pod) and self._hub.config.settings.binds(pod) and not pod.is_daemon
-            self._doubts_stand_ins |= not is_ours
+            self._doubts_holds |= not is_ours
             self._look_again()
 
     def _on_hold(self, placement: Placement) -> None:
-        self._doubts_stand_ins = True  # It may come from a plan that was made on an older view.
-        self._alarm.ring()
+        self._doubts_holds = True  # It may come from a plan that was made on an older view.
+        self.wake()
+
+    def _on_release(self, pod: Pod, placement: Placement) -> None:
+        if (row := self._hub.view.fleet.row_of.get(placement.node)) is not None:
+            self._changed_rows.add(row)
+        self._look_again()
 
     def _look_again(self) -> None:
         self._room_may_have_opened = True
-        self._alarm.ring()
+        self.wake()
 
     def _retry(self, key: str) -> None:
-        self._arrived[key] = None
+        self._changed_pods[key] = None
+        if key in self._daemons:
+            self._due_daemons[key] = None
         self._alarm.ring()
 
-    def _schedule(self) -> None:
-        view, settings = self._hub.view, self._hub.config.settings
-        arrived, self._arrived = self._arrived, {}
-        keys = (
-            view.unplaced if self._room_may_have_opened else [key for key in arrived if key in view.unplaced]
+    def _slice(self) -> bool:
+        """Returns whether more is to be done at once."""
+        hub, view, backlog = self._hub, self._hub.view, self._backlog
+        self._catch_up()
+        # Lanes that keep failing must not be woken so often that those behind them are never reached.
+        if self._room_may_have_opened and not self._is_stuck:
+            backlog.wake(self._changed_rows)
+            self._due_daemons |= dict.fromkeys(self._daemons)
+            self._room_may_have_opened, self._changed_rows, self._has_looked = False, set(), True
+        if self._holds_may_be_due:
+            self._holds.look_again(doubting=self._doubts_holds)
+            self._holds_may_be_due = self._doubts_holds = False
+        most = max(SLICE, len(backlog.awake) // _LANES_PER_POD)
+        decide = partial(bind_now, view, settings=hub.config.settings, now=hub.now(), resting=hub.resting)
+        if len(backlog.awake) > 1 and sum(len(lane.places) for lane in backlog.awake) > most:
+            ahead = backlog.ahead()
+            quick = decide([pod for pods in ahead.values() for pod in pods], [])
+            self._carry_out(quick)
+            backlog.park(ahead, quick.obstacles, untried=False)
+
+        lanes = list(backlog.awake)
+        pods = {lane.head: backlog.pods(lane) for lane in lanes}
+        heads = [next(each) for each in pods.values()]
+        gangs = view.ledger.gangs.values() if self._has_looked else ()
+        quick = decide(
+            [*self._take_daemons(), *heads],
+            self._holds.take(SLICE),
+            gangs=[each for each in gangs if each.gang and not any(each.gang.waiting.values())],
+            behind=pods,
+            most=most,
         )
-        every_gang, self._room_may_have_opened = self._room_may_have_opened, False
-        pods = [view.unplaced[key] for key in keys if settings.plans_for(view.unplaced[key])]
-        daemons = [pod for key, pod in self._daemons.items() if key not in view.assumed]
-        ours = [pod for pod in (*daemons, *pods) if settings.binds(pod) and pod.key not in self._hub.resting]
-        holds = [
-            k for k in self._held_on(Stage.STARTING) if self._doubts_stand_ins or not view.pods[k].is_stand_in
-        ]
-        now, self._doubts_stand_ins = self._hub.now(), False
-        quick = bind_now(view, ours, holds, settings, now, resting=self._hub.resting, every_gang=every_gang)
+        self._carry_out(quick)
+        self._is_stuck = quick.is_cut_short and len(quick.binds) + len(quick.holds) < most // 2
+        # While many succeed, one that failed for no lasting reason keeps its place in the line.
+        goes_on = quick.is_cut_short and not self._is_stuck
+        obstacles = {key: each for key, each in quick.obstacles.items() if each or not goes_on}
+        backlog.park(lanes, obstacles, untried=not quick.is_cut_short)
+        self._changed_rows.update(self._rows.take_changed())
+        if backlog.awake or self._holds or self._due_daemons:
+            return True
+        self._conclude()
+        return False
+
+    def _catch_up(self) -> None:
+        pods, rows, self._changed_pods = self._changed_pods, self._rows.take_changed(), {}
+        self._changed_rows.update(rows)
+        self._arrived.update(pods)
+        self._backlog.update(pods)
+        self._holds.update(pods, rows)
+
+    def _take_daemons(self) -> list[Pod]:
+        hub, keys = self._hub, list(islice(self._due_daemons, SLICE))
+        for key in keys:
+            del self._due_daemons[key]
+        free = (key for key in keys if key not in hub.view.assumed and key not in hub.resting)
+        return [self._daemons[key] for key in free if key in self._daemons]
+
+    def _carry_out(self, quick: QuickPlan) -> None:
+        hub, view = self._hub, self._hub.view
         for placement in self._volumes_first(quick.binds):
             self.binder.bind(placement)
-        for key in (*quick.released, *self._overdue()):
-            self._hub.release(key)
+        for key in quick.released:
+            hub.release(key)
         for placement in quick.holds:
-            self._hub.hold(placement)
-        if quick.holds or (
-            view.ledger.gangs and view.holds and any(b.pod in view.assumed for b in quick.binds)
+            hub.hold(placement)
+        if view.holds and any(bind.pod in view.assumed for bind in quick.binds):
+            self.wake()  # A gang that has started lets the rest of its pods follow, and a pod its followers.
+        self._rows.resources.update(name for each in quick.obstacles.values() if each for name in each.needs)
+        self._backlog.update(placement.pod for placement in (*quick.binds, *quick.holds))
+
+    def _conclude(self) -> None:
+        """All that could be bound has been, and the rest is for the planner."""
+        view, plans_for = self._hub.view, self._hub.config.settings.plans_for
+        is_new = any(key in view.unplaced and plans_for(view.unplaced[key]) for key in self._arrived)
+        if is_new or (
+            self._has_looked and (any(map(plans_for, view.unplaced.values())) or view.ledger.has_short_gang())
         ):
-            self._alarm.ring()  # A gang has its room, or has started and lets the rest of its pods follow.
-        left = [pod.key for pod in pods if pod.key in view.unplaced]
-        if left or (every_gang and view.ledger.has_short_gang()):
-            self._left_over(any(key in arrived for key in left))
+            self._left_over(is_new)
+        self._arrived, self._has_looked = set(), False
+        for key in self._overdue():
+            self._hub.release(key)
 
     def _volumes_first(self, binds: list[Placement]) -> list[Placement]:
         """No member of a gang is bound while another waits for a volume, which may yet fail."""
@@ -111,16 +188,12 @@ class Scheduler:
         waiting = {gangs[key] for key in slow}
         return [bind for bind in binds if bind.pod in slow or gangs.get(bind.pod) not in waiting]
 
-    def _held_on(self, latest: Stage) -> list[str]:
-        fleet = self._hub.view.fleet
-        return [key for key in self._hub.view.holds if fleet.stage[fleet.census.residents[key].row] <= latest]
-
     def _overdue(self) -> list[str]:
         """A gang's room has its own deadline. A preemptor waits out its victims' grace periods too."""
         hub, view, before = self._hub, self._hub.view, self._held_until
         self._held_until = {}
-        for key in () if hub.config.settings.blind else self._held_on(Stage.READY):
-            if not (view.pods[key].is_stand_in or gated_in(view, view.pods[key])):
+        for key in () if hub.config.settings.blind else self._holds.ready:
+            if key in view.holds and not (view.pods[key].is_stand_in or gated_in(view, view.pods[key])):
                 grace = max((pod.spec.grace_seconds for pod in view.holds[key].after), default=0)
                 self._held_until[key] = before.get(key, hub.now() + hub.config.hold_timeout + grace)
         overdue = [key for key, until in self._held_until.items() if hub.now() >= until]

@@ -47,9 +47,16 @@ class Reconciler:
     exception is a bug, and ends `run`.
     """
 
-    def __init__(self, name: str, reconcile: Callable[[str], Awaitable[float | None]], workers: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        reconcile: Callable[[str], Awaitable[float | None]],
+        workers: int,
+        queue: asyncio.Queue[str] | None = None,
+    ) -> None:
+        """Keys are taken in order of arrival, unless `queue` has an order of its own."""
         self._name, self._reconcile, self._workers = name, reconcile, workers
-        self._queue: asyncio.Queue[str] = asyncio.Queue()
+        self._queue = queue or asyncio.Queue()
         self._wanted: set[str] = set()
         self._running: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}

@@ -1,29 +1,42 @@
 """The part of a decision that needs no solver, so that binding never waits for one."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from itertools import takewhile
+import math
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from tonnage.decide.admit.line import admit
+from tonnage.decide.admit.line import Line, admit
 from tonnage.decide.admit.tally import Block, Tally
 from tonnage.decide.admit.turns import Turn, Turns
-from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.asks import Ask, follows_others, prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass, room_checks, selection_checks
-from tonnage.decide.fit.topology import PLANNED, counts_for
+from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.holds import review_holds, start_binding
 from tonnage.decide.settings import Settings
+from tonnage.model.frozen import EMPTY
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.state.fleet import Stage
+from tonnage.state.queues.applications import Application
 from tonnage.state.view import View
 
 
-class QuickPlan(Struct, frozen=True):
+class Obstacle(Struct, frozen=True):
+    """Trying again is of no use until quota, or else some node, has room for this."""
+
+    needs: Mapping[str, int]
+    is_quota: bool = False
+
+
+class QuickPlan(Struct):
     binds: list[Placement]
     released: list[str]  # Pods that must give up the room that they hold.
-    holds: list[Placement]  # Room for gangs. They are bound from it, whole.
+    holds: list[Placement] = field(default_factory=list)  # Room for gangs. They are bound from it, whole.
+    # By pod, or by a gang's application: those that got no room. None: any change may help.
+    obstacles: dict[str, Obstacle | None] = field(default_factory=dict)
+    is_cut_short: bool = False  # Others were still in line.
 
 
 def bind_now(
@@ -34,9 +47,14 @@ def bind_now(
     now: float,
     *,
     resting: Collection[str] = (),
-    every_gang: bool = False,
+    gangs: Iterable[Application] = (),
+    behind: Mapping[str, Iterator[Pod]] | None = None,
+    most: float = math.inf,
 ) -> QuickPlan:
     """Which of the unplaced `pods` fit right now, and what becomes of these `holds`.
+
+    Younger replicas may stand `behind` a pod, and get their turns for as long as it and they succeed. It
+    stops once it has looked for room for `most` pods. `gangs` have turns even with no pod here.
 
     To avoid copying the fleet, this works on the view's own and puts it back as it was.
     """
@@ -45,19 +63,17 @@ def bind_now(
     before = [fleet.census.residents[key] for key in holds]
     daemons, _ = prefilter((pod for pod in pods if pod.is_daemon), view.storage)
     seeing = structs.replace(settings, blind=False)  # Even the blind baseline binds by the rules.
-    turns = Turns(
-        view, (pod for pod in pods if not pod.is_daemon), now, seeing, every_gang=every_gang, resting=resting
-    )
-    asks = turns.asks
-    fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
+    turns = Turns(view, (pod for pod in pods if not pod.is_daemon), now, seeing, gangs=gangs, resting=resting)
+    quick = QuickPlan([], [], obstacles=dict.fromkeys(wait.pod for wait in turns.waits))
     try:
         held = review_holds(view, fit, holds, settings)
-        quick = QuickPlan(held.binds, held.released, [])
+        quick.binds, quick.released = held.binds, held.released
         quick.binds.extend(placement for ask in daemons for placement in _bind_daemon(fit, ask))
-        _serve(view, fit, turns, quick)
+        if turns.all:
+            _Server(view, fit, turns, quick, dict(behind or {})).serve_all(most)
         return quick
     finally:
-        for key in [*holds, *(ask.key for ask in asks)]:
+        for key in (*holds, *(placement.pod for placement in (*quick.binds, *quick.holds))):
             if key in fleet.census.residents:
                 fleet.unseat(key)
         for resident in before:
@@ -65,43 +81,105 @@ def bind_now(
         fleet.census.trim()
 
 
-def _serve(view: View, fit: Fit, turns: Turns, quick: QuickPlan) -> None:
+class _Server:
     """Pods tied by required affinity are left to `plan`, which decides them together."""
-    specs = {pod.spec for pod in view.unplaced.values()} if turns.all else ()
-    sought = {term.pods for spec in specs for term in spec.affinity}
-    census = fit.fleet.census
-    failed: set[Hashable] = set()
 
-    def place(ask: Ask) -> Placement | None:
-        if (
-            fit.likeness(ask) in failed
-            or ask.spec.affinity
-            or any(census.finds(query, ask.pod) for query in sought)
+    def __init__(
+        self, view: View, fit: Fit, turns: Turns, quick: QuickPlan, behind: dict[str, Iterator[Pod]]
+    ) -> None:
+        self._view, self._fit, self._turns, self._quick, self._behind = view, fit, turns, quick, behind
+        specs = {pod.spec for pod in view.unplaced.values()}
+        self._sought = {term.pods for spec in specs for term in spec.affinity}
+        self._failed: set[Hashable] = set()
+        self._roomless: set[str] = set()  # Replicas of a pod that found no room. They only keep its quota.
+        self._tried, self._hopeful = 0, len(turns.all)
+
+    def serve_all(self, most: float) -> None:
+        def enough() -> bool:
+            self._quick.is_cut_short = self._hopeful > 0 and self._tried >= most
+            return self._quick.is_cut_short or not self._hopeful
+
+        if self._turns.ordered:
+            admit(self._view, Tally(self._view.ledger), self._turns.all, self._serve, enough)
+            return
+        # They come hardest first. Among equals, successors must find their places by age.
+        for _, alike in groupby(
+            self._turns.all, lambda t: (t.priority, follows_others(t.asks[0].spec), t.needs)
         ):
-            return None
-        for row in fit.ranked(ask, fit.bindable(ask), PLANNED):
-            return start_binding(fit, ask, row)
-        return None
+            for turn in Line(lambda turn: (turn.since or 0, turn.key), alike):
+                if enough():
+                    return
+                self._serve(turn, None)
 
-    def serve(turn: Turn, block: Block | None) -> bool:
-        if block or turn.behind_gang:
+    def _serve(self, turn: Turn, block: Block | None) -> bool:
+        if turn.key not in self._roomless:
+            if not (block or turn.behind_gang) and self._place_all(turn):
+                self._hopeful -= not self._follow(turn)
+                return True
+            self._hopeful -= 1
+            self._quick.obstacles[turn.key] = self._obstacle(turn, block)
+        # A node may be bought for it, so those behind it must leave it its quota.
+        keeps_quota = not (block or turn.behind_gang or turn.key in self._view.stranded)
+        if keeps_quota and self._is_limited(turn):
+            self._quick.obstacles[turn.key] = None  # So that it is in line whenever others are.
+            if successor := self._follow(turn):
+                self._roomless.add(successor.key)
+        return keeps_quota
+
+    def _place_all(self, turn: Turn) -> bool:
+        fit, first = self._fit, turn.asks[0]
+        if (self._failed and fit.likeness(first) in self._failed) or self._is_tied(first):
             return False
-        placements = list(takewhile(bool, map(place, turn.asks)))
+        placements = list(takewhile(bool, map(self._place, turn.asks)))
         if len(placements) == len(turn.asks):
-            (quick.holds if turn.asks[0].gated else quick.binds).extend(filter(None, placements))
+            (self._quick.holds if first.gated else self._quick.binds).extend(filter(None, placements))
+            self._tried += len(placements)
             return True
         for ask in turn.asks[: len(placements)]:
             fit.fleet.unseat(ask.key)
-        if not placements and not turn.asks[0].spec.spread and not sought:
-            failed.add(fit.likeness(turn.asks[0]))
-        # A node may be bought for it, so those behind it must leave it its quota.
-        return turn.key not in view.stranded
+        if not placements and not first.spec.spread and not self._sought:
+            self._failed.add(fit.likeness(first))
+        # Pods that their gang brought along come again whenever it does, so failing must not fill a slice.
+        self._tried += any(ask.key in self._behind for ask in turn.asks) * (len(placements) + 1)
+        return False
 
-    if turns.ordered:
-        admit(view, Tally(view.ledger), turns.all, serve)
-    else:
-        for turn in turns.all:
-            serve(turn, None)
+    def _place(self, ask: Ask) -> Placement | None:
+        fit = self._fit
+        for row in () if self._is_tied(ask) else fit.ranked(ask, fit.bindable(ask), PLANNED):
+            return start_binding(fit, ask, row)
+        return None
+
+    def _is_tied(self, ask: Ask) -> bool:
+        finds = self._fit.fleet.census.finds
+        return bool(ask.spec.affinity) or any(finds(query, ask.pod) for query in self._sought)
+
+    def _follow(self, turn: Turn) -> Turn | None:
+        if (replicas := self._behind.get(turn.key)) and (replica := next(replicas, None)):
+            turn.successor, self._behind[replica.key] = self._turns.after(turn, replica), replicas
+        return turn.successor
+
+    def _is_limited(self, turn: Turn) -> bool:
+        limits = self._view.ledger.limits
+        return bool(turn.application and any(limits[account] for account in turn.application.accounts))
+
+    def _obstacle(self, turn: Turn, block: Block | None) -> Obstacle | None:
+        gang = turn.application and turn.application.gang
+        if gang and gang.lacks_room and not turn.is_gang:  # Its stand-ins get their turns through it.
+            return None
+        return Obstacle(turn.needs, is_quota=True) if block else self._lack(turn)
+
+    def _lack(self, turn: Turn) -> Obstacle | None:
+        """Room on a node is all that a turn can lack, unless it depends on other pods or on volumes."""
+        against = self._fit.fleet.census.terms_against
+        if turn.unhindered:
+            return None
+        for ask in turn.asks:
+            spec, pod = ask.spec, ask.pod
+            if spec.spread or spec.anti_affinity or spec.exclusives or pod.claims:
+                return None
+            if self._is_tied(ask) or against(pod):
+                return None
+        return Obstacle(EMPTY if turn.is_gang else turn.needs)
 
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:

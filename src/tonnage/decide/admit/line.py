@@ -1,8 +1,7 @@
 """The order in which turns are served: YuniKorn's, sorted anew after each one."""
 
 import heapq
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -21,11 +20,15 @@ from tonnage.state.view import View
 Server = Callable[[Turn, Block | None], bool]
 
 
-def admit(view: View, tally: Tally, turns: Sequence[Turn], serve: Server) -> list[Turn]:
+def admit(
+    view: View, tally: Tally, turns: Sequence[Turn], serve: Server, enough: Callable[[], bool] = lambda: False
+) -> list[Turn]:
     """Charges the turns that are served to the tally. One that is not is skipped, and holds up no other."""
     served: list[Turn] = []
     short = {turn.application for turn in turns if turn.is_gang}
     for turn in in_line(view, tally, turns):
+        if enough():
+            break
         if turn.behind_gang and turn.application in short:
             continue
         if serve(turn, tally.block(turn.application, turn.needs, turn.yields_to)):
@@ -37,15 +40,45 @@ def admit(view: View, tally: Tally, turns: Sequence[Turn], serve: Server) -> lis
 
 def in_line(view: View, tally: Tally, turns: Sequence[Turn]) -> Iterator[Turn]:
     """A gang that has begun is first, as nothing else frees its room. Pods in no queue go by priority."""
-    yield from sorted((turn for turn in turns if turn.urgent), key=_submitted)
-    rest = sorted((turn for turn in turns if not turn.urgent), key=_rank)
-    outside = deque(turn for turn in rest if not turn.queue)
-    tree = _Tree(view, tally, [turn for turn in rest if turn.queue])
+    yield from Line(_submitted, (turn for turn in turns if turn.urgent))
+    outside = Line(_rank, (turn for turn in turns if not (turn.urgent or turn.queue)))
+    tree = _Tree(view, tally, [turn for turn in turns if turn.queue and not turn.urgent])
     while outside or tree.root.heap:
-        if outside and (not tree.root.heap or outside[0].priority >= tree.peek().priority):
-            yield outside.popleft()
+        if outside and (not tree.root.heap or outside.first.priority >= tree.peek().priority):
+            yield from outside.take()
         else:
             yield from tree.take()
+
+
+class Line:
+    """Turns by rank, and then in the order in which they were added. A successor inherits that order."""
+
+    def __init__(self, rank: Callable[[Turn], Any], turns: Iterable[Turn] = ()) -> None:
+        self._rank = rank
+        self._heap: list[tuple[Any, int, Turn]] = []
+        for turn in turns:
+            self.add(turn)
+
+    def __bool__(self) -> bool:
+        return bool(self._heap)
+
+    def __iter__(self) -> Iterator[Turn]:
+        while self._heap:
+            yield from self.take()
+
+    @property
+    def first(self) -> Turn:
+        return self._heap[0][-1]
+
+    def add(self, turn: Turn) -> None:
+        """Only before any is taken."""
+        heapq.heappush(self._heap, (self._rank(turn), len(self._heap), turn))
+
+    def take(self) -> Iterator[Turn]:
+        _, number, turn = heapq.heappop(self._heap)
+        yield turn
+        if turn.successor:
+            heapq.heappush(self._heap, (self._rank(turn.successor), number, turn.successor))
 
 
 def _rank(turn: Turn) -> tuple[int, bool, float]:
@@ -62,13 +95,13 @@ class _Entrant:
 
     def __init__(self, name: str, queue: Queue | None, application: Application | None = None) -> None:
         self.name, self.queue, self.application = name, queue, application
-        self.turns: deque[Turn] = deque()
+        self.turns = Line(_rank)
         self.heap: list[tuple[Any, str, int, _Entrant]] = []
-        self.priorities: Counter[int] = Counter()  # Of those in the heap.
+        self.priorities: dict[int, int] = {}  # How many of those in the heap have each.
 
     @property
     def priority(self) -> int:
-        return shown_priority(max(self.priorities), [self.queue]) if self.queue else self.turns[0].priority
+        return shown_priority(max(self.priorities), [self.queue]) if self.queue else self.turns.first.priority
 
 
 class _Tree:
@@ -80,7 +113,7 @@ class _Tree:
             assert turn.application is not None
             if turn.application not in applications:
                 applications[turn.application] = _Entrant(turn.application.key, None, turn.application)
-            applications[turn.application].turns.append(turn)
+            applications[turn.application].turns.add(turn)
         paths = {path for application in applications for path in lineage(application.queue)}
         queues = {path: _Entrant(path, view.ledger.queue(path)) for path in paths}
         self.root = queues.get(ROOT) or _Entrant(ROOT, None)
@@ -93,16 +126,17 @@ class _Tree:
         entrant = self.root
         while entrant.heap:
             entrant = entrant.heap[0][-1]
-        return entrant.turns[0]
+        return entrant.turns.first
 
     def take(self) -> Iterator[Turn]:
         """Yields the next turn. Only the shares on its path can have changed when that returns."""
         path = [self.root]
         while path[-1].heap:
             _, _, priority, child = heapq.heappop(path[-1].heap)
-            path[-1].priorities -= Counter([priority])
+            if others := path[-1].priorities.pop(priority) - 1:
+                path[-1].priorities[priority] = others
             path.append(child)
-        yield path[-1].turns.popleft()
+        yield from path[-1].turns.take()
         for parent, child in reversed(list(pairwise(path))):
             if child.heap or child.turns:
                 self._push(parent, child)
@@ -113,7 +147,7 @@ class _Tree:
         if child.application:
             # Pods that only share a namespace are as old as the one whose turn it is.
             age = (
-                child.turns[0].since if child.application.generated else child.application.first.created_at
+                child.turns.first.since if child.application.generated else child.application.first.created_at
             ) or 0
             second: Any = (
                 self._share_vector(parent.queue, child.application) if parent.queue.policy.fair else age
@@ -122,7 +156,7 @@ class _Tree:
             second = self._share(self._view.ledger.path(child.name))
         key = (-priority, second, age) if parent.queue.policy.by_priority else (second, -priority, age)
         heapq.heappush(parent.heap, (key, child.name, priority, child))
-        parent.priorities[priority] += 1
+        parent.priorities[priority] = parent.priorities.get(priority, 0) + 1
 
     def _share(self, path: Sequence[Queue]) -> tuple[bool, float]:
         """A queue below its guarantee goes first, or it would preempt what the other was just given."""

@@ -60,6 +60,14 @@ class Tally:
                     return block
         return None
 
+    def is_over(self, application: Application | None) -> bool:
+        """Whether more is charged to one of its accounts than the limit allows."""
+        return any(
+            self.used(account).get(resource, 0) > limit
+            for account in (application.accounts if application else ())
+            for resource, limit in self.ledger.limits[account].items()
+        )
+
     def charge(self, application: Application | None, needs: Mapping[str, int], times: int = 1) -> None:
         if application is None or not application.accounts:
             return

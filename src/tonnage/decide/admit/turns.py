@@ -36,6 +36,7 @@ class Turn(Struct, eq=False, kw_only=True):
     behind_gang: bool = False  # It is served only once its gang has room.
     yields_to: tuple[Reservation, ...] = ()
     unhindered: list[Ask] | None = None  # Its asks, if those keep it off some nodes.
+    successor: "Turn | None" = None  # Set while it is served: a replica's turn, which then joins the line.
 
     @property
     def queue(self) -> str:
@@ -43,7 +44,10 @@ class Turn(Struct, eq=False, kw_only=True):
 
 
 class Turns:
-    """`resting` pods are left out even where their gang needs them."""
+    """`resting` pods are left out even where their gang needs them.
+
+    Given `gangs`, only those and the gangs of the pods have turns.
+    """
 
     def __init__(
         self,
@@ -52,15 +56,15 @@ class Turns:
         now: float,
         settings: Settings,
         *,
-        every_gang: bool = True,
+        gangs: Iterable[Application] | None = None,
         resting: Collection[str] = (),
     ) -> None:
         self._view, self._now, blind = view, now, settings.blind
         self.all: list[Turn] = []
         self.waits: list[Wait] = []
         wanting = {pod.key: pod for pod in pods}
-        gangs = {} if blind else self._short_gangs(wanting.values(), every_gang)
-        for gang in gangs.values():
+        short = self._short = {} if blind else self._short_gangs(wanting.values(), gangs)
+        for gang in short.values():
             members = (pod for pods in gang.waiting.values() for pod in pods.values())
             wanting.update(
                 (pod.key, pod) for pod in (*members, *gang.new_stand_ins()) if pod.key not in resting
@@ -73,13 +77,16 @@ class Turns:
             application = view.ledger.application(ask.pod)
             if application and not blind and (wait := refusal(view.ledger, application, ask.pod, now)):
                 self.waits += [] if ask.pod.is_stand_in else [wait]
-            elif application in gangs:
+            elif application in short:
                 of_gang.setdefault(application, []).append(ask)
             else:
                 self.all.append(self._single(ask, application))
         for application, members_asks in of_gang.items():
-            self.all += self._of_gang(application, gangs[application], members_asks)
-        self._apply_reservations()
+            self.all += self._of_gang(application, short[application], members_asks)
+        self._standing = [each for each in view.reservations if _is_waiting(view, each)]
+        self._claimed = Tally(view.ledger)
+        for turn in self.all if self._standing else ():
+            self._apply_reservations(turn)
         final = {ask.key: ask for turn in self.all for ask in turn.asks}
         self.asks = [
             final[ask.key] for ask in asks if ask.key in final
@@ -91,14 +98,28 @@ class Turns:
         chosen = {ask.key for turn in turns for ask in turn.asks}
         return [ask for ask in self.asks if ask.key in chosen]
 
-    def _short_gangs(self, pods: Iterable[Pod], every_gang: bool) -> dict[Application, Gang]:
+    def after(self, turn: Turn, replica: Pod) -> Turn | None:
+        """The turn of a pod that asks what this turn's does. A gang that lacks room has all of its turns."""
+        if turn.application in self._short or self._view.ledger.application(replica) is not turn.application:
+            return None
+        ask = structs.replace((turn.unhindered or turn.asks)[0], pod=replica, key=replica.key)
+        successor = structs.replace(
+            turn, key=ask.key, asks=[ask], since=replica.created_at, yields_to=(), unhindered=None
+        )
+        if self._standing:
+            self._apply_reservations(successor)
+        return successor
+
+    def _short_gangs(
+        self, pods: Iterable[Pod], gangs: Iterable[Application] | None
+    ) -> dict[Application, Gang]:
         ledger = self._view.ledger
         if not ledger.gangs:
             return {}
-        applications = ledger.gangs.values() if every_gang else dict.fromkeys(map(ledger.application, pods))
+        applications = ledger.gangs.values() if gangs is None else (*gangs, *map(ledger.application, pods))
         return {
             each: each.gang
-            for each in applications
+            for each in dict.fromkeys(applications)
             if each and each.gang and each.gang.lacks_room and not is_ordinary(each, self._now)
         }
 
@@ -145,18 +166,14 @@ class Turns:
             )
             yield from (self._single(ask, application, behind_gang=True) for ask in others)
 
-    def _apply_reservations(self) -> None:
-        view = self._view
-        standing = [each for each in view.reservations if _is_waiting(view, each)]
-        claimed = Tally(view.ledger)
-        for turn in self.all if standing else ():
-            applying = [each for each in standing if _would_overtake(turn, each)]
-            turn.yields_to = tuple(each for each in applying if not _has_claim_against(claimed, turn, each))
-            if len(turn.yields_to) < len(applying):
-                claimed.charge(turn.application, turn.needs)
-            if bars := [_outside(each) for each in turn.yields_to if each.nodes or each.sizes]:
-                turn.unhindered = turn.unhindered or turn.asks
-                turn.asks = [_within(ask, bars) for ask in turn.asks]
+    def _apply_reservations(self, turn: Turn) -> None:
+        applying = [each for each in self._standing if _would_overtake(turn, each)]
+        turn.yields_to = tuple(each for each in applying if not _has_claim_against(self._claimed, turn, each))
+        if len(turn.yields_to) < len(applying):
+            self._claimed.charge(turn.application, turn.needs)
+        if bars := [_outside(each) for each in turn.yields_to if each.nodes or each.sizes]:
+            turn.unhindered = turn.unhindered or turn.asks
+            turn.asks = [_within(ask, bars) for ask in turn.asks]
 
     def _is_ordered(self, turn: Turn) -> bool:
         if (application := turn.application) is None:

@@ -1,0 +1,149 @@
+"""The pending pods that hold no room, in lanes of replicas.
+
+Only the head of a lane is tried, and the next follows if it succeeds. A lane that gets no further is parked
+until what stopped it may have changed. So the work depends on what can be bound, not on what waits.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from functools import cache
+
+from tonnage.control.hub import Hub
+from tonnage.decide.admit.tally import Tally, needs_of
+from tonnage.decide.quick import Obstacle
+from tonnage.model.pods import Pod
+from tonnage.state.fleet import Stage
+from tonnage.state.queues.accounts import Amounts, add
+
+_LANES_AHEAD, _PODS_AHEAD = 4, 8  # In each slice.
+
+
+class Lane:
+    def __init__(self, kind: Hashable, number: int) -> None:
+        self.kind, self.number = kind, number
+        self.places: list[tuple[float, str]] = []  # Oldest first: when each was made, and its key.
+        self.obstacle: Obstacle | None = None
+        self.gang_was: Hashable = None  # When it met the obstacle.
+
+    @property
+    def head(self) -> str:
+        return self.places[0][1]
+
+
+class Backlog:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._view = hub, hub.view
+        self._filed: dict[str, tuple[Pod, Lane | None]] = {}  # No lane: it is not ours, or it rests.
+        self._lanes: dict[Hashable, Lane] = {}
+        self._opened = 0
+        self.awake: dict[Lane, None] = {}
+
+    def update(self, changed: Iterable[str]) -> None:
+        """Pods also come and go without an event of their own, so the keys are compared."""
+        unplaced = self._view.unplaced
+        for key in changed:
+            self._file(key)
+        if self._filed.keys() != unplaced.keys():
+            gone = [key for key in self._filed if key not in unplaced]
+            for key in (*gone, *(key for key in unplaced if key not in self._filed)):
+                self._file(key)
+
+    def pods(self, lane: Lane) -> Iterator[Pod]:
+        return (self._view.unplaced[key] for _, key in lane.places)
+
+    def park(self, lanes: Iterable[Lane], obstacles: Mapping[str, Obstacle | None], *, untried: bool) -> None:
+        """Those that have an obstacle or, with `untried`, all."""
+        for lane in (lane for lane in lanes if lane.places):
+            application = self._view.ledger.application(self._head(lane))
+            key = application.key if application and application.key in obstacles else lane.head
+            if untried or key in obstacles:
+                del self.awake[lane]
+                lane.obstacle, lane.gang_was = obstacles.get(key), self._gang_state(lane)
+
+    def wake(self, changed_rows: Collection[int]) -> None:
+        """The lanes whose obstacle may be gone, given that only these nodes have changed."""
+        fleet, ledger = self._view.fleet, self._view.ledger
+        rows, tally = [row for row in changed_rows if fleet.stage[row] == Stage.READY.value], Tally(ledger)
+        most_free = cache(lambda resource: fleet.table.free(resource)[rows].max())
+
+        def is_blocked(lane: Lane) -> bool:
+            if lane.obstacle is None or lane.gang_was != self._gang_state(lane):
+                return False
+            if lane.obstacle.is_quota:
+                return tally.block(ledger.application(self._head(lane)), lane.obstacle.needs) is not None
+            return not rows or any(need > most_free(name) for name, need in lane.obstacle.needs.items())
+
+        for lane in self._lanes.values():
+            if lane not in self.awake and not is_blocked(lane):
+                self.awake[lane] = None
+
+    def ahead(self) -> dict[Lane, list[Pod]]:
+        """The first pods of the shortest lanes, where those that they would overtake lose nothing by it.
+
+        That is so if their queues and the cluster have enough for all. Without queues, only priority orders.
+        """
+        ledger = self._view.ledger
+        singles = (lane for lane in self.awake if not ledger.gang_of(self._head(lane)))
+        lanes = heapq.nsmallest(_LANES_AHEAD, singles, key=lambda lane: (len(lane.places), -lane.number))
+        top = max(self._head(lane).spec.priority for lane in self.awake)
+        has_queues, demand = ledger.configured or ledger.quotas, cache(self._demand)
+
+        def is_harmless(pod: Pod) -> bool:
+            if not has_queues and pod.spec.priority == top:
+                return True
+            tally, scarce = demand()
+            return scarce.isdisjoint(needs_of([pod])) and not tally.is_over(ledger.application(pod))
+
+        return {
+            lane: [self._view.unplaced[key] for _, key in lane.places[:_PODS_AHEAD]]
+            for lane in lanes
+            if is_harmless(self._head(lane))
+        }
+
+    def _demand(self) -> tuple[Tally, set[str]]:
+        """If all that are awake were bound: the quota used, and the resources that would run out."""
+        fleet, ledger = self._view.fleet, self._view.ledger
+        tally, ready = Tally(ledger), fleet.stage == Stage.READY.value
+        total: Amounts = {}
+        for lane in self.awake:
+            needs = needs_of([pod := self._head(lane)])
+            tally.charge(ledger.application(pod), needs, len(lane.places))
+            add(total, needs, len(lane.places))
+        free = {name: fleet.table.free(name)[ready].clip(0).sum(dtype=float) for name in total}
+        return tally, {name for name in total if total[name] > free[name]}
+
+    def _head(self, lane: Lane) -> Pod:
+        return self._view.unplaced[lane.head]
+
+    def _gang_state(self, lane: Lane) -> Hashable:
+        application = self._view.ledger.application(self._head(lane))
+        if application is None or application.gang is None:
+            return None
+        return application.gang.terms, application.gang.lacks_room, len(application.pods), application.active
+
+    def _file(self, key: str) -> None:
+        was, before = self._filed.pop(key, (None, None))
+        if was and before:
+            del before.places[bisect_left(before.places, (was.created_at or 0, key))]
+        lane = None
+        if pod := self._view.unplaced.get(key):
+            if self._hub.config.settings.binds(pod) and key not in self._hub.resting:
+                lane = self._lane_for(pod)
+                insort(lane.places, (pod.created_at or 0, key))
+                if not (was and lane is before and was.labels == pod.labels):  # More than its status is new.
+                    self.awake[lane] = None
+            self._filed[key] = pod, lane
+        if before and not before.places:
+            del self._lanes[before.kind]
+            self.awake.pop(before, None)
+
+    def _lane_for(self, pod: Pod) -> Lane:
+        """The labels of one owner's pods often differ, and seldom matter. Their volumes always do."""
+        application = self._view.ledger.application(pod)
+        family = pod.key if pod.claims else pod.owner or pod.labels
+        kind = family, pod.namespace, pod.spec, pod.submission, application and application.key
+        if kind not in self._lanes:
+            self._opened += 1
+            self._lanes[kind] = Lane(kind, self._opened)
+        return self._lanes[kind]
