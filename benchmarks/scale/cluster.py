@@ -136,6 +136,7 @@ def _machine(model: NodeClaim, number: int, azure: Azure, born: float) -> tuple[
     host.node_uid = str(uuid.uuid4())
     node = {"apiVersion": "v1", "kind": "Node", **host.node(now=1)}
     node["metadata"]["uid"] = host.node_uid
+    node["status"]["nodeInfo"]["kubeletVersion"] = f"v{azure.account.kubernetes_version}"
     bought = structs.replace(model, name=name, labels=labels)
     joined = structs.replace(
         bought,

@@ -12,6 +12,8 @@ from tonnage.ports import Asset, Cloud, PortError
 
 log = logging.getLogger(__name__)
 
+_CLAIMS_A_SECOND = 10  # A large cluster's listings have many pages, so they are read less often.
+
 
 class Collector:
     def __init__(self, hub: Hub, cloud: Cloud) -> None:
@@ -25,7 +27,9 @@ class Collector:
                 await self._collect()
             except PortError as error:
                 log.warning("looking for leaked VMs: %s", error)
-            await asyncio.sleep(self._hub.config.rounds_every)
+            await asyncio.sleep(
+                max(self._hub.config.rounds_every, len(self._hub.view.claims) / _CLAIMS_A_SECOND)
+            )
 
     async def _collect(self) -> None:
         hub = self._hub
