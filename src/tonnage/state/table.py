@@ -6,7 +6,7 @@ serve both.
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
@@ -22,6 +22,7 @@ T = TypeVar("T", bound=Hashable)
 
 # NumPy's integers wrap silently. Four petabytes is beyond any node, and thousands of them still sum safely.
 CEILING = 2**52
+_MOST_COLUMNS = 256  # Of labels, and of resources. Pods can name ever-new ones that no node has.
 _ATTACH_PREFIX = "attachable-volumes-"
 
 
@@ -90,6 +91,11 @@ class Column(Generic[T]):
         return twin
 
 
+def _make_room(columns: dict[str, Any]) -> None:
+    if len(columns) >= _MOST_COLUMNS:
+        del columns[next(iter(columns))]
+
+
 class NodeTable:
     """Columns are built when first asked for and kept current from then on. `None` marks a vacant row."""
 
@@ -114,6 +120,7 @@ class NodeTable:
     def free(self, resource: str) -> Ints:
         """What is left of a resource on each row. Negative on an overcommitted node."""
         if resource not in self._free:
+            _make_room(self._free)
             rows = zip(self.rows, self._used, strict=True)
             left = [row.has(resource) - used.get(resource, 0) if row else 0 for row, used in rows]
             self._free[resource] = np.array([max(amount, -CEILING) for amount in left], dtype=np.int64)
@@ -121,6 +128,7 @@ class NodeTable:
 
     def column(self, key: str) -> Column[str | None]:
         if key not in self._labels or self._labels[key].bloated:
+            _make_room(self._labels)
             self._labels[key] = Column(None, (row.label(key) if row else None for row in self.rows))
         return self._labels[key]
 

@@ -71,7 +71,7 @@ def priority_faults(view: View, policy: GroupPolicy) -> Iterator[tuple[str, str]
     priorities = next(iter(view.group_priorities.values()), None)
     unmatched = [name for name in sorted(view.groups) if _priority(view, name) == _UNMATCHED]
     if priorities is None or priorities.fault:
-        fault = f"is invalid: {priorities.fault}" if priorities else "is missing"
+        fault = f"is invalid: {priorities.fault.removesuffix('.')}" if priorities else "is missing"
         yield INVALID_PRIORITIES, f"{_CONFIG_MAP} {fault}. No node group is preferred."
     elif len(unmatched) == len(view.groups):
         yield "PriorityConfigMapNoGroupMatched", f"{_CONFIG_MAP} matches no node group, so none is preferred."
