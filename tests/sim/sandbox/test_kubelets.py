@@ -4,7 +4,7 @@ import json
 from tests.kube.wire import NODE_CLASS_REF, manifest
 from tests.live import eventually
 from tonnage.azure.groups.tags import TEMPLATE
-from tonnage.kube.client import MERGE_PATCH
+from tonnage.kube.client import MERGE_PATCH, STRATEGIC_PATCH
 from tonnage.kube.watch import list_all
 from tonnage.model.taints import UNREGISTERED, Effect, Taint
 from tonnage.sim.sandbox.environment import Environment
@@ -48,6 +48,16 @@ def test_a_kubelet_admits_what_fits_completes_and_removes_pods_and_leaves_with_i
         await pods_become(world, {"job": "Succeeded"})
         await add_pod(world, "web", "3")
         await pods_become(world, {"job": "Succeeded", "web": "Running"})
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        await world.admin.request("PATCH", f"{PODS}/web/status", unready, content_type=STRATEGIC_PATCH)
+
+        async def is_ready_again():
+            return all(
+                each["status"] == "True"
+                for each in (await listed(world, PODS))["web"]["status"]["conditions"]
+            )
+
+        await eventually(is_ready_again, "the kubelet to correct the pod's status")
         await add_pod(world, "big", "1", nodeName="vm")
         await add_pod(world, "picky", nodeName="vm", nodeSelector={"disk": "ssd"})
         await pods_become(

@@ -50,6 +50,12 @@ class _Tenant(Struct, eq=False):
     def holds_room(self) -> bool:
         return self.admitted_at is not None and self.phase not in _ENDED
 
+    @property
+    def was_marked_unready(self) -> bool:
+        """By the controller manager, while the node was silent. A kubelet puts that right."""
+        holds = {each["type"]: each["status"] for each in self.manifest["status"].get("conditions", ())}
+        return (holds.get("ContainersReady"), holds.get("Ready")) == ("True", "False")
+
 
 class Runtime:
     def __init__(self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json]) -> None:
@@ -103,6 +109,8 @@ class Runtime:
                 return None
             if tenant.phase == "Pending":
                 await self._start(tenant, host)
+            elif tenant.was_marked_unready and not host.vm.deallocated:
+                tenant.ready_at = 0
             if tenant.phase == "Running":
                 waits = [await self._turn_ready_when_due(tenant), await self._complete_when_due(tenant)]
                 return min((wait for wait in waits if wait is not None), default=None)
