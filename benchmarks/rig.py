@@ -148,6 +148,11 @@ def selector(pods: Json) -> Json:
     return {"matchLabels": {"app": pods["metadata"]["labels"]["app"]}}
 
 
+def pod(namespace: str, pods: Json) -> Json:
+    named = {"name": pods["metadata"]["labels"]["app"], "namespace": namespace}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": pods["metadata"] | named, "spec": pods["spec"]}
+
+
 def deployment(namespace: str, replicas: int, pods: Json) -> Json:
     spec = {"replicas": replicas, "selector": selector(pods), "template": pods}
     return manifest("apps/v1", "Deployment", pods["metadata"]["labels"]["app"], namespace, spec=spec)

@@ -10,6 +10,7 @@ import pytest
 from tests.kube.scripted import on_loop
 from tests.live import eventually
 from tonnage.cli.leadership import Leadership, LeadershipLostError
+from tonnage.control.fence import Fence
 from tonnage.kube.client import MERGE_PATCH, connect
 from tonnage.kube.errors import ApiError
 from tonnage.kube.lease import Candidate, Terms
@@ -120,3 +121,24 @@ async def test_a_leader_whose_watches_stay_broken_makes_way(control_plane, monke
         with pytest.raises(LeadershipLostError, match="not renewed in time"):
             async with asyncio.timeout(60):
                 await leadership.guard(is_blind=lambda: True)
+
+
+@on_loop
+async def test_a_lapsed_lease_is_released_once_the_server_answers_again(control_plane):
+    terms, refusals = Terms(name="outage", duration=2.1, renew_deadline=2, retry_period=0.05), []
+
+    def outage(method, path):
+        """From the win until the third try after the lapse."""
+        if leadership.won.is_set() and not leadership.candidate.leads:
+            refusals.append(method)
+        return "the server is down" if leadership.won.is_set() and len(refusals) < 3 else ""
+
+    async def lead():
+        async with leadership.bidding():
+            await leadership.guard()
+
+    leadership = Leadership(terms, lambda: connect(str(control_plane.kubeconfig), fence=Fence(outage)))
+    async with election(control_plane, "outage") as (held, *_):
+        with pytest.RaisesGroup(LeadershipLostError):
+            await lead()
+        assert not (await held.spec()).get("holderIdentity")
