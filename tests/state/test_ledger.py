@@ -209,3 +209,32 @@ def test_the_books_equal_a_recount_after_any_events(seed):
         for account, used in ledger.used.items():
             mine = [each for each in seated if account in each.accounts]
             assert (used.get("cpu", 0), used.get("applications", 0)) == (1000 * len(mine), len(set(mine)))
+
+
+def books(view):
+    ledger = view.ledger
+    applications = {
+        key: (each.queue, dict(each.pods), dict(each.used), dict(each.bound), each.running)
+        for key, each in ledger.applications.items()
+    }
+    amounts_of = [{key: dict(each) for key, each in book.items()} for book in (ledger.used, ledger.bound)]
+    return applications, amounts_of, dict(ledger.limits)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_view_and_its_snapshot_each_keep_the_books_of_their_own_cluster(seed):
+    rng, views = random.Random(seed), [View([node("n", 100)])]
+    for _ in range(80):
+        if rng.random() < 0.1:
+            views = [*views[-2:], rng.choice(views).snapshot()]
+        view, before = rng.choice(views), [books(each) for each in views]
+        home, number = rng.choice("xy"), rng.randrange(6)
+        submission = Submission(app_id=f"{home}{number % 3}")
+        fresh = pod(f"p{number}", namespace=home, submission=submission, node_name=rng.choice(["", "n"]))
+        quota = Namespace(name=home, quota=NamespaceQuota(max=amounts(rng.randint(1, 9), 0)))
+        again = structs.replace(view.pods.get(fresh.key, fresh), ready=True)
+        view.apply(rng.choice([Event(fresh), Event(again), Event(fresh, gone=True), Event(quota)]))
+        assert books(view) == books(
+            View([*view.nodes.values(), *view.namespaces.values(), *view.pods.values()])
+        )
+        assert all(books(each) == was for each, was in zip(views, before, strict=True) if each is not view)

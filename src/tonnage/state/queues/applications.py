@@ -22,16 +22,18 @@ class State(StrEnum):
 
 
 class Application:
-    def __init__(self, key: str, name: str, first: Pod, *, generated: bool) -> None:
+    def __init__(self, key: str, name: str, first: Pod, *, generated: bool, epoch: object) -> None:
         self.key, self.name = key, name
         self.first = first  # Its oldest pod, which fixes the queue and the user.
         self.generated = generated  # Its pods have only their namespace, queue and user in common.
+        self.epoch = epoch  # Tells the ledger whether it may change this one in place.
         self.queue = ""  # Empty: it is rejected, or no queue governs it.
         self.rejection = ""
         self.accounts: tuple[Account, ...] = ()
         self.gang: Gang | None = None
         self.pods: dict[str, tuple[Pod, Seat]] = {}
         self.used: Amounts = {}  # By pods that are bound or hold room.
+        self.bound: Amounts = {}
         self.active = self.running = 0  # How many such pods there are, and how many of them are bound.
 
     @property
@@ -50,8 +52,9 @@ class Application:
     def seated(self, *seats: Seat) -> list[Pod]:
         return [pod for pod, seat in self.pods.values() if seat in seats]
 
-    def copy(self) -> Self:
+    def copy(self, epoch: object) -> Self:
         twin = copy.copy(self)
+        twin.epoch, twin.bound = epoch, self.bound.copy()
         twin.pods, twin.used, twin.gang = self.pods.copy(), self.used.copy(), self.gang and self.gang.copy()
         return twin
 

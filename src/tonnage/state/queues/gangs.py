@@ -30,6 +30,9 @@ class Seat(Enum):
     SUCCEEDED = auto()
 
 
+ON_A_NODE = (Seat.BOUND, Seat.LEAVING)
+
+
 class Style(StrEnum):
     SOFT = "Soft"
     HARD = "Hard"

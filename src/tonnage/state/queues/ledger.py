@@ -1,53 +1,29 @@
-"""The tree of queues with the applications in it, and what each account uses."""
+"""The applications in the tree of queues, with their pods and their gangs."""
 
-import copy
-from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import Booking, BookingState, GroupPhase
 from tonnage.model.pods import Pod, PodSpec
-from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, ROOT, NamespaceQuota, Queue, QueueConfig, lineage
+from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, NamespaceQuota, Queue, QueueConfig, lineage
 from tonnage.model.resources import PODS
 from tonnage.state.queues import terms
-from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, accounts_of, add
 from tonnage.state.queues.applications import Application, age_order, booking_key, identify, pod_group_key
-from tonnage.state.queues.gangs import Gang, Seat, Terms, tag_of
-from tonnage.state.queues.placing import Applicant, RejectedError, made_for, place, with_quota
-
-_NO_QUOTA = NamespaceQuota()
-_ONE_APPLICATION = {APPLICATIONS: 1}
-_ON_A_NODE = (Seat.BOUND, Seat.LEAVING)
+from tonnage.state.queues.gangs import ON_A_NODE, Gang, Seat, Terms, tag_of
+from tonnage.state.queues.tree import NO_QUOTA, QueueTree
 
 
-class Ledger:
+class Ledger(QueueTree):
     def __init__(self, schedulers: frozenset[str] | None) -> None:
         """Only the pods of these schedulers are governed. None: those of all."""
+        super().__init__()
         self._schedulers = schedulers
-        self.config, self.configured = DEFAULT_QUEUES, False
         self.applications: dict[str, Application] = {}
         self.gangs: dict[str, Application] = {}  # By the gang's tag.
-        # Queues that are not in the configuration and last while they are used: dynamic and draining ones.
-        self.extra_queues: dict[str, Queue] = {}
-        self.used: dict[Account, Amounts] = {}  # By pods that are bound or hold room.
-        self.bound: dict[Account, Amounts] = {}
-        self.limits: dict[Account, Amounts] = {}
-        self.quotas: dict[str, NamespaceQuota] = {}
-        self.pod_groups: dict[str, PodGroup] = {}
         self.bookings: dict[str, Booking] = {}
         self.disowned: dict[str, None] = {}  # Stand-ins whose gang has changed. The view releases them.
         self._application_of: dict[str, str] = {}  # By pod.
-        self._tenants: dict[Account, int] = {}  # How many applications draw on each.
-
-    def queue(self, path: str) -> Queue:
-        return self.config.queues.get(path) or self.extra_queues[path]
-
-    def path(self, leaf: str) -> list[Queue]:
-        return [self.queue(each) for each in lineage(leaf)]
-
-    @property
-    def queues(self) -> Mapping[str, Queue]:
-        return ChainMap(self.config.queues, self.extra_queues)
+        self._epoch = object()  # Applications of another are shared with a copy. No gang's is.
 
     def application(self, pod: Pod) -> Application | None:
         if pod.is_stand_in:
@@ -74,8 +50,13 @@ class Ledger:
 
     def record(self, key: str, pod: Pod | None, seat: Seat | None) -> Application | None:
         """Takes a pod's present state, and returns the application that it is in or has left."""
-        before = self.applications.get(self._application_of.pop(key, ""))
+        before = self._to_change(self._application_of.get(key, ""))
+        if before and pod and seat and self._counts_alike(before, pod, seat):
+            before.pods[key] = pod, seat
+            self._review(before, pod, seat)
+            return before
         if before:
+            del self._application_of[key]
             self._count(before, *before.pods.pop(key), -1)
         after = self._join(pod, seat) if pod and seat else None
         if after and pod and seat:
@@ -120,28 +101,30 @@ class Ledger:
         """Running applications stay where they are, unless there was no configuration to speak of."""
         known = dict(self.queues) if self.configured and self.config.queues else {}
         self.config, self.configured = config or DEFAULT_QUEUES, config is not None
-        self._place_all(known)
+        self._place_all(self.applications, known)
 
     def set_quota(self, namespace: str, quota: NamespaceQuota) -> None:
-        before = self.quotas.pop(namespace, _NO_QUOTA)
-        if quota != _NO_QUOTA:
+        before = self.quotas.pop(namespace, NO_QUOTA)
+        if quota != NO_QUOTA:
             self.quotas[namespace] = quota
         if quota != before:
-            self._place_all(dict(self.queues))
+            own = [each for each in self.applications.values() if each.first.namespace == namespace]
+            shared = {each.queue for each in own} & self.extra_queues.keys()  # They are made anew.
+            guests = (each for each in self.applications.values() if each.queue in shared)
+            self._place_all(dict.fromkeys(each.key for each in (*own, *guests)), dict(self.queues))
 
     def set_pod_group(self, key: str) -> None:
-        application = self.applications.get(pod_group_key(key))
+        application = self._to_change(pod_group_key(key))
         if application and application.running and application.gang and not application.gang.terms.fault:
-            self._count_all(application, -1)
             self._set_terms(application)
         elif application:
             self._renew(application)
 
     def set_booking(self, key: str) -> None:
-        booking, application = self.bookings.get(key), self.applications.get(booking_key(key))
+        booking, application = self.bookings.get(key), self._to_change(booking_key(key))
         if booking and not application:
             first = Pod(namespace=booking.namespace, name="", spec=PodSpec(), created_at=booking.created_at)
-            application = Application(booking_key(key), key, first, generated=False)
+            application = Application(booking_key(key), key, first, generated=False, epoch=self._epoch)
             self.applications[application.key] = application
         if application:
             self._renew(application)
@@ -151,15 +134,26 @@ class Ledger:
             application.gang.lapsed = booking.state in (BookingState.EXPIRED, BookingState.FAILED)
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, dict):
-                setattr(twin, name, value.copy())
-        twin.applications = {key: each.copy() for key, each in self.applications.items()}
-        twin.gangs = {tag: twin.applications[each.key] for tag, each in self.gangs.items()}
-        twin.used = {account: amounts.copy() for account, amounts in self.used.items()}
-        twin.bound = {account: amounts.copy() for account, amounts in self.bound.items()}
+        """Each pod may be an application, so the two share them until either changes one."""
+        twin = super().copy()
+        self._epoch, twin._epoch = object(), object()
+        for tag, application in self.gangs.items():
+            application.epoch = self._epoch
+            twin.gangs[tag] = twin.applications[application.key] = application.copy(twin._epoch)
         return twin
+
+    def _to_change(self, key: str) -> Application | None:
+        application = self.applications.get(key)
+        if application and application.epoch is not self._epoch:
+            application = self.applications[key] = application.copy(self._epoch)
+        return application
+
+    def _counts_alike(self, application: Application, pod: Pod, seat: Seat) -> bool:
+        """As when a bind is confirmed or a status changes."""
+        was, had = application.pods[pod.key]
+        is_same = had is seat and was.spec is pod.spec and was.submission is pod.submission
+        is_plain = not (application.gang or pod.submission.booking or pod.is_daemon)
+        return is_same and is_plain and identify(pod, self.config)[0] == application.key
 
     def _join(self, pod: Pod, seat: Seat) -> Application | None:
         asked = pod.submission
@@ -170,7 +164,7 @@ class Ledger:
             and (key := f"{pod.namespace}/{asked.booking}") in self.bookings
             and not pod.is_queued
         ):
-            return self.applications.get(booking_key(key))
+            return self._to_change(booking_key(key))
         is_ours = self._schedulers is None or pod.spec.scheduler_name in self._schedulers
         if not (is_ours and (pod.is_queued or (asked.pod_group and not pod.is_daemon))):
             return None
@@ -178,9 +172,9 @@ class Ledger:
             return None
         key, name, generated = identify(pod, self.config)
         if key not in self.applications:
-            self.applications[key] = Application(key, name, pod, generated=generated)
+            self.applications[key] = Application(key, name, pod, generated=generated, epoch=self._epoch)
             self._renew(self.applications[key])
-        return self.applications[key]
+        return self._to_change(key)
 
     def _review(self, application: Application, pod: Pod, seat: Seat) -> None:
         """A listing comes in no order of age, so a pod may turn out to be its application's first."""
@@ -191,7 +185,7 @@ class Ledger:
         is_first = bool(application.first.name) and not application.generated
         if is_first := is_first and age_order(pod) < age_order(application.first):
             application.first = pod
-        is_stranded = application.rejection and seat in _ON_A_NODE and self.config.queues
+        is_stranded = application.rejection and seat in ON_A_NODE and self.config.queues
         if is_first or is_stranded or (pod.submission.gang and not application.gang and self.config.gangs):
             self._renew(application)
         elif application.gang and pod.key in application.pods and pod.node_name and seat is not Seat.LEAVING:
@@ -206,17 +200,17 @@ class Ledger:
                 del self._application_of[pod.key]
             gang.restart()
 
-    def _place_all(self, known: Mapping[str, Queue]) -> None:
+    def _place_all(self, keys: Iterable[str], known: Mapping[str, Queue]) -> None:
         """`known` are the queues that running applications may stay in."""
+        applications = list(filter(None, map(self._to_change, keys)))
         stay = {
-            key: each.queue
-            for key, each in self.applications.items()
+            each.key: each.queue
+            for each in applications
             if each.running and each.queue in known and each.queue != RECOVERY
         }
-        for application in self.applications.values():
-            self._count_all(application, -1)
+        for application in applications:
             self._leave_queue(application)
-        for application in sorted(self.applications.values(), key=lambda each: age_order(each.first)):
+        for application in sorted(applications, key=lambda each: age_order(each.first)):
             if (path := stay.get(application.key)) and self._may_stay(path):
                 for each in lineage(path):  # A queue that was removed drains under its old settings.
                     if each not in self.config.queues and not known[each].dynamic:
@@ -226,74 +220,19 @@ class Ledger:
                 self._place(application)
             self._set_terms(application)
 
-    def _may_stay(self, path: str) -> bool:
-        leaf, *parents = (self.queues.get(each) for each in lineage(path))
-        is_leaf = leaf is None or not leaf.is_parent
-        return ROOT in self.config.queues and is_leaf and all(each.is_parent for each in parents if each)
-
     def _renew(self, application: Application) -> None:
-        self._count_all(application, -1)
         self._leave_queue(application)
         self._place(application)
         self._set_terms(application)
 
-    def _place(self, application: Application) -> None:
-        first = application.first
-        if not first.is_queued:
-            return
-        if not self.config.queues:
-            application.rejection = f"the queue configuration was refused: {self.config.fault}"
-            return
-        group = self.pod_groups.get(ref.key(first.namespace)) if (ref := first.submission.pod_group) else None
-        who = Applicant(
-            first.submission.queue or (group.queue if group else ""),
-            first.submission.user,
-            first.submission.groups,
-            first.namespace,
-            self.quotas.get(first.namespace, _NO_QUOTA).parent_queue,
-        )
-        try:
-            path = place(self.config.rules, self.queues, who)
-            if path in self.extra_queues and not self.extra_queues[path].dynamic:
-                raise RejectedError(f"{path} was removed from the configuration, and is draining")
-        except RejectedError as why:
-            if not application.seated(*_ON_A_NODE):
-                application.rejection = str(why)
-                return
-            path = RECOVERY
-        self._enter_queue(application, path)
-
-    def _enter_queue(self, application: Application, path: str) -> None:
-        first = application.first
-        made = [Queue(path=path, dynamic=True)] if path == RECOVERY else made_for(path, self.queues)
-        self.extra_queues.update((queue.path, queue) for queue in made)
-        if path in self.extra_queues and path != RECOVERY:
-            quota = self.quotas.get(first.namespace, _NO_QUOTA)
-            self.extra_queues[path] = with_quota(self.extra_queues[path], quota)
-        limits = dict(accounts_of(self.path(path), first.submission.user, first.submission.groups))
-        application.queue, application.accounts = path, tuple(limits)
-        self.limits.update(limits)
-        for account in limits:
-            if account not in self._tenants:
-                self._tenants[account], self.used[account], self.bound[account] = 0, {}, {}
-            self._tenants[account] += 1
-
-    def _leave_queue(self, application: Application) -> None:
-        for account in application.accounts:
-            self._tenants[account] -= 1
-            if not self._tenants[account]:
-                del self._tenants[account], self.used[account], self.bound[account], self.limits[account]
-                if account == Account(account.queue):
-                    self.extra_queues.pop(account.queue, None)
-        application.queue, application.rejection, application.accounts = "", "", ()
-
     def _set_terms(self, application: Application) -> None:
-        """With nothing counted before, and all of it after. Stand-ins of other terms count no more."""
+        """Stand-ins of other terms count no more."""
         wanted, gang = self._terms(application), application.gang
         if wanted != (gang and gang.terms):
             for pod in application.seated(Seat.HELD):
                 if pod.is_stand_in:
-                    del application.pods[pod.key], self._application_of[pod.key]
+                    self._count(application, *application.pods.pop(pod.key), -1)
+                    del self._application_of[pod.key]
                     self.disowned[pod.key] = None
             if gang:
                 del self.gangs[gang.tag]
@@ -301,7 +240,8 @@ class Ledger:
             application.gang = gang
             if gang:
                 self.gangs[gang.tag] = application
-        self._count_all(application, 1)
+                for pod, seat in application.pods.values():
+                    gang.count(pod, terms.task_of(pod, gang.terms), seat, 1)
         if gang:
             for pod in application.seated(Seat.BOUND, Seat.SUCCEEDED):
                 if pod.node_name:
@@ -323,32 +263,11 @@ class Ledger:
         request = next((pod.submission.gang for pod in pods if pod.submission.gang), None)
         return terms.of_task_groups(request, first.spec) if request and self.config.gangs else None
 
-    def _count_all(self, application: Application, change: int) -> None:
-        for pod, seat in application.pods.values():
-            self._count(application, pod, seat, change)
-
     def _count(self, application: Application, pod: Pod, seat: Seat, change: int) -> None:
         if gang := application.gang:
             gang.count(pod, terms.task_of(pod, gang.terms), seat, change)
-        if seat in (Seat.WAITING, Seat.SUCCEEDED):
-            return
-        needs = {**pod.spec.requests, PODS: 1}
-        add(application.used, needs, change)
-        application.active += change
-        _book(self.used, application.accounts, needs, change, application.active)
-        if seat is not Seat.HELD:
-            application.running += change
-            _book(self.bound, application.accounts, needs, change, application.running)
-
-
-def _book(
-    books: dict[Account, Amounts], accounts: tuple[Account, ...], needs: Amounts, change: int, pods: int
-) -> None:
-    """An application counts from its first pod to its last."""
-    for account in accounts:
-        add(books[account], needs, change)
-        if pods == (change > 0):
-            add(books[account], _ONE_APPLICATION, change)
+        if seat not in (Seat.WAITING, Seat.SUCCEEDED):
+            self._charge(application, {**pod.spec.requests, PODS: 1}, change, bound=seat is not Seat.HELD)
 
 
 def _may_be_a_new_run(gang: Gang) -> bool:

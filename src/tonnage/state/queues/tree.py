@@ -1,0 +1,128 @@
+"""The queues that exist, which of them each application is in, and what each account uses."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Self
+
+from tonnage.model.gangs import PodGroup
+from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, ROOT, NamespaceQuota, Queue, lineage
+from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, accounts_of, add
+from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import ON_A_NODE
+from tonnage.state.queues.placing import Applicant, RejectedError, made_for, place, with_quota
+
+NO_QUOTA = NamespaceQuota()
+_ONE_APPLICATION = {APPLICATIONS: 1}
+
+
+class QueueTree:
+    def __init__(self) -> None:
+        self.config, self.configured = DEFAULT_QUEUES, False
+        # Queues that are not in the configuration and last while they are used: dynamic and draining ones.
+        self.extra_queues: dict[str, Queue] = {}
+        self.used: dict[Account, Amounts] = {}  # By pods that are bound or hold room.
+        self.bound: dict[Account, Amounts] = {}
+        self.limits: dict[Account, Amounts] = {}
+        self.quotas: dict[str, NamespaceQuota] = {}
+        self.pod_groups: dict[str, PodGroup] = {}
+        self._tenants: dict[Account, int] = {}  # How many applications draw on each.
+
+    def queue(self, path: str) -> Queue:
+        return self.config.queues.get(path) or self.extra_queues[path]
+
+    def path(self, leaf: str) -> list[Queue]:
+        return [self.queue(each) for each in lineage(leaf)]
+
+    @property
+    def queues(self) -> Mapping[str, Queue]:
+        return ChainMap(self.config.queues, self.extra_queues)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict):
+                setattr(twin, name, value.copy())
+        twin.used = {account: amounts.copy() for account, amounts in self.used.items()}
+        twin.bound = {account: amounts.copy() for account, amounts in self.bound.items()}
+        return twin
+
+    def _charge(self, application: Application, needs: Amounts, change: int, *, bound: bool) -> None:
+        """For one pod. An application counts from its first pod to its last."""
+        add(application.used, needs, change)
+        application.active += change
+        _book(self.used, application, needs, change, itself=application.active == (change > 0))
+        if bound:
+            add(application.bound, needs, change)
+            application.running += change
+            _book(self.bound, application, needs, change, itself=application.running == (change > 0))
+
+    def _charge_whole(self, application: Application, change: int) -> None:
+        _book(self.used, application, application.used, change, itself=application.active > 0)
+        _book(self.bound, application, application.bound, change, itself=application.running > 0)
+
+    def _may_stay(self, path: str) -> bool:
+        leaf, *parents = (self.queues.get(each) for each in lineage(path))
+        is_leaf = leaf is None or not leaf.is_parent
+        return ROOT in self.config.queues and is_leaf and all(each.is_parent for each in parents if each)
+
+    def _place(self, application: Application) -> None:
+        first = application.first
+        if not first.is_queued:
+            return
+        if not self.config.queues:
+            application.rejection = f"the queue configuration was refused: {self.config.fault}"
+            return
+        group = self.pod_groups.get(ref.key(first.namespace)) if (ref := first.submission.pod_group) else None
+        who = Applicant(
+            first.submission.queue or (group.queue if group else ""),
+            first.submission.user,
+            first.submission.groups,
+            first.namespace,
+            self.quotas.get(first.namespace, NO_QUOTA).parent_queue,
+        )
+        try:
+            path = place(self.config.rules, self.queues, who)
+            if path in self.extra_queues and not self.extra_queues[path].dynamic:
+                raise RejectedError(f"{path} was removed from the configuration, and is draining")
+        except RejectedError as why:
+            if not application.seated(*ON_A_NODE):
+                application.rejection = str(why)
+                return
+            path = RECOVERY
+        self._enter_queue(application, path)
+
+    def _enter_queue(self, application: Application, path: str) -> None:
+        first = application.first
+        made = [Queue(path=path, dynamic=True)] if path == RECOVERY else made_for(path, self.queues)
+        self.extra_queues.update((queue.path, queue) for queue in made)
+        if path in self.extra_queues and path != RECOVERY:
+            quota = self.quotas.get(first.namespace, NO_QUOTA)
+            self.extra_queues[path] = with_quota(self.extra_queues[path], quota)
+        limits = dict(accounts_of(self.path(path), first.submission.user, first.submission.groups))
+        application.queue, application.accounts = path, tuple(limits)
+        self.limits.update(limits)
+        for account in limits:
+            if account not in self._tenants:
+                self._tenants[account], self.used[account], self.bound[account] = 0, {}, {}
+            self._tenants[account] += 1
+        self._charge_whole(application, 1)
+
+    def _leave_queue(self, application: Application) -> None:
+        self._charge_whole(application, -1)
+        for account in application.accounts:
+            self._tenants[account] -= 1
+            if not self._tenants[account]:
+                del self._tenants[account], self.used[account], self.bound[account], self.limits[account]
+                if account == Account(account.queue):
+                    self.extra_queues.pop(account.queue, None)
+        application.queue, application.rejection, application.accounts = "", "", ()
+
+
+def _book(
+    books: dict[Account, Amounts], application: Application, needs: Amounts, change: int, *, itself: bool
+) -> None:
+    for account in application.accounts:
+        add(books[account], needs, change)
+        if itself:
+            add(books[account], _ONE_APPLICATION, change)
