@@ -8,6 +8,7 @@ from itertools import islice
 from tonnage.control.hub import Hub
 from tonnage.decide.admit.deadlines import has_ready_room
 from tonnage.decide.holds import gated_in
+from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Placement
 from tonnage.state.fleet import Stage
 
@@ -16,7 +17,7 @@ class DueHolds:
     def __init__(self, hub: Hub) -> None:
         self._view, self._settings = hub.view, hub.config.settings
         self._seen: dict[str, Placement] = {}
-        self.ready: dict[str, None] = {}  # Those on nodes that take pods, or have done.
+        self.ready: dict[str, None] = {}  # Those of real pods, on nodes that take pods or have done.
         self._tied: dict[str, None] = {}  # Those that a change away from their own node can spoil.
         self._news: dict[str, None] = {}  # The hold, its pod or its node has changed. These go first.
         self._again: dict[str, None] = {}
@@ -42,7 +43,7 @@ class DueHolds:
         may_start: dict[str, bool] = {}
         for key in self.ready:
             pod = view.pods[key]
-            if pod.is_stand_in or not self._settings.binds(pod):
+            if not self._settings.binds(pod):
                 continue
             if (application := gated_in(view, pod)) and application.gang and application.key not in may_start:
                 may_start[application.key] = has_ready_room(view, application, application.gang)
@@ -75,11 +76,12 @@ class DueHolds:
         fleet, pod = self._view.fleet, self._view.pods[key]
         stage = int(fleet.stage[fleet.census.residents[key].row])
         self._forget(key)
-        if stage <= Stage.READY:
+        if stage <= Stage.READY and not pod.is_stand_in:
             self.ready[key] = None
         if stage <= Stage.STARTING:
             self._news[key] = None
-            if pod.claims or pod.spec.anti_affinity or fleet.census.terms_against(pod):
+            terms = (*pod.spec.anti_affinity, *fleet.census.terms_against(pod))
+            if pod.claims or any(term.topology_key != HOSTNAME and not term.weight for term in terms):
                 self._tied[key] = None
 
     def _forget(self, key: str) -> None:

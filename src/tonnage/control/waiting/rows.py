@@ -6,11 +6,14 @@ from tonnage.model.resources import CPU, GPUS, MEMORY, PODS
 from tonnage.state.fleet import Fleet
 from tonnage.state.table import Ints, Row
 
+_USUAL = frozenset({CPU, MEMORY, PODS, *GPUS})
+_MANY = 32  # Pods can ask for ever-new resources that no node has.
+
 
 class RowWatch:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self.resources = {CPU, MEMORY, PODS, *GPUS}  # Those that are compared.
+        self.resources = set(_USUAL)  # Those that are compared.
         self._rows: list[Row | None] = []
         self._stage = fleet.stage[:0]
         self._free: dict[str, Ints] = {}
@@ -19,6 +22,8 @@ class RowWatch:
         """Since the last call."""
         fleet, changed = self._fleet, self._changed()
         self._rows, self._stage = fleet.table.rows.copy(), fleet.stage.copy()
+        if len(self.resources) > _MANY:  # A node that gains one of the others has changed anyway.
+            self.resources &= _USUAL | {name for row in self._rows if row for name in row.room}
         self._free = {name: fleet.table.free(name).copy() for name in self.resources}
         return changed
 
