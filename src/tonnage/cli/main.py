@@ -1,5 +1,6 @@
 """The `tonnage` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -58,6 +59,8 @@ def _root(
 
 
 def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have a letter that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(with_run(sys.argv[1:] if args is None else args), prog_name="tonnage")
     except InputError as error:

@@ -15,6 +15,7 @@ from tonnage.sim.faults.watch import WATCHED
 from tonnage.sim.faults.wire import CLOUD, CLUSTER, GROUPS
 
 _FLAG = "--fault"
+_LONGEST = 1000  # `on` is a pattern, and a long one takes seconds to compile.
 _AT_A_MOMENT = (Kind.CRASH, Kind.LEADER_CHANGE, Kind.SPOT_STORM)
 _AIMLESS = (Kind.PLAN_SLOW, Kind.PLAN_ERROR)
 _WATCHES = (Kind.WATCH_LATE, Kind.WATCH_LOST, Kind.API_410)
@@ -22,6 +23,8 @@ _WATCHES = (Kind.WATCH_LATE, Kind.WATCH_LOST, Kind.API_410)
 
 def parse_fault(spec: str) -> Fault:
     try:
+        if len(spec) > _LONGEST:
+            raise InputError(f"is longer than {_LONGEST} characters", "Give one fault to each flag")
         name, _, rest = spec.partition(":")
         kind = Kind(_one_of(name, list(Kind), "a kind of fault"))
         return _fault(kind, _settings(kind, rest))
