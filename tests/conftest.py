@@ -39,6 +39,7 @@ def loggers_as_they_were():
     ]
     own.handlers, own.propagate = own_handlers, propagate
     own.setLevel(level)
+    logging.getLogger("tonnage.control").setLevel(logging.NOTSET)  # `simulate` silences it.
     logging.captureWarnings(False)
 
 

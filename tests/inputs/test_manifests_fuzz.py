@@ -7,6 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.fuzz.damage import places
 from tests.inputs.files import read, workload
 from tests.kube.wire import NODE_CLASS_REF, manifest, pod, pool
 from tonnage.model.errors import InputError
@@ -75,13 +76,6 @@ ODD_BYTES = [bytes([byte]) for byte in b"\0\xff\t\n\"'{}[]:,-*&!|%?\\"] + [
     b"9" * 5000,
     b"",
 ]
-
-
-def places(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from places(value[key], (*path, key))
 
 
 @pytest.fixture(scope="module")
