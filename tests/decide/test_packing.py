@@ -8,8 +8,9 @@ import pytest
 
 from tonnage.decide.packing import knapsack
 from tonnage.decide.packing.bound import lower_bound
-from tonnage.decide.packing.problem import Problem, reduced
-from tonnage.decide.packing.solve import solve
+from tonnage.decide.packing.copies import NOWHERE, Copies
+from tonnage.decide.packing.pack import pack
+from tonnage.decide.packing.problem import Problem
 
 
 def random_problem(seed):
@@ -69,13 +70,12 @@ def test_the_bound_is_under_the_optimum_and_the_packing_is_valid_and_near_it(
     if not listing:  # As for a problem too large to list its patterns.
         monkeypatch.setattr(knapsack, "_FILLS_TRIED", 0)
     problem = random_problem(seed)
-    smaller, bins = reduced(problem)
-    packing = solve(smaller)
-    for pattern, _ in packing:
-        assert holds(
-            problem, bins[pattern.bin], np.bincount(pattern.items, pattern.copies, len(problem.count))
-        )
-    assert not smaller.without(packing).count.any()
-    best = optimum(problem)
-    assert (1 - 3 * slack) * best <= lower_bound(smaller) <= best + 1e-9
-    assert best - 1e-9 <= smaller.total(packing) <= (1 + slack) * best
+    item = np.repeat(np.arange(len(problem.count)), problem.count)
+    copies = Copies(item, problem.size[item], item, problem.per_bin[item])
+    seating = pack(problem, copies)
+    for node, bin_ in enumerate(seating.bins):
+        assert holds(problem, bin_, np.bincount(item[seating.node == node], minlength=len(problem.count)))
+    assert NOWHERE not in seating.node
+    best, price = optimum(problem), seating.total(problem, copies)
+    assert (1 - 3 * slack) * best <= lower_bound(problem, copies, 2 * price) <= best + 1e-9
+    assert best - 1e-9 <= price <= (1 + slack) * best

@@ -13,7 +13,6 @@ from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
 from tonnage.decide.packing.bound import lower_bound
-from tonnage.decide.packing.problem import reduced
 from tonnage.decide.supply.allowance import SPOT_SHARE
 from tonnage.decide.supply.offers import MICRO
 from tonnage.model.plan import Yardstick
@@ -36,7 +35,7 @@ def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
         price = sum(int(prices[node.offer]) for node in best.nodes.values())
         return Yardstick(
             usd_per_hour=price / MICRO,
-            lower_bound=(price if proven else _floor(best, prices)) / MICRO,
+            lower_bound=(price if proven else _floor(best, prices, price)) / MICRO,
             baseline=sum(int(prices[node.offer]) for node in baseline.nodes.values()) / MICRO,
             baseline_nodes=len(baseline.nodes),
             baseline_comparable=comparable,
@@ -48,30 +47,26 @@ def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
     ), effective
 
 
-def _floor(best: Draft, prices: Ints) -> int:
+def _floor(best: Draft, prices: Ints, price: int) -> int:
     """A bound for plans that give each pod a pool and preferences no worse than this one does.
 
     Rules over zones and minValues are left out, which can only lower it.
     """
     shop = best.shop
     steps = [step for step in best.steps if step.row in best.nodes]
-    regret = {step.ask: shop.choices(step.ask).regret[best.nodes[step.row].offer] for step in steps}
+    offer_of = {step.ask: best.nodes[step.row].offer for step in steps}
     units, rules = [Unit((step.ask,)) for step in steps], _rules_kept(best)
-    items = items_of(shop, units, rules, round_up=False)
+    items = items_of(shop, units, rules, relaxed=True)
     if len(items) > MOST_ITEMS:
         rules = []
-        items = items_of(shop, units, rules, round_up=False)
+        items = items_of(shop, units, rules, relaxed=True)
     for item in items:
-        worst: dict[object, tuple[Ask, int]] = {}
-        for ask in (unit.asks[0] for unit in item.units):
-            worst[ask.shape] = ask, max(regret[ask], worst.get(ask.shape, (ask, 0))[1])
-        item.able = item.able & np.logical_or.reduce(
-            [shop.choices(a).regret <= most for a, most in worst.values()]
-        )
-    problem = problem_of(shop, items, prices / MICRO, rules)
+        got = [offer_of[unit.asks[0]] for brood in item.broods for unit in brood.units]
+        item.able &= item.regret <= item.regret[got].max()
+    problem, copies, _ = problem_of(shop, items, prices / MICRO, rules)
     if max(Counter(a for step in steps for a in step.ask.attachments).values(), default=0) > 1:
         # Pods that share a volume share its slot, so adding up their slots would overstate the need.
-        problem.size[:, [n for n, name in enumerate(shop.resources) if attach_driver(name)]] = 0
+        copies.size[:, [n for n, name in enumerate(shop.resources) if attach_driver(name)]] = 0
     # The budgets for spot shares are stricter than the rule, so a floor under them would be none.
     exact = [n for n, budget in enumerate(shop.allowance.budgets) if budget.resource != SPOT_SHARE]
     budgeted = structs.replace(
@@ -79,7 +74,7 @@ def _floor(best: Draft, prices: Ints) -> int:
         draws=shop.allowance.cost[exact].astype(np.float64),
         budget=shop.allowance.left[exact].astype(np.float64),
     )
-    return int(lower_bound(reduced(budgeted)[0]) * MICRO + 1e-6)
+    return int(lower_bound(budgeted, copies, price / MICRO) * MICRO + 1e-6)
 
 
 def _rules_kept(best: Draft) -> list[Rule]:

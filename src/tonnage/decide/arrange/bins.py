@@ -9,20 +9,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tonnage.decide.arrange.items import Item
+from tonnage.decide.arrange.items import Item, Unit
 from tonnage.decide.fit.ties import Rule, separations
+from tonnage.decide.packing.copies import Copies, summary
 from tonnage.decide.packing.problem import Floats, Problem
 from tonnage.decide.supply.shop import Shop
 from tonnage.model.pods import Spread
 from tonnage.state.table import Ints, Mask
 
 
-def problem_of(shop: Shop, items: Sequence[Item], price: Floats, rules: Sequence[Rule]) -> Problem:
-    """Every offer is a bin, and the rules are those about hosts. There are no budgets or penalties yet."""
-    size = [np.array([item.needs for item in items], dtype=np.float64)]
+def problem_of(
+    shop: Shop, items: Sequence[Item], price: Floats, rules: Sequence[Rule]
+) -> tuple[Problem, Copies, list[Unit]]:
+    """Every offer is a bin and every unit a copy. The rules are those about hosts. It has no budgets."""
+    broods = [brood for item in items for brood in item.broods]
+    item_of = np.repeat(np.arange(len(items)), [len(item.broods) for item in items])
+    members = np.array([len(brood.units) for brood in broods])
+    size = [np.array([brood.needs for brood in broods], dtype=np.float64)]
     capacity = [shop.room.T.astype(np.float64)]
-    count = np.array([len(item.units) for item in items], dtype=np.int64)
-    per_bin, conflict = np.array([item.per_bin for item in items], dtype=np.int64), _port_conflicts(items)
+    per_bin, conflict = np.full(len(items), members.sum()), _port_conflicts(items)
     for rule, carriers, found in _host_rules(shop, items, rules):
         if isinstance(rule, Spread):
             counted = found > 0
@@ -30,14 +35,25 @@ def problem_of(shop: Shop, items: Sequence[Item], price: Floats, rules: Sequence
             if rule.max_skew == 1:
                 conflict[np.ix_(counted, counted)] = True
             elif np.count_nonzero(counted) > 1:
-                size.append(np.minimum(found, rule.max_skew)[:, None].astype(np.float64))
+                size.append(np.minimum(found, rule.max_skew)[item_of, None].astype(np.float64))
                 capacity.append(np.full((len(price), 1), float(rule.max_skew)))
         else:
             conflict[np.ix_(carriers, found > 0)] = conflict[np.ix_(found > 0, carriers)] = True
     per_bin[conflict.diagonal()] = 1
     np.fill_diagonal(conflict, False)
-    return Problem(
-        size=np.hstack(size),
+
+    # The broods of an entangled item share one cap, and so are one family.
+    entangled = np.array([brood.entangled for brood in broods])
+    family = np.where(entangled, np.searchsorted(item_of, item_of), np.arange(len(broods)))
+    caps = np.where(entangled, per_bin[item_of], [brood.per_bin for brood in broods])
+    brood_of = np.repeat(np.arange(len(broods)), members)
+    turn = np.arange(len(brood_of)) - np.searchsorted(brood_of, brood_of)
+    order = np.lexsort((turn, item_of[brood_of]))
+    copies = Copies(item_of, np.hstack(size), family, caps)[brood_of[order]]
+    units = [unit for brood in broods for unit in brood.units]
+    size_by_item, count, per_bin = summary(copies)
+    problem = Problem(
+        size=size_by_item,
         count=count,
         per_bin=per_bin,
         conflict=conflict,
@@ -49,6 +65,7 @@ def problem_of(shop: Shop, items: Sequence[Item], price: Floats, rules: Sequence
         budget=np.zeros(0),
         skip_cost=np.full(len(items), 4 * float(price.max()) + 1),
     )
+    return problem, copies, [units[at] for at in order.tolist()]
 
 
 def _host_rules(

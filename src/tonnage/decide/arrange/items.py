@@ -2,7 +2,8 @@
 
 import heapq
 import itertools
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -13,8 +14,9 @@ from tonnage.decide.supply.shop import Shop
 from tonnage.model.pods import PodQuery, Spread
 from tonnage.state.table import Ints, Mask
 
-# More kinds than this are merged into fewer, slightly larger ones.
-MOST_ITEMS = 300
+# Up to so many sizes each make an item. More are merged into fewer, in which the pods differ a little.
+MOST_ITEMS, _MERGED_ITEMS = 300, 100
+_NO_RULES: frozenset[Rule] = frozenset()
 
 
 class Unit(Struct, frozen=True):
@@ -24,134 +26,119 @@ class Unit(Struct, frozen=True):
     cells: tuple[int, ...] | None = None  # Where it must stay. None: anywhere.
 
 
-class Item(Struct):
-    units: list[Unit]  # Any run of `per_bin` of them may share a node.
-    needs: Ints
-    able: Mask
-    regret: Ints
+class Brood(Struct, gc=False):
+    """Units that nothing tells apart."""
+
+    units: list[Unit]
+    needs: tuple[int, ...]
+    kind: Hashable  # Broods of one kind can be one item.
     per_bin: int
     entangled: bool  # Rules about hosts tie it to other items, so its pods' rules must be looked at.
 
+
+class Item(Struct):
+    broods: list[Brood]  # Largest first.
+    able: Mask
+    regret: Ints
+
     @property
     def asks(self) -> tuple[Ask, ...]:
-        return self.units[0].asks
+        return self.broods[0].units[0].asks
+
+    @property
+    def entangled(self) -> bool:
+        return self.broods[0].entangled
 
     @property
     def priority(self) -> int:
         return max(ask.spec.priority for ask in self.asks)
 
 
-class _Brood(Struct):
-    """Units that nothing tells apart."""
-
-    units: list[Unit]
-    needs: Ints
-    kind: Hashable  # Broods of one kind and size can be one item.
-    per_bin: int
-    entangled: bool
-
-
 def items_of(
-    shop: Shop, units: Sequence[Unit], rules: Sequence[Rule], *, round_up: bool = True
+    shop: Shop, units: Sequence[Unit], rules: Sequence[Rule], *, relaxed: bool = False
 ) -> list[Item]:
-    """`rules` are those about hosts to honour. Merged sizes are rounded up, or down for a bound."""
-    exact: dict[Hashable, list[_Brood]] = {}
-    kinds: dict[Hashable, list[_Brood]] = {}
+    """`rules` are those about hosts to honour. An item can have the offers that all its pods can, or any."""
+    kinds: dict[Hashable, dict[tuple[int, ...], list[Brood]]] = {}
     for brood in _broods(shop, units, rules):
-        exact.setdefault((brood.kind, brood.needs.tobytes()), []).append(brood)
-        kinds.setdefault(brood.kind, []).append(brood)
-    groups = list(exact.values()) if len(exact) <= MOST_ITEMS else _clustered(list(kinds.values()))
-    return [_item(shop, group, round_up) for group in groups]
+        kinds.setdefault(brood.kind, {}).setdefault(brood.needs, []).append(brood)
+    groups = [same for sizes in kinds.values() for same in sizes.values()]
+    if len(groups) > MOST_ITEMS:
+        clusters = _clustered(groups, [len(sizes) for sizes in kinds.values()])
+        groups = [[brood for at in cluster.tolist() for brood in groups[at]] for cluster in clusters]
+    return [_item(shop, group, relaxed) for group in groups]
 
 
-def _clustered(groups: list[list[_Brood]]) -> list[list[_Brood]]:
-    """Halves the group in which rounding up wastes most, until there are as many as can be solved."""
-    demand = np.maximum(
-        np.sum([brood.needs * float(len(brood.units)) for group in groups for brood in group], axis=0), 1
-    )
+def _clustered(groups: list[list[Brood]], by_kind: list[int]) -> list[Ints]:
+    """From one cluster a kind, halves the one whose sizes differ most until there are enough."""
+    pods = np.array([sum(len(brood.units) for brood in group) for group in groups], dtype=np.float64)
+    needs = np.array([group[0].needs for group in groups], dtype=np.float64)
+    needs /= np.maximum(pods @ needs, 1)
 
-    def entry(group: list[_Brood]) -> tuple[float, int, int, list[_Brood]]:
-        needs = np.array([brood.needs for brood in group]) / demand
-        waste = np.array([len(brood.units) for brood in group]) @ (needs.max(axis=0) - needs)
-        return -float(waste.sum()), next(serial), int(waste.argmax()), group
+    def entry(cluster: Ints) -> tuple[float, int, int, Ints]:
+        spread = pods[cluster] @ (needs[cluster].max(axis=0) - needs[cluster])
+        return -float(spread.sum()), next(serial), int(spread.argmax()), cluster
 
     serial = itertools.count()
-    heap = sorted(map(entry, groups))
-    while len(heap) < MOST_ITEMS and heap[0][0] < 0:
-        _, _, resource, group = heapq.heappop(heap)
-        amounts = [int(brood.needs[resource]) for brood in group]
-        middle = (min(amounts) + max(amounts)) // 2
-        heapq.heappush(heap, entry([brood for brood in group if brood.needs[resource] <= middle]))
-        heapq.heappush(heap, entry([brood for brood in group if brood.needs[resource] > middle]))
-    return [group for *_, group in sorted(heap, key=lambda each: each[1])]
+    heap = sorted(map(entry, np.split(np.arange(len(groups)), np.cumsum(by_kind)[:-1])))
+    while len(heap) < min(_MERGED_ITEMS + len(by_kind), MOST_ITEMS) and heap[0][0] < 0:
+        _, _, resource, cluster = heapq.heappop(heap)
+        amounts = needs[cluster, resource]
+        upper = amounts - amounts.min() > np.ptp(amounts) / 2
+        heapq.heappush(heap, entry(cluster[~upper]))
+        heapq.heappush(heap, entry(cluster[upper]))
+    return [cluster for *_, cluster in sorted(heap, key=lambda each: each[1])]
 
 
-def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> list[_Brood]:
+def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterator[Brood]:
     """Most apps keep only their own replicas apart. That is just a cap per node, so such apps merge."""
+    finders, honoured = shop.ties.finders, set(rules)
     finding: dict[PodQuery, list[Rule]] = {}
     for rule in rules:
         finding.setdefault(rule.pods, []).append(rule)
-    alike: dict[Hashable, list[Unit]] = {}
+    alike: dict[Hashable, dict[Hashable, list[Unit]]] = {}  # By what rules see of the pods, then by cells.
     for unit in units:
-        kin = tuple((ask.shape, shop.ties.finders[ask.key]) for ask in unit.asks)
-        alike.setdefault((kin, unit.cells), []).append(unit)
+        kin = tuple([(ask.shape, finders[ask.key]) for ask in unit.asks])
+        alike.setdefault(kin, {}).setdefault(unit.cells, []).append(unit)
 
-    honoured = set(rules)
-    kins_of: dict[Rule, set[Hashable]] = {}
-    roles = []  # By brood and pod: the rules that it carries, and those that find it.
-    for members in alike.values():
-        asks, finders = members[0].asks, shop.ties.finders
-        carried = [frozenset(honoured.intersection(separations(ask.spec, preferences=True))) for ask in asks]
-        found = [
-            frozenset(rule for query in finders[ask.key] for rule in finding.get(query, ())) for ask in asks
-        ]
-        roles.append((carried, found))
-        for rule in frozenset().union(*carried, *found):
-            kins_of.setdefault(rule, set()).add(tuple((ask.shape, finders[ask.key]) for ask in asks))
+    kins_of: Counter[Rule] = Counter()
+    roles = []  # By kin: its pods, and for each the rules that it carries and those that find it.
+    for by_cells in alike.values():
+        asks = next(iter(by_cells.values()))[0].asks
+        carried = found = (_NO_RULES,) * len(asks)
+        if rules:
+            carried = tuple(frozenset(separations(ask.spec, preferences=True)) & honoured for ask in asks)
+            found = tuple(frozenset(r for q in finders[ask.key] for r in finding.get(q, ())) for ask in asks)
+            kins_of.update(_NO_RULES.union(*carried, *found))
+        roles.append((asks, carried, found))
 
-    broods = []
-    for members, (carried, found) in zip(alike.values(), roles, strict=True):
-        asks, count = members[0].asks, len(members)
-        involved = frozenset().union(*carried, *found)
-        entangled = any(ask.spec.exclusives for ask in asks)
-        entangled |= any(len(kins_of[rule]) > 1 or len(asks) > 1 for rule in involved)
+    for by_cells, (asks, carried, found) in zip(alike.values(), roles, strict=True):
+        exclusives, choices = tuple(ask.spec.exclusives for ask in asks), [shop.choices(ask) for ask in asks]
+        involved = _NO_RULES.union(*carried, *found)
+        entangled = any(exclusives) or any(kins_of[rule] > 1 or len(asks) > 1 for rule in involved)
         caps = [rule.max_skew if isinstance(rule, Spread) else 1 for rule in carried[0] & found[0]]
-        per_bin = count if entangled else min([count, *caps])
-        if entangled:
-            among: Hashable = tuple(carried), tuple(found), tuple(ask.spec.exclusives for ask in asks)
-        else:  # Taking turns keeps apps apart only while their counts differ by at most one.
-            among = (per_bin, count // 2) if per_bin < count else None
-        kind = tuple(map(_placing, asks)), members[0].cells, among
-        needs = np.sum([shop.choices(ask).needs for ask in asks], axis=0)
-        broods.append(_Brood(members, needs, kind, per_bin, entangled))
-    return broods
+        tastes = tuple((ask.spec.priority, own.taste) for ask, own in zip(asks, choices, strict=True))
+        needs = tuple(map(sum, zip(*(own.amounts for own in choices), strict=True)))
+        for cells, members in by_cells.items():
+            count = len(members)
+            per_bin = count if entangled else min([count, *caps])
+            if entangled:
+                among: Hashable = carried, found, exclusives
+            else:  # Taking turns keeps apps apart only while their counts differ by at most one.
+                among = (per_bin, count // 2) if per_bin < count else None
+            yield Brood(members, needs, (tastes, cells, among), per_bin, entangled)
 
 
-def _placing(ask: Ask) -> Hashable:
-    spec = ask.spec
-    return (
-        spec.priority,
-        spec.node_selector,
-        spec.node_affinity,
-        spec.tolerations,
-        spec.preferred_nodes,
-        ask.shape.reach,
-    )
-
-
-def _item(shop: Shop, broods: list[_Brood], round_up: bool) -> Item:
+def _item(shop: Shop, broods: list[Brood], relaxed: bool) -> Item:
     first = broods[0].units[0]
-    needs = np.array([brood.needs for brood in broods])
-    able = [
-        np.logical_and.reduce([shop.choices(ask).buyable for ask in brood.units[0].asks]) for brood in broods
-    ]
-    within = True if first.cells is None else np.isin(shop.cell_of, first.cells)
-    turns = itertools.zip_longest(*sorted((brood.units for brood in broods), key=len, reverse=True))
+    masks = []
+    for place in range(len(first.asks)):
+        buyable = (shop.choices(brood.units[0].asks[place]).buyable for brood in broods)
+        distinct = {id(mask): mask for mask in buyable}  # Shapes share them.
+        masks.append((np.logical_or if relaxed else np.logical_and).reduce(list(distinct.values())))
+    if first.cells is not None:
+        masks.append(np.isin(np.arange(len(shop.cells)), first.cells)[shop.cell_of])
     return Item(
-        units=[unit for turn in turns for unit in turn if unit],
-        needs=needs.max(axis=0) if round_up else needs.min(axis=0),
-        able=(np.logical_and if round_up else np.logical_or).reduce(able) & within,
+        broods=sorted(broods, key=lambda brood: len(brood.units), reverse=True),
+        able=np.logical_and.reduce(masks),
         regret=np.sum([shop.choices(ask).regret for ask in first.asks], axis=0),
-        per_bin=sum(brood.per_bin for brood in broods),
-        entangled=broods[0].entangled,
     )

@@ -11,8 +11,9 @@ from tonnage.decide.arrange.items import MOST_ITEMS, Item, items_of
 from tonnage.decide.arrange.units import units_of
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
-from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem, reduced
-from tonnage.decide.packing.solve import solve
+from tonnage.decide.packing.copies import NOWHERE, Copies, Seating
+from tonnage.decide.packing.pack import pack
+from tonnage.decide.packing.problem import Floats, Problem
 from tonnage.decide.supply.offers import MICRO
 from tonnage.decide.supply.shop import LIGHTER_POOL, Shop
 from tonnage.state.table import Ints, Mask
@@ -32,28 +33,27 @@ def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule], *, qu
     layout = Layout([(step.ask, step.row) for step in greedy.steps], [])
     places: dict[str, int] = {}
     if items:
-        problem = problem_of(shop, items, shop.offers.price / MICRO + _NODE_TIE_BREAK, keep_apart)
-        problem = structs.replace(problem, allowed=problem.allowed & _flexible(shop, problem))
-        remaining = [iter(item.units) for item in items]
-        for pattern, times in _pack(shop, items, problem, quick):
-            for _ in range(times):
-                for item, copies in zip(pattern.items, pattern.copies, strict=True):
-                    for _ in range(copies):
-                        places.update((ask.key, ~len(layout.offers)) for ask in next(remaining[item]).asks)
-                layout.offers.append(pattern.bin)
+        problem, copies, units = problem_of(
+            shop, items, shop.offers.price / MICRO + _NODE_TIE_BREAK, keep_apart
+        )
+        problem = structs.replace(problem, allowed=problem.allowed & _flexible(shop, problem, copies))
+        seating = _pack(shop, items, problem, copies, quick)
+        layout.offers.extend(seating.bins.tolist())
+        seated = zip(units, seating.node.tolist(), strict=True)
+        places = {ask.key: ~node for unit, node in seated if node != NOWHERE for ask in unit.asks}
     # Pods keep the order in which the greedy pass found that their rules hold.
     steps = [(ask, places.get(ask.key) if row in greedy.nodes else row) for ask, row in layout.steps]
     steps += [(ask, places.get(ask.key)) for ask in greedy.unplaced(asks)]
     return Layout([(ask, target) for ask, target in steps if target is not None], layout.offers)
 
 
-def _flexible(shop: Shop, problem: Problem) -> Mask:
+def _flexible(shop: Shop, problem: Problem, copies: Copies) -> Mask:
     """By offer and item: whether minValues would still hold with the offer filled to the brim."""
     offers = shop.offers
     allowed = np.ones_like(problem.allowed)
     if not offers.has_min_values:
         return allowed
-    room = np.minimum(problem.capacity, problem.count @ problem.size)
+    room = np.minimum(problem.capacity, copies.size.sum(axis=0))
     kinds, kind_of = np.unique(problem.allowed.T, axis=0, return_inverse=True)
     for offer in np.flatnonzero(problem.allowed.any(axis=1)):
         if offers.all[offer].pool.min_values:
@@ -65,20 +65,20 @@ def _flexible(shop: Shop, problem: Problem) -> Mask:
     return allowed
 
 
-def _pack(shop: Shop, items: Sequence[Item], problem: Problem, quick: bool) -> Packing:
+def _pack(shop: Shop, items: Sequence[Item], problem: Problem, copies: Copies, quick: bool) -> Seating:
     """Gives every item its best pool and preferences. Only if that breaks a budget is there more to weigh."""
     regret = np.array([item.regret for item in items]).T
     least = np.where(problem.allowed, regret, np.iinfo(np.int64).max).min(axis=0)
     best_only = structs.replace(problem, allowed=problem.allowed & (regret == least))
-    packing = _solved(best_only, quick)
+    seating = _solved(best_only, copies, quick)
     budgeted = structs.replace(
         problem, draws=shop.allowance.cost.astype(np.float64), budget=shop.allowance.left.astype(np.float64)
     )
-    if (budgeted.without(packing).budget >= 0).all():
-        return packing
+    if (seating.budget_left(budgeted) >= 0).all():
+        return seating
     dearest = float(problem.price[problem.allowed.any(axis=1)].max())
     penalty = _regret_steps(np.where(problem.allowed, regret - least, 0)) * (_PER_REGRET * dearest)
-    return _by_priority(items, structs.replace(budgeted, penalty=penalty), dearest, quick)
+    return _by_priority(items, structs.replace(budgeted, penalty=penalty), copies, dearest, quick)
 
 
 def _regret_steps(regret: Ints) -> Floats:
@@ -89,36 +89,32 @@ def _regret_steps(regret: Ints) -> Floats:
     return steps
 
 
-def _by_priority(items: Sequence[Item], problem: Problem, dearest: float, quick: bool) -> Packing:
+def _by_priority(
+    items: Sequence[Item], problem: Problem, copies: Copies, dearest: float, quick: bool
+) -> Seating:
     """Admits one priority at a time, and never gives up a pod that is in for one of a lower priority."""
     priority = np.array([item.priority for item in items])
     pods = np.array([len(item.asks) for item in items])
     floors = sorted(set(priority.tolist()), reverse=True)
     floors = [*floors[:-1][: _MOST_PRIORITY_LEVELS - 1], floors[-1]]
-    packing: Packing = []
-    admitted, decided = np.zeros_like(problem.count), np.zeros(len(items), dtype=np.bool_)
+    seating, decided = Seating.empty(len(copies)), np.zeros(len(items), dtype=np.bool_)
     for floor in floors:
-        level = (priority >= floor) & ~decided
-        count = np.where(level, problem.count, admitted)
+        level, admitted = (priority >= floor) & ~decided, seating.node != NOWHERE
+        wanted = np.flatnonzero(level[copies.item] | admitted)
         skip_cost = np.where(level, _PER_POD, _PER_ADMITTED_POD) * pods * dearest
-        attempt = structs.replace(problem, count=count, skip_cost=skip_cost)
-        candidate = _solved(attempt, quick)
-        packed = count - attempt.without(candidate).count
-        if (packed >= admitted).all():
-            packing, admitted = candidate, packed
+        attempt = _solved(structs.replace(problem, skip_cost=skip_cost), copies[wanted], quick)
+        candidate = Seating.empty(len(copies)).plus(wanted, attempt)
+        if (candidate.node[admitted] != NOWHERE).all():
+            seating = candidate
         decided |= level
-    return packing
+    return seating
 
 
-def _solved(problem: Problem, quick: bool) -> Packing:
+def _solved(problem: Problem, copies: Copies, quick: bool) -> Seating:
     """Items that are too many to solve at once are solved in parts, each buying bins of its own."""
-    packing: Packing = []
-    wanted = np.flatnonzero(problem.count)
-    for items in np.array_split(wanted, -(-len(wanted) // MOST_ITEMS) or 1):
-        smaller, bins = reduced(problem.without(packing).only(items))
-        for pattern, times in solve(smaller, quick=quick):
-            original = Pattern(
-                int(bins[pattern.bin]), tuple(items[list(pattern.items)].tolist()), pattern.copies
-            )
-            packing.append((original, times))
-    return packing
+    seating, items = Seating.empty(len(copies)), np.unique(copies.item)
+    for part in np.array_split(items, -(-len(items) // MOST_ITEMS) or 1):
+        chosen = np.flatnonzero(np.isin(copies.item, part))
+        remaining = structs.replace(problem, budget=seating.budget_left(problem))
+        seating = seating.plus(chosen, pack(remaining, copies[chosen], quick=quick))
+    return seating

@@ -9,7 +9,7 @@ from tonnage.decide.arrange.draft import Draft, Layout, Move
 from tonnage.decide.arrange.new_node import NewNode
 from tonnage.decide.arrange.settle import holds_up
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.fit.ties import Rule, connected, rules_of
+from tonnage.decide.fit.ties import connected, rules_of
 from tonnage.decide.supply.shop import Shop
 from tonnage.model.pods import PodQuery
 from tonnage.state.fleet import Stage
@@ -41,10 +41,10 @@ def search(draft: Draft, asks: Sequence[Ask]) -> Found:
 
 def _circles(shop: Shop, asks: Sequence[Ask]) -> list[list[Ask]]:
     """Groups within which the order of pods matters as well as their places: by affinity or spread."""
-    rules: list[Rule] = [rule for ask in asks for rule in (*ask.spec.affinity, *ask.spec.spread)]
-    if rules and (shop.seen_daemons or any(s.min_domains > 1 for ask in asks for s in ask.spec.spread)):
+    spreads = [spread for ask in asks for spread in ask.spec.spread]
+    counted = {spread.pods for spread in spreads} | {term.pods for ask in asks for term in ask.spec.affinity}
+    if counted and (shop.seen_daemons or any(spread.min_domains > 1 for spread in spreads)):
         return [list(asks)]  # Any pod's new node may bring the daemon or the domain that another waits for.
-    counted = {rule.pods for rule in rules}
 
     def links(ask: Ask) -> set[PodQuery]:
         own = (rule.pods for rule in rules_of(ask.spec, preferences=shop.preferences))

@@ -10,33 +10,56 @@ Where every pattern can be listed, the integer program's own floor is a bound, a
 
 import numpy as np
 
+from tonnage.decide.packing.copies import Copies, reduced, restricted
+from tonnage.decide.packing.covers import covers
+from tonnage.decide.packing.demands import Demands
 from tonnage.decide.packing.effort import Effort
-from tonnage.decide.packing.highs import INFINITY, Program
 from tonnage.decide.packing.knapsack import all_fills, best_fill
 from tonnage.decide.packing.master import Master, single_item_patterns
 from tonnage.decide.packing.problem import Pattern, Problem
 from tonnage.decide.packing.start import greedy_packing
-from tonnage.state.table import Mask
 
-_EFFORT, _PER_PROOF = 3e6, 25_000
+_PER_COPY, _LEAST_EFFORT, _EFFORT, _PER_PROOF = 1000, 1e6, 2e6, 25_000
+_FEW_NODES, _BEAM = 40, 1000
+_NEAR = 0.015
 _PROOFS = 4
 _CLOSE_ENOUGH = 0.004
 _SOLVER_SLACK = 1e-6  # HiGHS proves its ceilings to about a tenth of this.
 
 
-def lower_bound(problem: Problem) -> float:
+def lower_bound(problem: Problem, copies: Copies, known: float) -> float:
+    """`known` is the price of some packing. The work stops once the bound is close to it."""
+    problem, copies, _ = reduced(problem, copies)
     if not len(problem.price):
         return 0.0
-    effort = Effort(_EFFORT)
+    problem, copies = restricted(problem, copies[problem.allowed.sum(axis=0)[copies.item] > 0])
+    bound = _by_demands(problem, copies, known)
+    if bound >= known * (1 - _SOLVER_SLACK):
+        return bound
+    effort = Effort(float(np.clip(_PER_COPY * len(copies), _LEAST_EFFORT, _EFFORT)))
     if (every := all_fills(problem, problem.most_copies())) is not None:
-        return max(Master(problem, every, effort).solve_whole(100)[1], 0) / (1 + _SOLVER_SLACK)
+        return max(bound, Master(problem, every, effort).solve_whole(100)[1] / (1 + _SOLVER_SLACK))
+    return bound if bound >= known * (1 - _NEAR) else _by_patterns(problem, bound, effort)
+
+
+def _by_demands(problem: Problem, copies: Copies, known: float) -> float:
+    if (mix := Demands(problem, copies).mix()) is None:
+        return 0.0
+    bound = mix.price / (1 + _SOLVER_SLACK)
+    if mix.bins.sum() > _FEW_NODES:
+        return bound
+    none = np.zeros(len(problem.price), dtype=np.int64)
+    return max(bound, covers(problem.price, mix, none, known, wanted=1, beam=_BEAM).floor)
+
+
+def _by_patterns(problem: Problem, bound: float, effort: Effort) -> float:
     start = greedy_packing(problem, Effort(_EFFORT))
+    if problem.total(start) * (1 - _CLOSE_ENOUGH) <= bound:
+        return bound
     master = Master(problem, [*single_item_patterns(problem), *(pattern for pattern, _ in start)], effort)
-    # Whatever else is bought, some bin holds the item that is dearest to house.
-    housing = np.where(master.most > 0, problem.price[:, None], np.inf).min(axis=0)
-    bound = max(float(housing[np.isfinite(housing)].max(initial=0)), _fluid(problem, master.most > 0))
+    reserve = effort.left / 2
     for _ in range(_PROOFS):
-        master.improve(60, patience=4, gain=1e-5, reserve=_EFFORT / 2)
+        master.improve(60, patience=4, gain=1e-5, reserve=reserve)
         if bound >= master.objective * (1 - _CLOSE_ENOUGH):
             break
         proven, patterns = _farley(master)
@@ -45,18 +68,6 @@ def lower_bound(problem: Problem) -> float:
             break
         master.solve()
     return bound
-
-
-def _fluid(problem: Problem, holds: Mask) -> float:
-    """The price if items could be cut at will. With many small items it is nearly tight."""
-    demand = (problem.count * holds.any(axis=0)) @ problem.size
-    needed = demand > 0
-    if not needed.any():
-        return 0.0
-    program = Program(np.ones(np.count_nonzero(needed)), np.full(np.count_nonzero(needed), INFINITY))
-    shares = (problem.capacity[:, needed] / demand[needed]).tolist()
-    program.add_columns(problem.price.tolist(), [(range(len(share)), share) for share in shares])
-    return program.solve()[2] / (1 + _SOLVER_SLACK)
 
 
 def _farley(master: Master) -> tuple[float, list[Pattern]]:

@@ -40,6 +40,10 @@ class Program:
         return np.array(solution.col_value), np.array(solution.row_dual), self._highs.getObjectiveValue()
 
     @property
+    def is_solved(self) -> bool:
+        return self._highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+
+    @property
     def work(self) -> float:
         """Of the last solve, in the units of `Effort`."""
         highs = self._highs

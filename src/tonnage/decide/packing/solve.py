@@ -14,7 +14,7 @@ from tonnage.decide.packing.master import Master, single_item_patterns
 from tonnage.decide.packing.problem import Floats, Packing, Pattern, Problem
 from tonnage.decide.packing.start import greedy_packing
 
-_EFFORT, _QUICK_EFFORT = 3e6, 3e5
+_PER_COPY, _LEAST_EFFORT, _EFFORT = 1000, 1e5, 1.5e6
 _FIRST_ROUNDS = 60
 _DIVE_ROUNDS = 4
 _FEW_BINS = 6
@@ -22,23 +22,24 @@ _REPACKS = 1
 _GOOD_ENOUGH = 1.01  # Of the fractional price.
 
 
-def solve(problem: Problem, *, quick: bool = False) -> Packing:
+def solve_outright(problem: Problem) -> Packing | None:
+    """The best packing, if there are few enough patterns to list."""
+    if problem.penalty.any() or (every := all_fills(problem, problem.most_copies())) is None:
+        return None
+    return problem.take(Master(problem, every, Effort(0)).solve_whole(100)[0])
+
+
+def solve(problem: Problem, to_beat: float, *, quick: bool = False) -> Packing:
     """Every copy appears at most once, and the budgets hold. `quick` takes a fraction of the work."""
-    if not len(problem.price):
-        return []
-    units = _QUICK_EFFORT if quick else _EFFORT
+    units = float(np.clip(_PER_COPY * problem.count.sum(), _LEAST_EFFORT, _EFFORT)) / (4 if quick else 1)
     effort = Effort(units)
-    found: list[Packing] = []
-    if not quick and (every := all_fills(problem, problem.most_copies())) is not None:
-        whole, floor = Master(problem, every, effort).solve_whole(100)
-        found.append(problem.take(whole))
-        if problem.total(found[0]) <= floor * (1 + 1e-5) and not problem.penalty.any():
-            return found[0]
-    found.append(greedy_packing(problem, Effort(_EFFORT)))
-    root = Master(problem, [*single_item_patterns(problem), *(pattern for pattern, _ in found[-1])], effort)
+    first = greedy_packing(problem, Effort(_EFFORT))
+    root = Master(problem, [*single_item_patterns(problem), *(pattern for pattern, _ in first)], effort)
     root.improve(_FIRST_ROUNDS, patience=3, gain=1e-4, reserve=units / 2)
+    if root.objective >= to_beat:
+        return first
     known = dict(root.patterns)
-    best = min([_dive(root, known), *found], key=problem.total)
+    best = min(_dive(root, known), first, key=problem.total)
     for attempt in range(0 if quick else _REPACKS):
         if effort.spent or problem.total(best) <= root.objective * _GOOD_ENOUGH:
             break
