@@ -134,7 +134,7 @@ def test_node_churn_leaves_no_trace():
             view.fleet.table.column(HOSTNAME)
     assert len(view.fleet.table) <= 16
     assert len(view.fleet.table.column(HOSTNAME).values) < 100
-    assert (view.vacated, view.fleet.census.terms_against(pod("x", labels={"app": "app7"}))) == ({}, [])
+    assert (view.vacated, view.fleet.census.terms_against(pod("x", labels={"app": "app7"}))) == ({}, ())
 
 
 def test_a_snapshot_and_its_view_do_not_share_who_is_where():

@@ -67,10 +67,12 @@ def is_idle(view: View, machine: Machine) -> bool:
         return False
     if node.annotations.get(SCALE_DOWN_DISABLED) == "true":
         return False
-    residents = view.fleet.residents(view.fleet.row_of[node.name])
-    if node.name in view.moving or node.name in view.headroom or not all(r.pod.is_daemon for r in residents):
+    fleet, row = view.fleet, view.fleet.row_of[node.name]
+    if any(not fleet.census.residents[key].pod.is_daemon for key in fleet.pods_on[row]):
         return False
-    annotations = [node.annotations, *(resident.pod.annotations for resident in residents)]
+    if node.name in view.moving or node.name in view.headroom:
+        return False
+    annotations = [node.annotations, *(resident.pod.annotations for resident in fleet.residents(row))]
     annotations += [machine.claim.annotations] if machine.claim else []
     return not any(map(is_protected, annotations))
 

@@ -1,7 +1,7 @@
 """How many pods of a kind sit on each node, kept current as pods come and go."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Generic, Self, TypeVar
 
@@ -43,19 +43,33 @@ class QueryIndex(Generic[K]):
 
     def __init__(self) -> None:
         self._by_label: Multimap[Label | None, K] = Multimap()
+        self._last: tuple[Labels, str, tuple[K, ...]] | None = None
 
     def add(self, query: PodQuery, key: K) -> None:
         for slot in next(needed_labels(query), [None]):
             self._by_label.add(slot, key)
+        self.forget()
 
     def remove(self, query: PodQuery, key: K) -> None:
         for slot in next(needed_labels(query), [None]):
             self._by_label.remove(slot, key)
+        self.forget()
 
     def candidates(self, labels: Labels) -> Iterator[K]:
         if self._by_label:
             for slot in (None, *labels.items()):
                 yield from self._by_label[slot]
+
+    def finding(self, pod: Pod, finds: Callable[[K, Pod], bool]) -> tuple[K, ...]:
+        """Replicas come one after another, so the last answer is kept."""
+        last = self._last
+        if last is None or last[0] != pod.labels or last[1] != pod.namespace:
+            found = tuple(key for key in self.candidates(pod.labels) if finds(key, pod))
+            last = self._last = pod.labels, pod.namespace, found
+        return last[2]
+
+    def forget(self) -> None:
+        self._last = None
 
     def copy(self) -> "QueryIndex[K]":
         twin: QueryIndex[K] = QueryIndex()
@@ -86,7 +100,7 @@ class Counts:
 
     def copy(self) -> "Counts":
         twin = Counts()
-        twin._all, twin._bound = self._all.copy(), self._bound.copy()
+        twin._all, twin._bound, twin.changes = self._all.copy(), self._bound.copy(), self.changes
         return twin
 
 
@@ -96,6 +110,7 @@ class Census:
         self._namespaces: dict[str, Labels] = {}
         # A Match counts the pods that it finds; a term counts the pods that carry it as anti-affinity.
         self._counts: dict[Match | AffinityTerm, Counts] = {}
+        self._unshared: set[Match | AffinityTerm] = set()  # A copy shares counts until they change.
         self._matches: QueryIndex[Match] = QueryIndex()
         self._carriers: Multimap[AffinityTerm, str] = Multimap()
         self._carried: QueryIndex[AffinityTerm] = QueryIndex()
@@ -131,9 +146,9 @@ class Census:
                 residents = (self.residents[key] for key in self._labelled[labels])
                 yield from (each for each in residents if self.finds(query, each.pod))
 
-    def terms_against(self, pod: Pod) -> list[AffinityTerm]:
+    def terms_against(self, pod: Pod) -> Sequence[AffinityTerm]:
         """The anti-affinity terms of residents, required and preferred, that find this pod."""
-        return [term for term in self._carried.candidates(pod.labels) if self.finds(term.pods, pod)]
+        return self._carried.finding(pod, self._repels)
 
     def add(self, resident: Resident) -> None:
         pod, key = resident.pod, resident.pod.key
@@ -163,6 +178,8 @@ class Census:
             self._namespaces.pop(name, None)
         else:
             self._namespaces[name] = FrozenMap({**labels, NAMESPACE_NAME: name})
+        self._matches.forget()
+        self._carried.forget()
         matches = [key for key in self._counts if isinstance(key, Match)]
         self._drop(key for key in matches if any(q.namespace_selector is not None for q in key.queries))
 
@@ -172,23 +189,24 @@ class Census:
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.residents, twin._namespaces = self.residents.copy(), self._namespaces.copy()
-        twin._counts = {key: counts.copy() for key, counts in self._counts.items()}
+        twin._counts, twin._unshared, self._unshared = self._counts.copy(), set(), set()
         twin._matches, twin._carried = self._matches.copy(), self._carried.copy()
         twin._carriers = self._carriers.copy()
         twin._labelled, twin._including = self._labelled.copy(), self._including.copy()
         return twin
 
-    def _is_match(self, match: Match, pod: Pod) -> bool:
-        if match.skip_terminating and pod.deleted_at is not None:
-            return False
+    def _finds_all(self, match: Match, pod: Pod) -> bool:
         return all(self.finds(query, pod) for query in match.queries)
+
+    def _repels(self, term: AffinityTerm, pod: Pod) -> bool:
+        return self.finds(term.pods, pod)
 
     def _start_counting(self, key: Match | AffinityTerm) -> Counts:
         counts = Counts()
         if isinstance(key, Match):
             self._matches.add(key.queries[0], key)
             for resident in self.found_by(key.queries[0]):
-                if self._is_match(key, resident.pod):
+                if self._finds_all(key, resident.pod) and not _skips(key, resident.pod):
                     counts.change(resident, 1)
         else:
             for resident in map(self.residents.__getitem__, self._carriers[key]):
@@ -198,16 +216,19 @@ class Census:
     def _tally(self, resident: Resident, change: int) -> None:
         if not self._counts:
             return
-        for match in self._matches.candidates(resident.pod.labels):
-            if self._is_match(match, resident.pod):
-                self._counts[match].change(resident, change)
-        for term in _repulsions(resident.pod):
-            if term in self._counts:
-                self._counts[term].change(resident, change)
+        pod = resident.pod
+        for key in (*self._matches.finding(pod, self._finds_all), *_repulsions(pod)):
+            if key not in self._counts or _skips(key, pod):
+                continue
+            if key not in self._unshared:
+                self._unshared.add(key)
+                self._counts[key] = self._counts[key].copy()
+            self._counts[key].change(resident, change)
 
     def _drop(self, keys: Iterable[Match | AffinityTerm]) -> None:
         for key in keys:
             del self._counts[key]
+            self._unshared.discard(key)
             if isinstance(key, Match):
                 self._matches.remove(key.queries[0], key)
 
@@ -217,6 +238,10 @@ def needed_labels(query: PodQuery) -> Iterator[list[Label]]:
     for requirement in query.selector or ():
         if requirement.operator is Operator.IN:
             yield [(requirement.key, value) for value in dict.fromkeys(requirement.values)]
+
+
+def _skips(key: Match | AffinityTerm, pod: Pod) -> bool:
+    return pod.deleted_at is not None and isinstance(key, Match) and key.skip_terminating
 
 
 def _repulsions(pod: Pod) -> tuple[AffinityTerm, ...]:

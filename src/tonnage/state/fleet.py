@@ -11,14 +11,13 @@ import numpy as np
 
 from tonnage.model.pods import Exclusive
 from tonnage.model.queues import NodeSort
-from tonnage.model.resources import PODS
 from tonnage.model.taints import Taint
 from tonnage.model.volumes import Attachment
 from tonnage.state.census import Census, Resident
-from tonnage.state.table import Mask, NodeTable, Row, attach_slots
+from tonnage.state.multimap import Multimap
+from tonnage.state.table import Mask, NodeTable, Row, attach_slots, padded
 
 K = TypeVar("K", bound=Hashable)
-_ONE_SLOT = {PODS: 1}
 
 
 class Stage(IntEnum):
@@ -61,7 +60,7 @@ class Fleet:
         self.census = Census()
         self.stage = np.zeros(0, dtype=np.int8)
         self.row_of: dict[str, int] = {}
-        self.pods_on: list[dict[str, None]] = []
+        self.pods_on: Multimap[int, str] = Multimap()  # By row.
         # Taints that a starting node has now and will shed. Planning looks past them.
         self.passing_taints: dict[int, tuple[Taint, ...]] = {}
         self.exclusives: Holders[Exclusive] = Holders()
@@ -95,14 +94,14 @@ class Fleet:
 
     def seat(self, resident: Resident) -> None:
         self.census.add(resident)
-        self.pods_on[resident.row][resident.pod.key] = None
+        self.pods_on.add(resident.row, resident.pod.key)
         self._account(resident, 1)
         for claim, volume in resident.volumes.items():
             self.promised_volumes[volume] = claim
 
     def unseat(self, key: str) -> Resident:
         resident = self.census.remove(key)
-        del self.pods_on[resident.row][key]
+        self.pods_on.remove(resident.row, key)
         self._account(resident, -1)
         for claim, volume in resident.volumes.items():
             if claim not in self.claims.rows:
@@ -131,7 +130,7 @@ class Fleet:
         twin = copy.copy(self)
         twin.table, twin.census, twin.stage = self.table.copy(), self.census.copy(), self.stage.copy()
         twin.row_of, twin._vacant = self.row_of.copy(), self._vacant.copy()
-        twin.pods_on = [pods.copy() for pods in self.pods_on]
+        twin.pods_on = self.pods_on.copy()
         twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
         twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
         twin.claims = self.claims.copy()
@@ -139,8 +138,7 @@ class Fleet:
 
     def _account(self, resident: Resident, change: int) -> None:
         pod, row = resident.pod, resident.row
-        self.table.use(row, pod.spec.requests, change)
-        self.table.use(row, _ONE_SLOT, change)
+        self.table.use(row, pod.spec.requests, change, pods=1)
         for exclusive in pod.spec.exclusives:
             self.exclusives.change(exclusive, row, change)
         for claim in pod.claims:
@@ -153,6 +151,5 @@ class Fleet:
         size = len(self.table)
         extra = max(16, size // 2)
         self.table.grow(extra)
-        self.stage = np.pad(self.stage, (0, extra), constant_values=Stage.VACANT)
-        self.pods_on += [{} for _ in range(extra)]
+        self.stage = padded(self.stage, extra, Stage.VACANT)
         self._vacant += range(size, size + extra)

@@ -13,12 +13,14 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from tonnage.model.labels import Labels
+from tonnage.model.resources import PODS
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, Selector
 from tonnage.model.taints import Taint, Toleration, untolerated
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 T = TypeVar("T", bound=Hashable)
+D = TypeVar("D", bound=np.generic)
 
 # NumPy's integers wrap silently. Four petabytes is beyond any node, and thousands of them still sum safely.
 CEILING = 2**52
@@ -39,6 +41,11 @@ def with_attach_slots(allocatable: Mapping[str, int], limits: Mapping[str, int])
     return {**allocatable, **{attach_slots(driver): limit for driver, limit in limits.items()}}
 
 
+def padded(array: NDArray[D], extra: int, fill: int = 0) -> NDArray[D]:
+    """As `np.pad`, in a tenth of the time."""
+    return np.concatenate([array, np.full(extra, fill, dtype=array.dtype)])
+
+
 class Row(Struct, frozen=True, kw_only=True):
     name: str
     labels: Labels
@@ -50,8 +57,9 @@ class Row(Struct, frozen=True, kw_only=True):
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def has(self, resource: str) -> int:
-        unlisted = CEILING if resource.startswith(_ATTACH_PREFIX) else 0
-        return min(self.room.get(resource, unlisted), CEILING)
+        if (amount := self.room.get(resource)) is None:
+            return CEILING if resource.startswith(_ATTACH_PREFIX) else 0
+        return amount if amount < CEILING else CEILING
 
 
 class Column(Generic[T]):
@@ -104,7 +112,7 @@ class NodeTable:
         self.alive: Mask = np.array([row is not None for row in rows], dtype=np.bool_)
         self.cordoned: Mask = np.array([row is not None and row.cordoned for row in rows], dtype=np.bool_)
         self.version = 0  # Rises when a row changes in more than its room.
-        self._used: list[dict[str, int]] = [{} for _ in rows]
+        self._used: list[dict[str, int]] = [{}] * len(rows)
         self._free: dict[str, Ints] = {}
         self._labels: dict[str, Column[str | None]] = {}
         self._taints: Column[tuple[Taint, ...]] | None = None
@@ -178,12 +186,13 @@ class NodeTable:
         self.rows[index] = structs.replace(self[index], room=room)
         self._refresh(index, self._free)
 
-    def use(self, index: int, amounts: Mapping[str, int], times: int = 1) -> None:
+    def use(self, index: int, amounts: Mapping[str, int], times: int = 1, *, pods: int = 0) -> None:
         """Takes room on a row or, with negative `times`, gives it back."""
-        used = self._used[index]
+        used = self._used[index] = self._used[index].copy()  # Copies of the table share the old one.
         for resource, amount in amounts.items():
             used[resource] = used.get(resource, 0) + amount * times
-        self._refresh(index, amounts)
+        used[PODS] = used.get(PODS, 0) + pods * times
+        self._refresh(index, used)
 
     def _refresh(self, index: int, resources: Iterable[str]) -> None:
         row, used = self.rows[index], self._used[index]
@@ -194,14 +203,16 @@ class NodeTable:
     def grow(self, extra: int) -> None:
         self.version += 1
         self.rows += [None] * extra
-        self._used += [{} for _ in range(extra)]
-        self.alive, self.cordoned = np.pad(self.alive, (0, extra)), np.pad(self.cordoned, (0, extra))
-        self._free, self._labels, self._taints = {}, {}, None
+        self._used += [{}] * extra
+        self.alive, self.cordoned = padded(self.alive, extra), padded(self.cordoned, extra)
+        self._free = {resource: padded(free, extra) for resource, free in self._free.items()}
+        for column in filter(None, (*self._labels.values(), self._taints)):
+            column.codes = padded(column.codes, extra)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.rows, twin.alive, twin.cordoned = self.rows.copy(), self.alive.copy(), self.cordoned.copy()
-        twin._used = [used.copy() for used in self._used]
+        twin._used = self._used.copy()
         twin._free = {resource: free.copy() for resource, free in self._free.items()}
         twin._labels = {key: column.copy() for key, column in self._labels.items()}
         twin._taints = self._taints and self._taints.copy()

@@ -6,7 +6,7 @@ It then waits for those pods alone. Until that point, and beyond what it needs, 
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import structs
@@ -45,27 +45,33 @@ def reserve(
     patient = [turn for turn in turns if now >= (turn.since or 0) + PATIENCE]
     reservations: dict[str, Reservation] = {}
     tried: set[Hashable] = set()
-    if patient:
-        draft, tally = draft.copy(), tally.copy()
+    if not patient:
+        return [], due
+    draft, tally = draft.copy(), tally.copy()
+    oldest = min(turn.since or 0 for turn in patient)
+    recent = [r.pod for r in draft.fleet.census.residents.values() if (r.pod.created_at or 0) >= oldest]
     standing = {each.holder: each for each in view.reservations}
     for turn in sorted(in_line(view, tally, patient), key=lambda turn: turn.key not in standing):
-        kind = turn.queue, tuple(map(draft.fit.likeness, turn.asks))
-        if turn.queue not in reservations and kind not in tried and len(tried) < _MOST_TRIED:
+        if turn.queue in reservations or len(tried) == _MOST_TRIED:
+            continue
+        if (kind := (turn.queue, tuple(map(draft.fit.likeness, turn.asks)))) not in tried:
             tried.add(kind)
             before = standing.get(turn.key)
-            if reservation := _reservation(view, draft, tally, turn, now, is_standing=before is not None):
+            if reservation := _reservation(view, draft, tally, turn, now, recent, before is not None):
                 reservations[turn.queue] = reservation
+                recent += (ask.pod for ask in turn.asks)  # It may have been seated.
             elif before and before.sizes and now < (ends := before.confirmed_at + _QUOTA_LAG):
                 reservations[turn.queue], due = before, min(ends, due or ends)
     return list(reservations.values()), min(due or math.inf, now + _LOOK_AGAIN) if reservations else due
 
 
 def _reservation(
-    view: View, draft: Draft, tally: Tally, turn: Turn, now: float, *, is_standing: bool
+    view: View, draft: Draft, tally: Tally, turn: Turn, now: float, recent: Sequence[Pod], is_standing: bool
 ) -> Reservation | None:
     """One that stands may outlast its overtakers: their nodes have yet to go."""
     assert turn.application is not None
-    overtakers, later = _overtakers(view, draft, tally, turn, now)
+    seated = draft.fleet.census.residents
+    overtakers, later = _overtakers(view, tally, turn, now, (pod for pod in recent if pod.key in seated))
     if not (overtakers or is_standing) or later.block(turn.application, turn.needs):
         return None
     reservation = Reservation(
@@ -100,11 +106,12 @@ def _reservation(
     )
 
 
-def _overtakers(view: View, draft: Draft, tally: Tally, turn: Turn, now: float) -> tuple[list[Pod], Tally]:
+def _overtakers(
+    view: View, tally: Tally, turn: Turn, now: float, pods: Iterable[Pod]
+) -> tuple[list[Pod], Tally]:
     """The pods that the turn may wait for, and the tally without them. A guarantee outranks its age."""
     later, found = tally.copy(), []
-    for resident in draft.fleet.census.residents.values():
-        pod = resident.pod
+    for pod in pods:
         is_later = pod.is_queued and (pod.created_at or 0) >= (turn.since or 0) and not pod.is_stand_in
         if not is_later or pod.spec.priority > turn.priority or not _will_finish(pod, now):
             continue
@@ -157,23 +164,20 @@ def _refunds(view: View, draft: Draft, overtakers: set[str]) -> list[tuple[str, 
     found = []
     for machine in view.machines():
         pool, row = view.pools.get(machine.pool), fleet.row_of[machine.name]
-        tenants = _tenants(draft, row)
+        if not overtakers.issuperset(_tenants(draft, row)):
+            continue
         offer = offer_of.get(tuple(map(machine.labels.get, keys)))
         can_go = (pool and pool.consolidate_after is not None) or machine.group
-        if (
-            can_go
-            and offer is not None
-            and machine.stage is not Stage.LEAVING
-            and overtakers.issuperset(tenants)
-        ):
-            found.append((len(tenants), machine.name, shop.allowance.cost[:, offer]))
+        if can_go and offer is not None and machine.stage is not Stage.LEAVING:
+            found.append((len(list(_tenants(draft, row))), machine.name, shop.allowance.cost[:, offer]))
     refunds = [(name, refund) for _, name, refund in sorted(found, key=lambda each: each[:2])]
-    planned = (node for row, node in draft.nodes.items() if overtakers >= _tenants(draft, row))
+    planned = (node for row, node in draft.nodes.items() if overtakers.issuperset(_tenants(draft, row)))
     return refunds + [("", shop.allowance.cost[:, node.offer]) for node in planned]
 
 
-def _tenants(draft: Draft, row: int) -> set[str]:
-    return {each.pod.key for each in draft.fleet.residents(row) if not each.pod.is_daemon}
+def _tenants(draft: Draft, row: int) -> Iterator[str]:
+    residents = draft.fleet.census.residents
+    return (key for key in draft.fleet.pods_on[row] if not residents[key].pod.is_daemon)
 
 
 def _nodes_needed(draft: Draft, ask: Ask, pods: int, offers: Ints) -> Ints:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from tonnage.decide.arrange.new_node import NewNode
-from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
@@ -67,6 +67,7 @@ class Draft:
         self.budgets = budgets and bool(shop.allowance.budgets)
         self.left = shop.allowance.left.copy()
         self.price = self.regret = 0
+        self._is_pinched = False  # Whether the budgets have kept some node from its best offer.
         self.has_old_nodes = bool((self.fleet.stage <= Stage.COMING.value).any())
         self._cell_of_template = {row: cell for cell, row in enumerate(shop.templates)}
         self._alone: dict[object, NewNode | None] = {}
@@ -224,8 +225,26 @@ class Draft:
         left = self.left + cost[:, node.offer] if node.offer >= 0 else self.left
         return (cost[:, offers] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
 
+    def hopeful(self, asks: Iterable[Ask]) -> list[Ask]:
+        """Those that some node, old or new, has room for."""
+        verdicts: dict[Shape, bool] = {}
+
+        def has_room(ask: Ask) -> bool:
+            if ask.attachments or ask.shape not in verdicts:  # A node may have the pod's volume already.
+                verdicts[ask.shape] = self.shop.choices(ask).can_buy or bool(self.fit.roomy(ask).any())
+            return verdicts[ask.shape]
+
+        return list(filter(has_room, asks))
+
     def launched(self) -> list[Ask]:
         return [step.ask for step in self.steps if step.row in self.nodes]
+
+    def old_seats(self) -> list[tuple[Ask, int]]:
+        return [(step.ask, step.row) for step in self.steps if step.row not in self.nodes]
+
+    def is_beyond(self, mark: tuple[int, int]) -> bool:
+        """Whether it is worse than that regret and price, and will stay so whatever pods are added."""
+        return (self.regret, self.price) > mark and not self._is_pinched
 
     def unplaced(self, asks: Iterable[Ask]) -> list[Ask]:
         seated = self.fleet.census.residents
@@ -269,7 +288,16 @@ class Draft:
 
     def _priced(self, node: NewNode) -> NewNode | None:
         """Without budgets, an offer is still out of the question if one purchase of it would break them."""
-        able = node.able
-        if self.shop.allowance.budgets:
-            able = able[self.affordable(node, able) if self.budgets else self.shop.within_budgets[able]]
-        return node.as_offer(able.item(node.regrets_on(able).argmin())) if len(able) else None
+        able, shop = node.able, self.shop
+        if shop.allowance.budgets:
+            able = able[shop.within_budgets[able]]
+        if not len(able):
+            return None
+        regrets = node.regrets_on(able)
+        best = able[[regrets.argmin()]]
+        if self.budgets and not self.affordable(node, best)[0]:
+            self._is_pinched, within = True, self.affordable(node, able)
+            if not within.any():
+                return None
+            best = able[within][[regrets[within].argmin()]]
+        return node.as_offer(best.item())

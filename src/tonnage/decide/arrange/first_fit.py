@@ -22,18 +22,23 @@ from tonnage.decide.fit.rules import all_pass, room_checks
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.state.fleet import Stage
+from tonnage.state.table import padded
 
 _POD = 2**32  # A node's place in line is this much for each of its pods, plus its row.
 
 
-def first_fit(draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True) -> None:
+def first_fit(
+    draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True, beyond: tuple[int, int] | None = None
+) -> None:
+    """It gives up once it is sure to end `beyond` that regret and price."""
+
     def order(ask: Ask) -> tuple[int, bool, int, int, float, str]:
         requests = ask.spec.requests
         priority = ask.spec.priority if draft.budgets else 0
         size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)
         return -priority, follows_others(ask.spec), *size, ask.pod.created_at or 0, ask.key
 
-    packer = _FirstFit(draft, old_nodes)
+    packer = _FirstFit(draft, old_nodes, beyond)
     queue = sorted(asks, key=order)
     while len(failed := list(packer.left_out(queue))) < len(queue):
         queue = failed
@@ -42,8 +47,8 @@ def first_fit(draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True) -> N
 class _FirstFit:
     """Like pods share one look at the nodes, which lines up those that may take one, cell by cell."""
 
-    def __init__(self, draft: Draft, old_nodes: bool) -> None:
-        self.draft, self.old_nodes = draft, old_nodes and draft.has_old_nodes
+    def __init__(self, draft: Draft, old_nodes: bool, beyond: tuple[int, int] | None) -> None:
+        self.draft, self.old_nodes, self.beyond = draft, old_nodes and draft.has_old_nodes, beyond
         offers = draft.shop.offers
         self.pools = [offers.pool_ids == pool_id for pool_id in range(len(offers.stock.pools))]
         self.place_of = np.zeros(len(draft.fleet.table), dtype=np.int64)  # By row.
@@ -52,12 +57,15 @@ class _FirstFit:
         self.lines: dict[int, list[int]] = {}  # Heaps of places, by cell.
 
     def left_out(self, asks: Sequence[Ask]) -> Iterator[Ask]:
-        for _, alike in groupby(asks, self.draft.shop.ties.likeness):
+        draft = self.draft
+        for _, alike in groupby(asks, draft.shop.ties.likeness):
             run = list(alike)
-            old_nodes = self.old_nodes and self.draft.fit.roomy(run[0]).any()
+            old_nodes = self.old_nodes and draft.fit.roomy(run[0]).any()
             self._line_up(run[0])
             stuck = None
             for ask in run:
+                if self.beyond and draft.is_beyond(self.beyond):
+                    return
                 if ask.kind == stuck or not (
                     (old_nodes and self._on_old_node(ask)) or self._on_new_node(ask)
                 ):
@@ -87,7 +95,7 @@ class _FirstFit:
         row = draft.apply(move)
         if row != move.row:
             if (extra := len(draft.fleet.table) - len(self.place_of)) > 0:
-                self.place_of, self.cell_of = (np.pad(a, (0, extra)) for a in (self.place_of, self.cell_of))
+                self.place_of, self.cell_of = (padded(a, extra) for a in (self.place_of, self.cell_of))
             self.place_of[row], self.cell_of[row] = row, move.node.cell
             self.nodes_in_cell[move.node.cell] += 1
         self.place_of[row] = place = self.place_of.item(row) + _POD

@@ -6,6 +6,7 @@ removes the last candidate blocks that source, and the source that got furthest 
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import chain, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -53,13 +54,14 @@ def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[
     for group, block, _ in findings:
         if block and block.check.reason in BUDGET_REASONS:
             lacking += _budgets_for(draft, group, block.candidates.rows)
+    inactive = "".join(f". Node group {each}" for each in _inactive(view)) if findings else ""
     for group, block, on_nodes in findings:
         if block is None:
             reason, (message, fix) = Reason.NO_SUPPLY, _no_supply(draft, view)
         else:
             case = Case(group[0], len(group), block.candidates, draft, lacking)
             reason, (message, fix) = block.check.reason, describe(block.check, case)
-            message += on_nodes + "".join(f". Node group {each}" for each in _inactive(view))
+            message += on_nodes + inactive
         yield from (Wait(ask.key, reason, message, fix) for ask in group)
 
 
@@ -67,11 +69,14 @@ def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:
     """What blocks the pod, and a sentence on the cluster's nodes where that adds something."""
     fleet, offers = draft.fleet, draft.shop.offers
     nodes = (fleet.stage >= Stage.READY.value) & (fleet.stage <= Stage.COMING.value)
-    on_nodes = [*node_checks(ask.shape, fleet.table), *draft.fit.neighbour_checks(ask, PLANNED)]
-    on_offers = list(_purchase_checks(draft, ask)) if len(offers) else []
+    # Most pods are blocked by an early check, so the later ones are made only on demand.
+    on_nodes, again = tee(
+        chain(node_checks(ask.shape, fleet.table), draft.fit.neighbour_checks(ask, PLANNED))
+    )
+    on_offers = tee(_purchase_checks(draft, ask), len(offers.stock.pools))
     on_sale = offers.on_sale_to(ask.shape)
     blocks = [
-        _block(on_offers, Candidates(offers.table, on_sale & (offers.pool_ids == pool_id), pool))
+        _block(on_offers[pool_id], Candidates(offers.table, on_sale & (offers.pool_ids == pool_id), pool))
         for pool_id, (pool, _) in enumerate(offers.stock.pools)
     ]
     node_block = _block(on_nodes, Candidates(fleet.table, nodes, None))
@@ -80,7 +85,7 @@ def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:
     if node_block and (best is None or (_is_selection(best.check) and not _is_selection(node_block.check))):
         best = node_block
     if best and nodes.any() and (best.candidates.pool or not np.array_equal(best.candidates.rows, nodes)):
-        return best, f". {tally(_first_failures(on_nodes, nodes))}"
+        return best, f". {tally(_first_failures(again, nodes))}"
     return best, ""
 
 
@@ -113,7 +118,7 @@ def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
     yield from shop.checks(ask)
     template_of = np.array(shop.templates)[shop.cell_of]
     for check in (*sharing_checks(ask, draft.fleet), *draft.fit.topology.checks(ask, PLANNED)):
-        yield check._replace(passed=check.passed[template_of])
+        yield Check(check.reason, check.clause, check.passed[template_of])
     yield Check(Reason.MIN_VALUES, None, shop.choices(ask).able)
     for number, budget in enumerate(shop.allowance.budgets):
         yield Check(budget.reason, number, shop.allowance.cost[number] <= draft.left[number])
@@ -133,7 +138,8 @@ def _first_failures(checks: Iterable[Check], rows: Mask) -> Counter[tuple[Reason
     for check in checks:
         resource = check.clause if check.reason is Reason.RESOURCES else None
         failures[check.reason, resource] += int(np.count_nonzero(rows & ~check.passed))
-        rows = rows & check.passed
+        if not (rows := rows & check.passed).any():
+            break
     return +failures
 
 

@@ -149,6 +149,8 @@ def _claim_fault(claim: VolumeClaim | None, storage: Storage) -> tuple[str, str]
 
 
 def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
+    if not (pod.claims or pod.spec.inline_attachments):
+        return Ask(pod, pod.key, _shape(pod.spec, (), (), shapes))
     claims = [storage.claims[f"{pod.namespace}/{name}"] for name in dict.fromkeys(pod.claims)]
     reach: list[Reach] = []
     open_claims, one_node = [], []
@@ -167,17 +169,23 @@ def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
             one_node.append(claim.key)
     attachments = storage.attachments(pod)
     drivers = tuple(sorted(attachment.driver for attachment in attachments))
-    nodes = tuple(dict.fromkeys(part.nodes for part in reach))
-    if (shape := shapes.get((pod.spec, drivers, nodes))) is None:
-        needs = {**pod.spec.requests, PODS: 1, **Counter(map(attach_slots, drivers))}
-        # One above the most that a node can have, so that saturating never makes a pod fit.
-        saturated = FrozenMap({name: min(amount, CEILING + 1) for name, amount in needs.items()})
-        shape = shapes[pod.spec, drivers, nodes] = Shape(pod.spec, saturated, nodes)
+    shape = _shape(pod.spec, drivers, tuple(dict.fromkeys(part.nodes for part in reach)), shapes)
     sole = tuple(claim.key for claim in claims if READ_WRITE_ONCE_POD in claim.access_modes)
     awaits = not all(claim.volume for claim in claims)
     return Ask(
         pod, pod.key, shape, attachments, tuple(reach), tuple(open_claims), sole, tuple(one_node), awaits
     )
+
+
+def _shape(
+    spec: PodSpec, drivers: tuple[str, ...], reach: tuple[NodeSelector, ...], known: dict[object, Shape]
+) -> Shape:
+    if (shape := known.get((spec, drivers, reach))) is None:
+        needs = {**spec.requests, PODS: 1, **Counter(map(attach_slots, drivers))}
+        # One above the most that a node can have, so that saturating never makes a pod fit.
+        saturated = FrozenMap({name: min(amount, CEILING + 1) for name, amount in needs.items()})
+        shape = known[spec, drivers, reach] = Shape(spec, saturated, reach)
+    return shape
 
 
 def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:

@@ -5,9 +5,9 @@ reads the same checks one by one.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.model.frozen import EMPTY, FrozenMap
@@ -19,7 +19,7 @@ from tonnage.state.fleet import Fleet
 from tonnage.state.table import Mask, NodeTable, attach_driver, attach_slots
 
 
-class Check(NamedTuple):
+class Check(Struct, frozen=True, gc=False):
     reason: Reason
     clause: object  # The requirement, resource, term or claim that is checked.
     passed: Mask

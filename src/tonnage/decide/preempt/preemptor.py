@@ -1,5 +1,6 @@
 """Preemption over one plan, in which no pod is a victim twice and every budget is debited once."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -54,6 +55,14 @@ def _is_admitted(view: View, turn: Turn, now: float) -> bool:
     return not (ask.gated or is_refused or Tally(view.ledger).block(application, turn.needs))
 
 
+def _with_standing(view: View, turns: Sequence[Turn]) -> list[Turn]:
+    """Without a guarantee, or a priority above some running pod's, no law lets a turn evict."""
+    lowest = min((each.pod.spec.priority for each in view.fleet.census.residents.values()), default=math.inf)
+    queues = {turn.queue for turn in turns}
+    guaranteed = {name for name in queues if any(queue.guaranteed for queue in view.ledger.path(name))}
+    return [turn for turn in turns if turn.queue in guaranteed or turn.priority > lowest]
+
+
 class Preemptor:
     def __init__(self, view: View, settings: Settings, now: float, unplaced: Sequence[Turn]) -> None:
         """Only the turns that the packer left `unplaced` may preempt: for the others there is no need."""
@@ -67,6 +76,7 @@ class Preemptor:
             ends = (*view.shielded.values(), *view.unbindable.values())
             self.changes_at = min((until for until in ends if until > now), default=None)
             willing = [t for t in willing if all(view.unbindable.get(a.key, now) <= now for a in t.asks)]
+            willing = _with_standing(view, willing)
         self._victims = list(evictable(view, now)) if willing else []
         self._leaving = self._already_leaving() if willing else {}
         self._prices, self._disruptions = Prices(view), Disruptions(view)

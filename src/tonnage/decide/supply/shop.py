@@ -29,7 +29,7 @@ from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, ZONE_KEYS
 from tonnage.model.market import Market
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
-from tonnage.model.resources import PODS, total
+from tonnage.model.resources import GPUS, PODS, total
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import CEILING, Ints, Mask, Row
@@ -127,6 +127,7 @@ class Shop:
         self.fleet = fleet.copy()
         self.fleet.census.prepare(key for spec in ties.specs for key in counts_for(spec))
         self.topology_keys = self._topology_keys()
+        self._build_columns()
         self.seen_daemons = [ds for ds in offers.stock.daemon_sets if self._matters(ds)]
         # `room` is net of all daemons, so a row gets back what seating these ones takes a second time.
         seated = total([*(ds.spec.requests for ds in self.seen_daemons), {PODS: len(self.seen_daemons)}])
@@ -228,6 +229,13 @@ class Shop:
         cells = np.flatnonzero(np.bincount(self.cell_of[buyable]))
         lens = Lens(templates=tuple(self.templates[cell] for cell in cells))
         return Choices(amounts=(), taste=taste, able=able, buyable=buyable, lens=lens)
+
+    def _build_columns(self) -> None:
+        """Or each draft would build its own."""
+        for resource in (*self.resources, *GPUS):
+            self.fleet.table.free(resource)
+        for key in (*self.topology_keys, HOSTNAME) if self.ties.rules else ():
+            self.fleet.table.column(key)
 
     def _topology_keys(self) -> list[str]:
         kinds = {(ask.pod.namespace, ask.pod.labels): ask.pod for ask in self.ties.asks}
