@@ -1,6 +1,6 @@
 """Runs `tonnage run` beside a small and a large cluster, on a real API server with the Azure emulator.
 
-python -m benchmarks.scale [--nodes 500 5000] [--idle 300] [--logs FOLDER]
+python -m benchmarks.scale [--nodes 500 5000] [--idle 600] [--logs FOLDER]
 """
 
 import argparse
@@ -104,6 +104,7 @@ async def _play(trials: Trials, gauge: Gauge, idle_seconds: float) -> dict[str, 
         await gauge.during("a backlog over quota", trials.backlog_over_quota())
         await gauge.during("a backlog that fits no size", trials.backlog_of_oversized())
         await gauge.during("a burst that buys nodes", trials.buying_burst())
+        await gauge.during("an upgrade of every node", trials.upgrade())
         gauge.end()
         kubelets.cancel()
     return gauge.figures
@@ -114,7 +115,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5000])
-    parser.add_argument("--idle", type=float, default=300, help="seconds; the default spans every round")
+    parser.add_argument("--idle", type=float, default=600, help="seconds; the default spans every round")
     parser.add_argument("--logs", type=Path, help="a folder to keep the logs in")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -32,7 +32,7 @@ from tonnage.state.view import View
 
 Json = dict[str, Any]
 
-SIZE, POOL = "Standard_D16s_v5", "general"
+SIZE, POOL = "Standard_D16as_v5", "general"
 SETTING = f"""
 apiVersion: karpenter.azure.com/v1beta1
 kind: AKSNodeClass
@@ -48,7 +48,8 @@ spec:
       nodeClassRef: {{group: karpenter.azure.com, kind: AKSNodeClass, name: default}}
       expireAfter: Never
       requirements:
-        - {{key: node.kubernetes.io/instance-type, operator: In, values: [{SIZE}]}}
+        - {{key: kubernetes.io/arch, operator: In, values: [amd64]}}
+        - {{key: karpenter.azure.com/sku-family, operator: In, values: [D, E, F]}}
         - {{key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}}
   disruption: {{consolidationPolicy: WhenEmptyOrUnderutilized, consolidateAfter: 0s}}
 """
@@ -116,7 +117,8 @@ def _model_claim() -> NodeClaim:
     """What Tonnage itself would buy from the pool."""
     node_class, pool = (Decoder().decode(KINDS[doc["kind"]], doc) for doc in yaml.safe_load_all(SETTING))
     assert isinstance(node_class, NodeClass)
-    view = View([node_class, pool, Pod(namespace="default", name="first", spec=PodSpec())])
+    spec = PodSpec(node_selector=FrozenMap({keys.INSTANCE_TYPE: SIZE}))
+    view = View([node_class, pool, Pod(namespace="default", name="first", spec=spec)])
     [launch] = plan(view, market(builtin_catalog(), [node_class], "eastus"), 0, Settings()).launches
     stamped = FrozenMap({**launch.claim.annotations, CLASS_HASH: class_hash(node_class)})
     return structs.replace(launch.claim, annotations=stamped, finalized=True, planned_pods=())

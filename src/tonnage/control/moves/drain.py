@@ -62,7 +62,9 @@ class Drain:
         self, check: Callable[[list[str]], None], emptied: Callable[[str], Awaitable[None]]
     ) -> None:
         view = self._hub.view
-        check(self.left)
+        for name in self.left:
+            check([name])
+            await asyncio.sleep(0)  # Binding goes on meanwhile.
         busy = self._recovering()
         # The largest first: another scheduler may put a successor elsewhere, and small ones find room again.
         pods = sorted(

@@ -16,12 +16,12 @@ from tonnage.model.market import Market
 from tonnage.model.pods import Pod
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.state.machines import Machine
-from tonnage.state.table import Mask
 from tonnage.state.view import View
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_PRICED = frozenset({CPU, MEMORY, *GPUS})
 _SERVICES = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet")
-_MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED = 50_000
 
 
 class Price(NamedTuple):
@@ -36,6 +36,11 @@ class Ideal(NamedTuple):
     is_spot: bool
 
 
+class _Kind(NamedTuple):
+    able: bytes  # A mask of the offers that could take one such pod.
+    alone: Ideal
+
+
 class Appraiser:
     """For one table of offers."""
 
@@ -47,7 +52,8 @@ class Appraiser:
             )
             for o, n in zip(offers.all, offers.price.tolist(), strict=True)
         }
-        self._able: dict[object, Mask] = {}
+        self._kinds: dict[object, _Kind] = {}
+        self._masks: dict[bytes, bytes] = {}  # Thousands of kinds have a few between them.
         self._ideals: dict[object, Ideal] = {}
 
     def price(self, view: View, machine: Machine) -> Price | None:
@@ -81,27 +87,28 @@ class Appraiser:
 
     def ideal(self, view: View, pods: Sequence[Pod]) -> Ideal:
         """The cheaper of all the pods on one size, and of each on its own best."""
-        if len(self._ideals) > _MOST_REMEMBERED:
-            self._able, self._ideals = {}, {}
-        together = self._on_one_size(view, pods)
-        apart = [self._on_one_size(view, [pod]) for pod in pods]
-        return min(
-            together, Ideal(sum(each.usd_per_hour for each in apart), any(each.is_spot for each in apart))
+        if max(len(self._kinds), len(self._ideals)) > _MOST_REMEMBERED:
+            self._kinds, self._masks, self._ideals = {}, {}, {}
+        kinds = [self._kind(view, pod) for pod in pods]
+        apart = Ideal(
+            sum(each.alone.usd_per_hour for each in kinds), any(each.alone.is_spot for each in kinds)
         )
+        return min(self._on_one_size(frozenset(each.able for each in kinds), pods), apart)
 
-    def _on_one_size(self, view: View, pods: Sequence[Pod]) -> Ideal:
-        kinds = {(pod.spec, pod.namespace, pod.claims): pod for pod in pods}
+    def _kind(self, view: View, pod: Pod) -> _Kind:
+        if (kind := self._kinds.get(key := (pod.spec, pod.namespace, pod.claims))) is None:
+            offers, (asks, _) = self.offers, prefilter([pod], view.storage)
+            masks = (all_pass(offers.checks(ask), offers.on_sale_to(ask.shape)) for ask in asks)
+            able = next(masks, ~offers.table.alive).tobytes()
+            able = self._masks.setdefault(able, able)
+            kind = self._kinds[key] = _Kind(able, self._on_one_size(frozenset([able]), [pod]))
+        return kind
+
+    def _on_one_size(self, masks: frozenset[bytes], pods: Sequence[Pod]) -> Ideal:
         needs = needs_of(pods)
-        if (key := (frozenset(kinds), tuple(sorted(needs.items())))) not in self._ideals:
-            offers = self.offers
-            for kind, pod in kinds.items():
-                if kind not in self._able:
-                    asks, _ = prefilter([pod], view.storage)
-                    masks = (all_pass(offers.checks(ask), offers.on_sale_to(ask.shape)) for ask in asks)
-                    self._able[kind] = next(masks, ~offers.table.alive)
-            able = np.flatnonzero(
-                np.logical_and.reduce([offers.table.alive, *(self._able[kind] for kind in kinds)])
-            )
+        if (key := (masks, tuple(sorted(needs.items())))) not in self._ideals:
+            offers, unpacked = self.offers, (np.frombuffer(mask, dtype=np.bool_) for mask in masks)
+            able = np.flatnonzero(np.logical_and.reduce([offers.table.alive, *unpacked]))
             shares = [amount / np.maximum(offers.table.free(name)[able], 1) for name, amount in needs.items()]
             costs = offers.price[able] / MICRO * np.max(shares, axis=0) if pods else np.zeros(0)
             if len(costs):
@@ -125,5 +132,5 @@ def eviction_usd(pod: Pod, machine: Machine, price: Price, now: float, policy: D
     if pod.started_at is not None and not (pod.owner and pod.owner.kind in _SERVICES):
         lost += max(now - pod.started_at, 0)
     has, requests = machine.node.allocatable if machine.node else {}, pod.spec.requests
-    share = max(requests.get(name, 0) / max(has.get(name, 0), 1) for name in (CPU, MEMORY, *GPUS))
+    share = max([0, *(amount / (has.get(name) or 1) for name, amount in requests.items() if name in _PRICED)])
     return policy.eviction_usd * weight(pod) + min(share, 1) * price.effective * lost / 3600

@@ -124,7 +124,8 @@ class Eligibility:
             return None
         if safe in ("false", "on-completion"):
             return Stay("Protected", f"pod {pod.key} is marked safe-to-evict={safe}")
-        if self._view.ledger.gang_of(pod) or pod.submission.gang or pod.submission.pod_group:
+        application = self._view.ledger.application(pod)
+        if (application and application.gang) or pod.submission.gang or pod.submission.pod_group:
             return Stay("RunningGang", f"pod {pod.key} is a member of a running gang")
         if pod.owner is None and safe != "true":
             return Stay("NoController", f"pod {pod.key} has no controller to replace it")
@@ -137,7 +138,6 @@ class Eligibility:
         ):
             why = f"pod {pod.key} must move with the pods of its affinity"
             return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {budget.key} lets fewer go")
-        application = self._view.ledger.application(pod)
         if reason != DRIFTED and application and not self._full.isdisjoint(application.accounts):
             return Stay(
                 "QueueFull", f"the successor of pod {pod.key} would wait for quota in {application.queue}"
