@@ -1,6 +1,9 @@
+import asyncio
+
 from tests.build import node, pod
 from tests.kube.scripted import on_loop, status, talking
 from tests.kube.stage import running, until
+from tonnage.control.config import Config
 from tonnage.kube.events import EventSender, Notice
 
 
@@ -55,3 +58,20 @@ async def test_a_refused_event_does_not_stop_the_next(tmp_path):
             sender.record(Notice.about(node("n"), "Drained", "empty", False))
             await until(lambda: len(server.requests) == 2)
     assert [request.path.split("/")[4] for request in server.requests] == ["shop", "default"]
+
+
+@on_loop
+async def test_events_keep_up_with_a_long_burst_of_binds():
+    class Slow:
+        async def request(self, *args, **options):
+            await asyncio.sleep(0)
+
+    async def bind(worker):
+        for number in range(50):
+            await Slow().request()
+            sender.record(notice(f"{worker} {number}"))
+
+    sender = EventSender(Slow(), capacity=200)
+    async with running(sender.run()):
+        await asyncio.gather(*map(bind, range(Config().writes_in_flight)))
+    assert sender.dropped == 0

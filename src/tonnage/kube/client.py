@@ -144,7 +144,8 @@ class ApiClient:
         content_type: str = JSON,
     ) -> aiohttp.ClientResponse:
         """Repeats only what the server says it did not carry out."""
-        url = URL(self.server + path, encoded=True).update_query(params or {})
+        url = URL(self.server + path, encoded=True)
+        url = url.update_query(params) if params else url
         refused: Access | None = None
         tries, waited_s = 0, 0.0
         access = await self._credentials.fresh()

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 QUIET_S = 120.0
 CAPACITY = 10_000
-_SENDERS = 4
+_SENDERS = 4  # Few, so that binds go first.
+_RESERVE_SENDERS = 60  # With them, Events keep up with a burst of binds of any length.
 _LONGEST_MESSAGE = 1024
 
 
@@ -57,6 +58,7 @@ class EventSender:
         self._client, self._capacity, self._quiet_s = client, capacity, quiet_s
         self._queue: asyncio.Queue[tuple[Notice, _Series, float]] = asyncio.Queue(capacity)
         self._recent: OrderedDict[Notice, _Series] = OrderedDict()
+        self._crowded = asyncio.Event()  # The queue is over half full.
         self._complain_after = 0.0
         self.dropped = 0  # For want of room, or refused by the server.
 
@@ -75,14 +77,19 @@ class EventSender:
         if len(self._recent) > self._capacity:
             self._recent.popitem(last=False)
         self._queue.put_nowait((notice, series, time.time()))
+        if self._queue.qsize() > self._capacity // 2:
+            self._crowded.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as owner:
-            for _ in range(_SENDERS):
-                owner.create_task(self._send_all(), name="send events")
+            for number in range(_SENDERS + _RESERVE_SENDERS):
+                owner.create_task(self._send_all(is_reserve=number >= _SENDERS), name="send events")
 
-    async def _send_all(self) -> None:
+    async def _send_all(self, *, is_reserve: bool) -> None:
         while True:
+            while is_reserve and self._queue.qsize() <= self._capacity // 2:
+                self._crowded.clear()
+                await self._crowded.wait()
             notice, series, at = await self._queue.get()
             try:
                 await self._send(notice, series, timestamp(at))
