@@ -4,6 +4,7 @@ A pod that is waiting or retrying takes no worker, so it holds up no other.
 """
 
 import logging
+import math
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -16,18 +17,24 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.model.volumes import VolumeClaim
-from tonnage.ports import ConflictError, PortError
+from tonnage.ports import ConflictError, PortError, UnansweredError
 
 log = logging.getLogger(__name__)
 
 BIND_FAILED = "BindFailed"
-_TRIES = 3  # On one node. The outcome of a failed try may be unknown, so the room stays taken meanwhile.
+_TRIES = 3  # On one node, while each is refused.
+# A bind without an answer may have been made, or may still be. Its room stays taken, and it is tried again
+# for this long. Then the API server has a minute to finish the last try, and a dead watch 75 s to be noticed.
+_UNANSWERED_FOR, _SHOWS_WITHIN, _MOST_PAUSE = 5 * 60.0, 135.0, 10.0
 _DOUBTED_FOR = 10 * 60.0  # For this long, nobody is evicted for a pod whose binds keep failing.
 
 
 class _Attempt(Struct):
     placement: Placement
     tries: int = 0
+    error: PortError | None = None
+    tried_until: float = math.inf
+    may_show_until: float | None = None
     volumes_asked: bool = False
     bound: bool = False
     provisioning: frozenset[str] = frozenset()  # Claims that have been seen with the node selected.
@@ -59,6 +66,12 @@ class Binder:
         elif attempt.volumes_asked:
             self.reconciler.enqueue(key)
 
+    def rest(self, key: str, seconds: float) -> None:
+        """Takes back the pod's room, and gives it none for a while."""
+        self._hub.resting.setdefault(key, "")
+        self._hub.release(key)
+        self.reconciler.enqueue_in(seconds, key)
+
     def _on_event(self, event: Event) -> None:
         if isinstance(event.obj, Pod) and (event.gone or not event.obj.pending):
             attempt = self._attempts.pop(event.obj.key, None)
@@ -84,11 +97,12 @@ class Binder:
         if key in self._hub.resting:
             if (node := self._hub.resting.pop(key)) in view.nodes:
                 view.vacated[node] = None  # It counts as in use until now, so the pod finds it open.
-            self._rested(key)
-            return None
+            self._rested(key)  # It may be due for a bind already, in room that a stand-in has left to it.
         attempt, pod = self._attempts.get(key), view.pods.get(key)
         if attempt is None or pod is None:
             return None
+        if attempt.error and self._hub.now() >= attempt.tried_until:
+            return _MOST_PAUSE if self._is_in_doubt(attempt) else self._undo(pod, attempt, attempt.error)
         try:
             if key in view.assumed:
                 await self._hub.cluster.bind(pod, attempt.placement)
@@ -96,13 +110,27 @@ class Binder:
             elif key in view.holds or pod.is_daemon:  # A daemon's room is kept without a hold.
                 await self._bind_volumes(pod, attempt)
         except PortError as error:
-            attempt.tries += 1
-            if self._attempts.get(key) is not attempt:  # It was bound, deleted or released meanwhile.
-                return None
-            if attempt.tries < _TRIES and not isinstance(error, ConflictError):
-                return backoff(attempt.tries)
-            return self._undo(pod, attempt.placement, error)
+            # Otherwise it was bound, deleted or released meanwhile.
+            return self._after(pod, attempt, error) if self._attempts.get(key) is attempt else None
         return None
+
+    def _after(self, pod: Pod, attempt: _Attempt, error: PortError) -> float:
+        now, attempt.error = self._hub.now(), error
+        attempt.tries += 1
+        if isinstance(error, UnansweredError) and pod.key in self._hub.view.assumed:
+            attempt.tried_until = min(attempt.tried_until, now + _UNANSWERED_FOR)
+            attempt.may_show_until = now + _SHOWS_WITHIN
+        if self._is_in_doubt(attempt):
+            if attempt.tries == _TRIES:
+                self._tell(pod, attempt, error)
+            return min(backoff(attempt.tries), _MOST_PAUSE)
+        if attempt.tries < _TRIES and not isinstance(error, ConflictError):
+            return backoff(attempt.tries)
+        return self._undo(pod, attempt, error)
+
+    def _is_in_doubt(self, attempt: _Attempt) -> bool:
+        hub, until = self._hub, attempt.may_show_until
+        return until is not None and (hub.now() < until or not hub.cluster.current)
 
     async def _bind_volumes(self, pod: Pod, attempt: _Attempt) -> None:
         unbound = self.unbound_claims(pod)
@@ -115,14 +143,18 @@ class Binder:
             await self._hub.cluster.bind_volumes(unbound, attempt.placement)
             attempt.volumes_asked = True
 
-    def _undo(self, pod: Pod, placement: Placement, error: PortError) -> float:
-        log.warning("binding %s to %s: %s", pod.key, placement.node, error)
-        message = f"Binding to {placement.node} failed: {error}"
+    def _tell(self, pod: Pod, attempt: _Attempt, error: PortError) -> None:
+        node = attempt.placement.node
+        log.warning("binding %s to %s: %s", pod.key, node, error)
+        message = f"Binding to {node} failed: {error}"
         self._hub.cluster.announce(pod, "FailedScheduling", message, warning=True)
-        self._hub.journal.record(Kind.REFUSED, pod.key, BIND_FAILED, message, node=placement.node)
+        self._hub.journal.record(Kind.REFUSED, pod.key, BIND_FAILED, message, node=node)
+
+    def _undo(self, pod: Pod, attempt: _Attempt, error: PortError) -> float:
+        self._tell(pod, attempt, error)
         self._undone[pod.key] = self._undone.get(pod.key, 0) + 1
-        if self._undone[pod.key] >= _TRIES:
+        if self._undone[pod.key] >= _TRIES or attempt.tries > _TRIES:
             self._hub.view.unbindable[pod.key] = self._hub.now() + _DOUBTED_FOR
-        self._hub.resting[pod.key] = placement.node
+        self._hub.resting[pod.key] = attempt.placement.node
         self._hub.release(pod.key)
         return backoff(self._undone[pod.key])

@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from msgspec import structs
 
 from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
+from tonnage.decide.quick import QuickPlan, bind_now
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.model.plan import Plan, Reason, Wait
@@ -50,6 +51,35 @@ def guarded(hub: Hub, think: Thinker) -> Thinker:
             return await think(view, decide)
 
     return think_safely
+
+
+def bind_now_safely(hub: Hub, pods: Sequence[Pod], holds: Sequence[str], **options: Any) -> QuickPlan:
+    view = hub.view
+    try:
+        with surviving(hub):
+            return bind_now(view, pods, holds, hub.config.settings, hub.now(), resting=hub.resting, **options)
+    except DecisionError:
+        for key in [key for key in view.unplaced if key in view.fleet.census.residents]:
+            view.fleet.unseat(key)  # It was being tried there.
+        raise
+
+
+def unbindable(hub: Hub, daemons: Iterable[Pod]) -> list[str]:
+    """The pods for which `bind_now` fails even when it is asked about them alone."""
+
+    def fails(pods: Sequence[Pod], holds: Sequence[str]) -> bool:
+        try:
+            bind_now_safely(hub, pods, holds)
+        except DecisionError:
+            return True
+        return False
+
+    kinds: dict[Hashable, list[Pod]] = {}
+    for pod in (*daemons, *hub.view.unplaced.values()):
+        if hub.config.settings.binds(pod) and pod.key not in hub.resting and pod.key not in hub.view.assumed:
+            kinds.setdefault(_kind(pod), []).append(pod)
+    waiting = [pod.key for pods in kinds.values() if fails(pods[:1], []) for pod in pods]
+    return [*waiting, *(key for key in hub.view.holds if fails([], [key]))]
 
 
 class Quarantine:

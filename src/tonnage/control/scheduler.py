@@ -9,13 +9,14 @@ from functools import partial
 from itertools import islice
 
 from tonnage.control.binder import Binder
+from tonnage.control.failures import DecisionError, bind_now_safely, unbindable
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm
 from tonnage.control.waiting.backlog import Backlog
 from tonnage.control.waiting.holds import DueHolds
 from tonnage.control.waiting.rows import RowWatch
 from tonnage.decide.holds import gated_in
-from tonnage.decide.quick import QuickPlan, bind_now
+from tonnage.decide.quick import QuickPlan
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
@@ -23,6 +24,7 @@ from tonnage.model.pods import Pod
 SLICE = 128  # Pods, holds and daemon pods: so many of each.
 _LANES_PER_POD = 8  # Lining the lanes up costs time too, so a slice grows with them.
 _REST_S = 0.005
+_AFTER_FAILURE_S, _SET_ASIDE_S = 1.0, 60.0
 
 
 class Scheduler:
@@ -54,13 +56,25 @@ class Scheduler:
         hub = self._hub
         await hub.synced.wait()
         while True:
-            if hub.brake.stops_binding:
-                self._held_until = {}
-            elif self._slice():
-                await asyncio.sleep(_REST_S)
-                continue
+            try:
+                if hub.brake.stops_binding:
+                    self._held_until = {}
+                elif self._slice():
+                    await asyncio.sleep(_REST_S)
+                    continue
+            except DecisionError:
+                self._start_over()
+                await asyncio.sleep(_AFTER_FAILURE_S)
             due = min(self._held_until.values(), default=None)
             await self._alarm.wait(None if due is None else due - hub.now())
+
+    def _start_over(self) -> None:
+        """Without the pods that a slice has failed for."""
+        for key in unbindable(self._hub, self._daemons.values()):
+            self.binder.rest(key, _SET_ASIDE_S)
+        self._backlog, self._holds = Backlog(self._hub), DueHolds(self._hub)
+        self._is_stuck = False
+        self._look_again()
 
     def _on_event(self, event: Event) -> None:
         view, pod = self._hub.view, event.obj
@@ -111,7 +125,7 @@ class Scheduler:
             self._holds.look_again(doubting=self._doubts_holds)
             self._holds_may_be_due = self._doubts_holds = False
         most = max(SLICE, len(backlog.awake) // _LANES_PER_POD)
-        decide = partial(bind_now, view, settings=hub.config.settings, now=hub.now(), resting=hub.resting)
+        decide = partial(bind_now_safely, hub)
         if len(backlog.awake) > 1 and sum(len(lane.places) for lane in backlog.awake) > most:
             ahead = backlog.ahead()
             quick = decide([pod for pods in ahead.values() for pod in pods], [])

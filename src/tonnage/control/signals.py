@@ -68,6 +68,11 @@ class Reconciler:
             if key not in self._running:
                 self._queue.put_nowait(key)
 
+    def enqueue_in(self, seconds: float, key: str) -> None:
+        if timer := self._timers.get(key):
+            timer.cancel()
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.enqueue, key)
+
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as owner:
@@ -89,7 +94,7 @@ class Reconciler:
             if key in self._wanted:
                 self._queue.put_nowait(key)
             elif again is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(again, self.enqueue, key)
+                self.enqueue_in(again, key)
 
     async def _attempt(self, key: str) -> float | None:
         try:

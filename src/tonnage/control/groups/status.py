@@ -13,6 +13,8 @@ from tonnage.ports import PortError
 
 log = logging.getLogger(__name__)
 
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)  # Several times faster, where PyYAML has it.
+
 Section = dict[str, Any]
 
 _HEARTBEAT = 300.0  # While nothing changes, it is written only to show that Tonnage is alive.
@@ -50,7 +52,7 @@ class StatusWriter:
             "nodeGroups": list(map(timed, content["nodeGroups"])),
         }
         try:
-            await self._hub.cluster.publish_status(yaml.safe_dump(document, sort_keys=False))
+            await self._hub.cluster.publish_status(yaml.dump(document, Dumper=_DUMPER, sort_keys=False))
         except PortError as error:
             log.warning("writing the status ConfigMap: %s", error)
         else:

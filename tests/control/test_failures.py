@@ -1,0 +1,158 @@
+"""Decisions that fail, and writes that get no answer."""
+
+from asyncio import get_running_loop, sleep
+
+import pytest
+
+from tests.build import node, pod, pods, pool
+from tests.control.harness import World, virtual
+from tests.sim.queueing import member, queue, task_groups, tree
+from tonnage.control import failures
+from tonnage.control.journal import Kind
+from tonnage.kube.errors import refusal
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.plan import Placement
+from tonnage.model.pods import Pod
+from tonnage.ports import ConflictError, UnansweredError
+from tonnage.sim import simulation
+from tonnage.state.census import Resident
+
+UP = 95
+
+
+def failures_of(world):
+    return [
+        each
+        for each in world.controller.hub.journal.recent(kinds=[Kind.REFUSED])
+        if each.reason == "DecisionFailed"
+    ]
+
+
+def bound(world):
+    return sorted(each.name for each in world.cluster.all(Pod).values() if each.node_name)
+
+
+@virtual
+async def test_a_pod_that_breaks_the_planner_waits_alone_says_why_and_runs_once_that_is_mended(monkeypatch):
+    def choke(view, *rest):
+        if "default/odd" in view.unplaced:
+            raise ZeroDivisionError("odd")
+        return plan(view, *rest)
+
+    plan = simulation.plan
+    monkeypatch.setattr(simulation, "plan", choke)
+    others = [pod(f"p{n}", 0.5 + n / 10) for n in range(5)]
+    async with World(pool(), others[:3], pod("odd", 7), others[3:], survives=Exception) as world:
+        await sleep(UP + 10)
+        assert bound(world) == [each.name for each in others]
+        assert "ZeroDivisionError: odd" in world.controller.provisioner.waits["default/odd"].message
+        await sleep(3600)
+        assert 2 <= len(failures_of(world)) < 60
+        monkeypatch.undo()
+        await sleep(300 + UP)
+        assert world.pod("odd").node_name
+
+
+@virtual
+async def test_a_planner_that_always_fails_backs_off_and_stops_no_bind(monkeypatch):
+    monkeypatch.setattr(simulation, "plan", lambda *arguments: 1 / 0)
+    async with World(pool(), node("n"), pod("large", 7), survives=Exception) as world:
+        await sleep(3600)
+        world.cluster.put(pod("small"))
+        await sleep(0.1)
+        assert bound(world) == ["small"]
+        assert 60 <= len(failures_of(world)) < 150
+
+
+@virtual
+async def test_a_pod_that_breaks_the_scheduler_holds_up_no_other_and_leaves_no_room_taken(monkeypatch):
+    def choke(view, asked, *rest, **options):
+        if odd := next((each for each in asked if each.name == "odd"), None):
+            view.fleet.seat(Resident(odd, 0, bound=True))
+            raise ZeroDivisionError
+        return bind_now(view, asked, *rest, **options)
+
+    bind_now = failures.bind_now
+    monkeypatch.setattr(failures, "bind_now", choke)
+    monkeypatch.setattr(simulation, "plan", lambda *arguments: 1 / 0)
+    async with World(node("n"), pod("odd", 3), pods("p", 4), survives=Exception) as world:
+        await sleep(2)
+        assert bound(world) == ["p-0", "p-1", "p-2", "p-3"]
+
+
+@pytest.mark.parametrize(("status", "is_open"), [(500, True), (504, True), (403, False), (429, False)])
+def test_only_a_server_error_leaves_a_write_in_doubt(status, is_open):
+    assert isinstance(refusal("bind", b"{}", status), UnansweredError) == is_open
+
+
+@virtual
+async def test_a_bind_that_lands_after_its_tries_have_failed_finds_its_room_kept():
+    world = World(node("n", 2), pod("slow", 2, priority=9), pod("rival", 2))
+
+    async def land_late(bind, subject, placement):
+        if subject.name != "slow":
+            return await bind(subject, placement)
+        if world.now() == 0:
+            get_running_loop().call_later(50, lambda: world.change(subject, node_name=placement.node))
+        raise UnansweredError("no answer in time")
+
+    world.intercept(world.cluster, "bind", land_late)
+    async with world:
+        await sleep(600)
+        assert (bound(world), world.referee.violations) == (["slow"], [])
+
+
+@virtual
+async def test_a_bind_that_is_never_answered_gives_up_its_room_in_the_end():
+    world, tries = World(node("n", 2), pod("doomed", 2, priority=9), pod("rival", 2)), []
+
+    async def ignore(bind, subject, placement):
+        if subject.name != "doomed":
+            return await bind(subject, placement)
+        tries.append(world.now())
+        raise UnansweredError("a webhook is down")
+
+    world.intercept(world.cluster, "bind", ignore)
+    async with world:
+        await sleep(600)
+        assert "FailedScheduling" in world.reasons()
+        assert world.pod("rival").started_at >= max(tries) + 135
+
+
+@virtual
+async def test_a_member_that_inherits_room_while_it_rests_is_bound():
+    request = task_groups(work=(2, 1))
+    world, tries = World(tree(queue("a")), node("n"), member("a", request), member("b", request)), []
+
+    async def refuse_twice(bind, subject, placement):
+        if subject.name == "b" and len(tries) < 2:
+            tries.append(world.now())
+            raise ConflictError("changed")
+        await bind(subject, placement)
+
+    world.intercept(world.cluster, "bind", refuse_twice)
+    async with world:
+        await sleep(1.5)
+        hub = world.controller.hub
+        assert "default/b" in hub.resting
+        hub.hold(Placement("default/b", "n"))
+        await sleep(60)
+        assert bound(world) == ["a", "b"]
+
+
+@virtual
+async def test_a_claim_that_has_come_and_gone_is_not_created_again_by_a_retry():
+    world, made = World(pool(), pod("p")), []
+
+    async def time_out(create, claim):
+        made.append(await create(claim))
+        await sleep(30)
+        raise UnansweredError("no answer in time")
+
+    world.intercept(world.cluster, "create_claim", time_out)
+    async with world:
+        await sleep(5)
+        world.cluster.remove(Pod, "default/p")
+        await world.cluster.delete(world.claims[0])
+        await sleep(60)
+        assert (len(made), world.cluster.all(NodeClaim)) == (1, {})
