@@ -7,14 +7,17 @@ python -m benchmarks.campaign --replay SEED
 import argparse
 import asyncio
 import logging
+import signal
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.campaign.trial import Verdict, trial
-from benchmarks.campaign.worlds import scenario_of
+from benchmarks.campaign.worlds import setup_of
 from benchmarks.tables import print_table
 from tonnage.sim.faults.kinds import Kind
+
+_MOST_CPU_SECONDS = 20
 
 
 class _Narrator(logging.Handler):
@@ -24,7 +27,7 @@ class _Narrator(logging.Handler):
 
 def replay(seed: int) -> list[Verdict]:
     """Prints the faults, then each change in the cluster among the controller's log lines."""
-    print(*(f"--fault {fault}" for fault in scenario_of(seed).faults), sep="\n")
+    print(*(f"--fault {fault}" for fault in setup_of(seed).scenario.faults), sep="\n")
     log = logging.getLogger("tonnage")
     log.addHandler(_Narrator())
     log.setLevel(logging.INFO)
@@ -33,10 +36,26 @@ def replay(seed: int) -> list[Verdict]:
     return [verdict]
 
 
+def _limited_trial(seed: int) -> Verdict:
+    """A controller that spins would otherwise stop virtual time, and with it the campaign."""
+
+    def give_up(*frame: object) -> None:
+        raise SystemExit  # The event loop lets no other exception through.
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_SECONDS)
+    try:
+        return trial(seed)
+    except SystemExit:
+        return Verdict(seed, (f"it takes over {_MOST_CPU_SECONDS} CPU seconds",), {}, {}, _MOST_CPU_SECONDS)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
 def campaign(seeds: range, processes: int) -> list[Verdict]:
     verdicts = []
     with ProcessPoolExecutor(processes, initializer=logging.disable) as pool:
-        for verdict in pool.map(trial, seeds):
+        for verdict in pool.map(_limited_trial, seeds):
             verdicts.append(verdict)
             if verdict.violations:
                 print(f"seed {verdict.seed}: {verdict.violations[0]}")

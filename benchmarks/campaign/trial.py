@@ -6,8 +6,11 @@ import traceback
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from benchmarks.campaign.worlds import FOREIGN_POOL, scenario_of
+from msgspec.structs import replace
+
+from benchmarks.campaign.worlds import FOREIGN_POOL, Setup, setup_of
 from tonnage.azure.names import CLUSTER_TAG
+from tonnage.model.buffers import Buffer
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.pods import Pod
@@ -34,8 +37,9 @@ def trial(seed: int, *, narrate: bool = False) -> Verdict:
 
 
 async def _trial(seed: int, narrate: bool) -> Verdict:
-    scenario = scenario_of(seed)
-    world, found = Simulation(scenario), list[str]()
+    setup = setup_of(seed)
+    world, found = Simulation(setup.scenario), list[str]()
+    _operate(world, setup)
     foreign = _plant_foreign_assets(world)
     if narrate:
         world.cluster.observers.append(lambda event: print(f"{world.now():8.2f} {_in_words(event)}"))
@@ -51,6 +55,8 @@ async def _trial(seed: int, narrate: bool) -> Verdict:
             found += _misconceptions(world)
             for pod in [pod for pod in world.cluster.all(Pod).values() if not pod.is_daemon]:
                 world.cluster.remove(Pod, pod.key)
+            for key in list(world.cluster.all(Buffer)):
+                world.cluster.remove(Buffer, key)
             world.outcome(settled=settled and await world.settle())
             found += [*_misconceptions(world), *_leaks(world, foreign)]
     except ExceptionGroup as error:
@@ -58,7 +64,21 @@ async def _trial(seed: int, narrate: bool) -> Verdict:
         outcome = world.outcome(settled=False)
     found += [f"task {task.get_name()} outlives the controller" for task in _other_tasks()]
     work = {"pods bound": len(outcome.waits), "VMs": outcome.nodes_launched, "evictions": outcome.evictions}
+    work["rules broken by a former leader's late bind"] = len(world.referee.crossings)
     return Verdict(seed, (*world.referee.violations, *found), outcome.faults, work, 0)
+
+
+def _operate(world: Simulation, setup: Setup) -> None:
+    def delete_oldest_node() -> None:
+        nodes = (node for node in world.cluster.all(Node).values() if node.finalized)
+        if node := next((node for node in nodes if node.deleted_at is None), None):
+            world.cluster.put(replace(node, deleted_at=world.now()))
+
+    loop = asyncio.get_running_loop()
+    for at, obj in setup.edits:
+        loop.call_at(at, world.cluster.put, obj)
+    for at in setup.deletions:
+        loop.call_at(at, delete_oldest_node)
 
 
 def _plant_foreign_assets(world: Simulation) -> set[str]:

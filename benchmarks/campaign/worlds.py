@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -13,8 +13,10 @@ from tonnage.azure.instance_types import market
 from tonnage.azure.sizes import Catalog
 from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
+from tonnage.model.buffers import Buffer
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import PodGroup
+from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import NodeGroup
 from tonnage.model.market import Market, Quota
 from tonnage.model.nodes import Node
@@ -38,6 +40,7 @@ from tonnage.model.queues import ANYONE, ROOT, Acl, Policy, Queue, QueueConfig
 from tonnage.model.resources import CPU, GIB, MEMORY, PODS
 from tonnage.model.selectors import Operator, Requirement, equal_to
 from tonnage.model.trace import TracedPod
+from tonnage.model.volumes import AZURE_DISK, READ_WRITE_ONCE, StorageClass, VolumeClaim
 from tonnage.sim.faults.kinds import USUAL, Fault, Kind, usual
 from tonnage.sim.simulation import SIMULATED, Scenario
 
@@ -46,6 +49,10 @@ T = TypeVar("T")
 STORMY_FOR = 1500
 FOREIGN_POOL = "theirs"
 _CLASS = NodeClass(name="default")
+_DISKS = StorageClass(name="disk", provisioner=AZURE_DISK, waits_for_consumer=True)
+_SPARE_ROOM = Buffer(
+    namespace="default", name="spare", replicas=2, spec=PodSpec(requests=FrozenMap({CPU: 900}))
+)
 _SIZES = ("Standard_D2s_v5", "Standard_D4s_v5", "Standard_D8s_v5")
 _ZONES = ("eastus-1", "eastus-2", "eastus-3")
 _TIMES = (0, 0, 5, 100, 200, 400, 700, 1000)
@@ -61,8 +68,14 @@ _AIMS = {
 }
 
 
-def scenario_of(seed: int) -> Scenario:
-    return _Maker(seed).scenario()
+class Setup(NamedTuple):
+    scenario: Scenario
+    edits: list[tuple[float, Object]]  # What an operator applies, and when.
+    deletions: list[float]  # When an operator deletes the oldest node of a pool.
+
+
+def setup_of(seed: int) -> Setup:
+    return _Maker(seed).setup()
 
 
 @cache
@@ -78,10 +91,24 @@ def _cores(count: float) -> FrozenMap[int]:
 class _Maker:
     def __init__(self, seed: int) -> None:
         self._seed, self._rng = seed, Random(seed)
-        self._objects: list[Object] = [_CLASS, NodePool(name=FOREIGN_POOL, node_class="")]
+        self._objects: list[Object] = [_CLASS, _DISKS, NodePool(name=FOREIGN_POOL, node_class="")]
         self._trace: list[TracedPod] = []
 
-    def scenario(self) -> Scenario:
+    def setup(self) -> Setup:
+        scenario, rng = self._scenario(), self._rng
+        deletions = [rng.uniform(100, STORMY_FOR) for _ in range(rng.choice((0, 0, 1, 2)))]
+        return Setup(scenario, [(rng.uniform(100, 1100), obj) for obj in self._edits()], deletions)
+
+    def _edits(self) -> Iterator[Object]:
+        """A new label drifts all of a pool's nodes, and a new max leaves its queue over it."""
+        for obj in self._objects:
+            if isinstance(obj, NodePool) and obj.node_class and self._rng.random() < 0.5:
+                yield replace(obj, labels=FrozenMap({"release": "2"}))
+            elif isinstance(obj, QueueConfig) and self._rng.random() < 0.15:
+                lowered = replace(obj.queues[f"{ROOT}.a"], max=_cores(6))
+                yield replace(obj, queues=FrozenMap({**obj.queues, lowered.path: lowered}))
+
+    def _scenario(self) -> Scenario:
         rng = self._rng
         supply = rng.choice(("pools", "pools", "pools", "groups", "both"))
         self._objects += [*self._foreign_nodes(), self._queues(), *self._maybe(0.4, [AGENT], [])]
@@ -89,8 +116,10 @@ class _Maker:
         self._objects += self._groups() if supply != "pools" else ()
         for index in range(rng.randint(3, 6)):
             rng.choice((self._service, self._service, self._batch, self._gang))(f"w{index}")
+        self._objects += self._maybe(0.1, [_SPARE_ROOM], [])
         quotas = self._maybe(0.2, {"cores": Quota("cores", 0, rng.choice((16, 32)))}, {})
-        settings = Settings(scheduler_names=frozenset({"tonnage"}))
+        policy = GroupPolicy(write_status_configmap=rng.random() < 0.1)  # It costs more than all the rest.
+        settings = Settings(scheduler_names=frozenset({"tonnage"}), groups=policy)
         return Scenario(
             objects=self._objects,
             market=replace(_market(), quotas=FrozenMap(quotas)),
@@ -186,10 +215,18 @@ class _Maker:
     def _service(self, name: str) -> None:
         rng = self._rng
         model = self._pod(name, rng.choice(("ReplicaSet", "StatefulSet")), self._rules(name))
-        self._submit(model, rng.randint(2, 5), None)
+        count = rng.randint(2, 5)
+        self._submit(model, count, None)
+        if model.owner and model.owner.kind == "StatefulSet" and rng.random() < 0.4:
+            self._trace[-count:] = map(self._with_disk, self._trace[-count:])
         if rng.random() < 0.6:
             budget = DisruptionBudget(namespace="default", name=name, selector=equal_to(model.labels))
             self._objects.append(replace(budget, max_unavailable=rng.choice((1, "50%"))))
+
+    def _with_disk(self, entry: TracedPod) -> TracedPod:
+        claim = VolumeClaim(namespace="default", name=entry.pod.name, storage_class=_DISKS.name)
+        self._objects.append(replace(claim, access_modes=(READ_WRITE_ONCE,)))
+        return replace(entry, pod=replace(entry.pod, claims=(claim.name,)))
 
     def _batch(self, name: str) -> None:
         """It ends, and leaves nodes to be consolidated."""

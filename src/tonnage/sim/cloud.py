@@ -179,7 +179,7 @@ class MemoryCloud:
         self.most_vms = max(self.most_vms, len(self.vms))
         elapsed = asyncio.get_running_loop().time()
         self._referee.vm_created(
-            claim.name, size.name, offering.zone, offering.capacity_type, claim.pool, elapsed
+            claim.name, size.name, offering.zone, offering.capacity_type, claim.pool, elapsed, vm.provider_id
         )
         return vm
 

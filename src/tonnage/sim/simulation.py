@@ -43,6 +43,7 @@ from tonnage.state.view import View
 # Rounds every two minutes would be most of the work in a run of months.
 SIMULATED = Config(seed=0, rounds_every=1500, survives=InjectedError)
 _HOUR = 3600.0
+_CROSSED = "A former leader's bind landed after its successor had begun"
 _MOST_QUIET_SPELLS = 50  # A cluster that is still changing after this many has not settled, and never will.
 _MOST_RENEWALS = 3  # Spells in a row in which nodes expire and no work ends. That goes on for ever.
 
@@ -207,7 +208,7 @@ class Simulation:
             usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
             headroom_usd=self._headroom_usd(self._scenario.start + seconds),
             headroom=tuple(keeper.headroom.values()) if keeper else (),
-            warnings=tuple(self._warnings),
+            warnings=(*self._warnings, *(f"{_CROSSED}, at {each}" for each in self.referee.crossings)),
             violations=tuple(self.referee.violations),
             faults=self._dice.fired,
             recording=self._recorder.finish(seconds) if self._recorder else None,

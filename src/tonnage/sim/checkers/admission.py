@@ -87,6 +87,8 @@ class AdmissionWatch:
                 self._start_afresh()
         if before is None or before.uid != pod.uid:
             return
+        if gone:
+            self.gangs.leaving(before)
         if gone or pod.finished:
             if (
                 self._hit

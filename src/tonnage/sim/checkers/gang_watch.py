@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tonnage.model.pods import Pod
+from tonnage.model.pods import Phase, Pod
 from tonnage.sim.checkers.gangs import Gang, broken_faults, gang_of, has_room, in_words
 from tonnage.sim.checkers.ledger import AppKey
 from tonnage.sim.checkers.world import World
@@ -15,6 +15,7 @@ class GangWatch:
         self._starting: dict[AppKey, None] = {}
         self._preempted: defaultdict[AppKey, list[Pod]] = defaultdict(list)
         self._half_bound: set[AppKey] = set()  # By no fault of the controller's, which must mend them.
+        self._done: set[AppKey] = set()  # A member has succeeded, and was deleted since.
         self._disturbed = False
 
     def seeded(self) -> None:
@@ -26,6 +27,13 @@ class GangWatch:
         app = self._world.ledger.application(pod)
         if (gang := gang_of(self._world, app)) and not gang.running():
             self._starting[gang.app.key] = None
+
+    def leaving(self, pod: Pod) -> None:
+        app = self._world.ledger.application(pod)
+        if app and len(app.pods) == 1:
+            self._done.discard(app.key)
+        elif app and pod.phase is Phase.SUCCEEDED:
+            self._done.add(app.key)
 
     def preempting(self, pod: Pod) -> None:
         if gang := gang_of(self._world, self._world.ledger.application(pod)):
@@ -64,7 +72,7 @@ class GangWatch:
     def _start_fault(self, gang: Gang) -> str:
         if left_out := gang.next_members():
             return f"{left_out[0].key} is not bound"
-        if not (lacking := gang.lacks(gang.running())):
+        if not (lacking := gang.lacks(gang.running())) or gang.app.key in self._done:
             return ""
         if not (stand_ins := gang.stand_ins(lacking)):
             return f"it lacks {in_words(lacking)}"

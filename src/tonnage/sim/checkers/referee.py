@@ -26,6 +26,7 @@ from tonnage.sim.checkers.ceilings import (
 )
 from tonnage.sim.checkers.deadlines import Deadlines
 from tonnage.sim.checkers.drains import DrainWatch
+from tonnage.sim.checkers.flights import Flights
 from tonnage.sim.checkers.gangs import gang_of
 from tonnage.sim.checkers.groups import SCALE_DOWN_DISABLED, growth_faults, shrink_faults
 from tonnage.sim.checkers.leftovers import leftovers
@@ -40,7 +41,7 @@ MAX_VIOLATIONS = 100
 
 class _Vm(Struct):
     pool: str
-    provider_id: str  # Copied from its claim, which may go first.
+    provider_id: str
     capacity: Draw
     quota: Draw
 
@@ -51,6 +52,8 @@ class Referee:
     ) -> None:
         """`start` is the Unix time of second 0. A `blind` controller may buy for any pod."""
         self.violations: list[str] = []
+        # Rules that were broken by the binds of two replicas together, neither of which knew of the other's.
+        self.crossings: list[str] = []
         self._market = market
         self._world = World()
         self._blind = blind
@@ -59,8 +62,7 @@ class Referee:
         self._deadlines = Deadlines(self._world, start)
         self._drains = DrainWatch(self._world, start)
         self._instant = 0.0
-        self._sent: dict[str, dict[str, SentBind]] = {}  # By a pending pod's uid, then by node.
-        self._under_way: set[str] = set()  # Those of the pods whose bind was sent in this instant.
+        self._flights = Flights()
         self._released: set[str] = set()  # Provider IDs of groups' instances that are gone or going.
         self._supply = Supply(self._world, market)
         self._vms: dict[str, _Vm] = {}
@@ -98,23 +100,29 @@ class Referee:
 
     def observe(self, event: Event, now: float) -> None:
         self._advance(now)
-        sent = self._landed(event, now)
-        self._report(now, self._admission.observe(event, sent))
+        sent = self._flights.land(event, now)
+        if sent and (sent.at < now or sent.known_until <= now):
+            self._admission.gangs.disturb()
+        faults = list(self._admission.observe(event, sent))
+        if isinstance(event.obj, Pod) and not event.gone:
+            faults += self._binding_faults(event.obj, sent)
+        if sent and self._flights.is_crossed(sent):
+            self.crossings += [f"{now:.1f}s: {fault}" for fault in faults]
+        else:
+            self._report(now, faults)
         self._report(now, self._caps.observe(event, now))
         self._report(now, self._drains.observe(event, now))
-        if isinstance(event.obj, Pod) and not event.gone:
-            self._report(now, self._binding_faults(event.obj, sent))
-        elif isinstance(event.obj, Node):
+        if isinstance(event.obj, Node):
             self._report(now, self._node_deletion_faults(event.obj, event.gone, now))
         self._record(event)
 
     def sent(self, bind: SentBind) -> None:
         """Told of each try, where calls may be slow or fail."""
         self._advance(bind.at)
-        self._under_way.add(bind.pod.uid)
-        earlier = self._sent.setdefault(bind.pod.uid, {})
-        first = earlier.get(bind.node, bind)
-        earlier[bind.node] = first._replace(kept=first.kept | bind.kept)
+        self._flights.send(bind)
+
+    def handed_over(self) -> None:
+        self._flights.hand_over()
 
     def evicting(self, pod: Pod, now: float) -> None:
         """Told before the pod changes."""
@@ -150,12 +158,19 @@ class Referee:
         self._released.update(each.lower() for each in provider_ids)
 
     def vm_created(
-        self, name: str, instance_type: str, zone: str, capacity_type: str, pool: str, now: float
+        self,
+        name: str,
+        instance_type: str,
+        zone: str,
+        capacity_type: str,
+        pool: str,
+        now: float,
+        provider_id: str = "",
     ) -> None:
         claim, owner = self._world.node_claims.get(name), self._world.pools.get(pool)
         size = self._supply.sizes(owner).get(instance_type) if owner else None
         offering = find_offering(size, zone, capacity_type) if size else None
-        vm = _Vm(pool, claim.provider_id if claim else "", Counter(), Counter())
+        vm = _Vm(pool, provider_id or (claim.provider_id if claim else ""), Counter(), Counter())
         faults = list(self._claim_faults(name, claim, pool))
         if not owner:
             faults.append(f"there is no pool {pool!r}")
@@ -189,6 +204,8 @@ class Referee:
         vm = self._vms.pop(name)
         self._quota_taken.subtract(vm.quota)
         self._deadlines.lost.add(vm.provider_id)
+        if (claim := self._world.node_claims.get(name)) and claim.launched_at is None:
+            self._served_claims.discard(name)  # Nothing is left to tell that it ever had one.
 
     def deleting(self, pod: Pod, now: float) -> None:
         """Told before a pod is deleted without an eviction."""
@@ -206,22 +223,11 @@ class Referee:
 
     def _advance(self, now: float) -> None:
         if now != self._instant:
-            if self._under_way:
+            if self._flights.close_instant():
                 self._admission.gangs.disturb()
-                self._under_way.clear()
             self._report(self._instant, self._admission.close_instant(self._instant))
             self._report(self._instant, self._caps.close_instant())
             self._instant = now
-
-    def _landed(self, event: Event, now: float) -> SentBind | None:
-        pod = event.obj
-        if not (self._sent and isinstance(pod, Pod)) or (pod.pending and not event.gone):
-            return None
-        self._under_way.discard(pod.uid)
-        sent = self._sent.pop(pod.uid, {}).get(pod.node_name)
-        if sent and (sent.behind or sent.at != now):
-            self._admission.gangs.disturb()
-        return sent
 
     def _report(self, now: float, faults: Iterable[str]) -> None:
         for fault in faults:
@@ -314,7 +320,8 @@ class Referee:
             claim = self._world.node_claims.get(name)
             if vm.pool == pool.name and claim and claim.deleted_at is None and vm.provider_id not in going:
                 taken.update(vm.capacity)
-        claimed = {claim.provider_id for claim in self._world.node_claims.values()} - {""}
+        claimed = {claim.provider_id for claim in self._world.node_claims.values()}
+        claimed = (claimed | {vm.provider_id for vm in self._vms.values()}) - {""}
         for node in nodes:
             if node.provider_id not in claimed and node.deleted_at is None:
                 taken.update(pool_draw(pool.name, node.capacity))

@@ -27,9 +27,10 @@ class SentBind(NamedTuple):
     pod: Pod
     node: str
     at: float
-    behind: bool  # Whether there were changes that its sender had not been told of.
+    known_until: float  # Its sender had been told of every change before this. Infinite: of all.
     kept: frozenset[Reason]  # Those of the rules above that it kept, as far as its sender knew.
     queues: QueueConfig  # As its sender knew them.
+    stray: bool = False  # Another replica has taken over since.
 
 
 class Sight:
@@ -58,7 +59,7 @@ class Sight:
             self._undo.append(Event(before) if before else Event(obj, gone=True))
         self._apply(event)
 
-    def sending(self, pod: Pod, node: str, now: float, *, behind: bool) -> SentBind:
+    def sending(self, pod: Pod, node: str, now: float, known_until: float) -> SentBind:
         world = self._world
         self._advance(now)
         self._failed.pop(pod.uid, None)
@@ -69,7 +70,7 @@ class Sight:
             broken = self._still_broken(pod, node, broken, steps)
         self._unconfirmed[pod.uid] = replace(pod, node_name=node)
         world.put(self._unconfirmed[pod.uid])
-        return SentBind(pod, node, now, behind, _UP_TO_OTHERS - broken, world.ledger.config)
+        return SentBind(pod, node, now, known_until, _UP_TO_OTHERS - broken, world.ledger.config)
 
     def failed(self, pod: Pod) -> None:
         if pod.uid in self._unconfirmed:

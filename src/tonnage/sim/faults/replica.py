@@ -87,6 +87,7 @@ class _Client:
             self._sight.see(event, self._now())
             deliver(event)
 
+        self._referee.handed_over()
         await self._watch.run(see, synced)
 
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
@@ -100,9 +101,7 @@ class _Client:
         return stored
 
     async def bind(self, pod: Pod, placement: Placement) -> None:
-        self._referee.sent(
-            self._sight.sending(pod, placement.node, self._now(), behind=self._watch.is_behind)
-        )
+        self._referee.sent(self._sight.sending(pod, placement.node, self._now(), self._watch.complete_until))
         try:
             await self._wire.carry(CLUSTER, "bind", functools.partial(self._cluster.bind, pod, placement))
         except PortError:

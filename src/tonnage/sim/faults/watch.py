@@ -1,6 +1,7 @@
 """A watch that is late, or loses events. As with a real one, each kind of object has its own connection."""
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import get_args
@@ -20,12 +21,12 @@ class Watch:
         self._queue: asyncio.Queue[Event] = asyncio.Queue()
         self._told: defaultdict[type, dict[str, Object]] = defaultdict(dict)
         self._expected: defaultdict[type, dict[str, Object]] = defaultdict(dict)
-        self._withheld: dict[type, list[Event]] = {}
+        self._withheld: dict[type, tuple[float, list[Event]]] = {}  # Since when, and what.
         self.broken_since: dict[type, float] = {}  # Only what the watcher could know of.
 
     @property
-    def is_behind(self) -> bool:
-        return bool(self._withheld)
+    def complete_until(self) -> float:
+        return min((since for since, _ in self._withheld.values()), default=math.inf)
 
     def expect(self, obj: Object) -> None:
         """Whoever created it hears of its end, even if its whole life falls into a gap."""
@@ -49,7 +50,7 @@ class Watch:
     def _on_event(self, event: Event) -> None:
         kind, dice = type(event.obj), self._dice
         if kind in self._withheld:
-            self._withheld[kind].append(event)
+            self._withheld[kind][1].append(event)
             return
         if fault := dice.roll(Kind.WATCH_LATE, kind.__name__):
             trouble = self._stall(kind, dice.duration(fault))
@@ -60,7 +61,7 @@ class Watch:
         else:
             self._tell(event)
             return
-        self._withheld[kind] = [event]
+        self._withheld[kind] = dice.now(), [event]
         try:
             self._owner.create_task(trouble, name=f"trouble the watch of {kind.__name__}")
         except RuntimeError:  # The watch is being cancelled.
@@ -77,7 +78,7 @@ class Watch:
     async def _stall(self, kind: type, seconds: float) -> None:
         await asyncio.sleep(seconds)
         self._expected.pop(kind, None)
-        for event in self._withheld.pop(kind):
+        for event in self._withheld.pop(kind)[1]:
             self._tell(event)
 
     async def _lose(self, kind: type[Object], unnoticed: float, broken: float) -> None:

@@ -1,0 +1,43 @@
+"""Binds from when they are sent until they land, where calls may be slow or fail."""
+
+from tonnage.model.objects import Event
+from tonnage.model.pods import Pod
+from tonnage.sim.checkers.sight import SentBind
+
+
+class Flights:
+    def __init__(self) -> None:
+        self._sent: dict[str, dict[str, SentBind]] = {}  # By a pending pod's uid, then by node.
+        self._under_way: set[str] = set()  # Those of the pods whose bind was sent in this instant.
+        self._stray_landed_at: float | None = None
+
+    def send(self, bind: SentBind) -> None:
+        self._under_way.add(bind.pod.uid)
+        earlier = self._sent.setdefault(bind.pod.uid, {})
+        first = earlier.get(bind.node)
+        is_retry = first and not first.stray
+        earlier[bind.node] = first._replace(kept=first.kept | bind.kept) if first and is_retry else bind
+
+    def hand_over(self) -> None:
+        """Another replica has read the cluster, and knows nothing of the binds that are on their way."""
+        for binds in self._sent.values():
+            binds.update({node: bind._replace(stray=True) for node, bind in binds.items()})
+
+    def land(self, event: Event, now: float) -> SentBind | None:
+        pod = event.obj
+        if not (self._sent and isinstance(pod, Pod)) or (pod.pending and not event.gone):
+            return None
+        self._under_way.discard(pod.uid)
+        bind = self._sent.pop(pod.uid, {}).get(pod.node_name)
+        if bind and bind.stray:
+            self._stray_landed_at = now
+        return bind
+
+    def is_crossed(self, bind: SentBind) -> bool:
+        """Whether it is a former replica's, or was sent before its sender could know of one that landed."""
+        return self._stray_landed_at is not None and self._stray_landed_at >= min(bind.at, bind.known_until)
+
+    def close_instant(self) -> bool:
+        """Returns whether a bind that was sent in it has not landed."""
+        under_way, self._under_way = self._under_way, set()
+        return bool(under_way)
