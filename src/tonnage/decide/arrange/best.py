@@ -22,31 +22,30 @@ class Arrangement:
         self.shop, self._asks, self._quick = shop, asks, quick
         self._base = Draft(shop)
         fill_existing(self._base, shop.ties.groups(asks))
-        self._rest = self._base.unplaced(asks)
+        rest = self._base.unplaced(asks)
+        self._rest = self._base.hopeful(rest)
+        self._hopeless = set(rest).difference(self._rest)
         self._first_fit: Draft | None = None
         self.proven = False  # Whether every arrangement was considered.
-        if not self._rest:
+        if not rest:
             self.best = self._settled(self._base.layout())
         elif only_first_fit:
             self.best = self._settled(self._first_fit_for_rest().layout())
         else:
             self.best = min(self._candidates(), key=lambda draft: draft.score(asks))
-            while not self.proven and (
-                self._adopt(self._first_fit_for_rest()) or self._adopt(self.baseline())
-            ):
+            while not self.proven and any(map(self._adopt, self._rivals())):
                 pass
 
-    def baseline(self) -> Draft:
+    def baseline(self, beyond: tuple[int, int] | None = None) -> Draft:
         """First fit for just the pods that the best arrangement buys nodes for."""
         launched = self.best.launched()
         known = self._first_fit
         if known and set(known.launched()) == set(launched) and len(known.steps) == len(self.best.steps):
             return known
         draft = Draft(self.shop)
-        for step in self.best.steps:
-            if step.row not in self.best.nodes:
-                draft.apply(Move(step.ask, step.row))
-        first_fit(draft, launched, old_nodes=False)
+        for ask, row in self.best.old_seats():
+            draft.apply(Move(ask, row))
+        first_fit(draft, launched, old_nodes=False, beyond=beyond)
         return draft
 
     def fall_back_on(self, layout: Layout) -> None:
@@ -59,7 +58,7 @@ class Arrangement:
     def _candidates(self) -> Iterator[Draft]:
         shop, base = self.shop, self._base
         hopeful = [
-            ask for ask in self._asks if shop.choices(ask).buyable.any() or base.fit.suitable(ask.shape).any()
+            ask for ask in self._asks if shop.choices(ask).can_buy or base.fit.suitable(ask.shape).any()
         ]
         waiting = base.unplaced(hopeful)
         if len(waiting) <= (_MOST_PODS_QUICKLY if self._quick else MOST_PODS):
@@ -79,6 +78,14 @@ class Arrangement:
             # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
             yield self._settled(optimise(base, self._rest, hard, quick=self._quick))
 
+    def _rivals(self) -> Iterator[Draft]:
+        """If the best places all that can be, first fit need only run until it has cost more."""
+        best = self.best
+        beyond = (best.regret, best.price) if self._hopeless.issuperset(best.unplaced(self._asks)) else None
+        yield (rival := self._first_fit_for_rest(beyond))
+        if not (beyond and set(rival.old_seats()) == set(best.old_seats()) and rival.is_beyond(beyond)):
+            yield self.baseline(beyond)
+
     def _adopt(self, rival: Draft) -> bool:
         """Takes over a draft that is better, and still is once verified."""
         to_beat = self.best.score(self._asks)
@@ -90,10 +97,10 @@ class Arrangement:
             return True
         return False
 
-    def _first_fit_for_rest(self) -> Draft:
+    def _first_fit_for_rest(self, beyond: tuple[int, int] | None = None) -> Draft:
         if self._first_fit is None:
             self._first_fit = self._base.copy()
-            first_fit(self._first_fit, self._rest)
+            first_fit(self._first_fit, self._rest, beyond=beyond)
         return self._first_fit
 
     def _settled(self, layout: Layout) -> Draft:

@@ -7,6 +7,7 @@ under tight budgets priority goes first.
 """
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -14,6 +15,7 @@ from itertools import groupby
 import numpy as np
 
 from tonnage.decide.arrange.draft import Draft, Move
+from tonnage.decide.arrange.new_node import NewNode
 from tonnage.decide.fit.asks import Ask, follows_others
 from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.fit import Gate
@@ -49,8 +51,6 @@ class _FirstFit:
 
     def __init__(self, draft: Draft, old_nodes: bool, beyond: tuple[int, int] | None) -> None:
         self.draft, self.old_nodes, self.beyond = draft, old_nodes and draft.has_old_nodes, beyond
-        offers = draft.shop.offers
-        self.pools = [offers.pool_ids == pool_id for pool_id in range(len(offers.stock.pools))]
         self.place_of = np.zeros(len(draft.fleet.table), dtype=np.int64)  # By row.
         self.cell_of = np.zeros_like(self.place_of)
         self.nodes_in_cell: Counter[int] = Counter()
@@ -89,7 +89,7 @@ class _FirstFit:
     def _on_new_node(self, ask: Ask) -> bool:
         draft = self.draft
         gate, wishes = draft.fit.gate(ask, draft.shop.choices(ask).lens), draft.wishes(ask)
-        move = self._join(ask, gate, wishes) or self._fresh(ask, gate, wishes)
+        move = self._join(ask, gate, wishes) or self._open(ask, gate, wishes)
         if not (move and move.node):
             return False
         row = draft.apply(move)
@@ -105,11 +105,14 @@ class _FirstFit:
     def _join(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
         """A node that turns the pod away leaves the line. What holds for a whole cell may yet change."""
         draft, templates = self.draft, self.draft.shop.templates
+        most_regret: float | None = None
 
         def is_worth(regret: int) -> bool:
-            return (
-                regret <= 0 or not (fresh := self._fresh(ask, gate, wishes)) or regret <= draft.cost(fresh)[0]
-            )
+            nonlocal most_regret
+            if regret > 0 and most_regret is None:
+                fresh = self._fresh(ask, gate, wishes)
+                most_regret = min((draft.cost(move)[0] for move in fresh), default=math.inf)
+            return regret <= (most_regret or 0)
 
         of_cell = Gate([], [limit for limit in gate.limits if limit.key != HOSTNAME])
         hopes = [wish for wish in wishes if wish.key != HOSTNAME]
@@ -125,16 +128,24 @@ class _FirstFit:
                 return move
         return None
 
-    def _fresh(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
+    def _fresh(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Iterator[Move]:
+        """The pod alone on a node of each cell."""
+        rows = filter(gate.admits, self.draft.shop.choices(ask).lens.templates)
+        return filter(None, (self.draft.move(ask, row, missed_at(wishes, row)) for row in rows))
+
+    def _open(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
         """A node from the first pool that can hold the pod. Prices are never compared across pools."""
-        draft = self.draft
-        moves = [
-            (
-                (move.node.regret + move.missed, place, self.nodes_in_cell[move.node.cell], move.node.offer),
-                move,
-            )
-            for row in filter(gate.admits, draft.shop.choices(ask).lens.templates)
-            for place, pool in enumerate(self.pools if len(self.pools) > 1 else [None])
-            if (move := draft.move(ask, row, missed_at(wishes, row), only=pool)) and move.node
-        ]
-        return min(moves, key=lambda entry: entry[0])[1] if moves else None
+        draft, pool_ids = self.draft, self.draft.shop.offers.pool_ids
+        options = []
+        for move in self._fresh(ask, gate, wishes):
+            node = move.node
+            assert node is not None
+            able = node.able
+            within = draft.affordable(NewNode.empty(draft.shop, node.cell), able)
+            able = able[within & (node.regrets_on(able) == node.regret)]
+            offer = able.item(pool_ids[able].argmin())
+            options.append((draft.cost(move)[0], pool_ids[offer], self.nodes_in_cell[node.cell], offer, move))
+        if not options:
+            return None
+        _, pool, _, _, move = min(options)
+        return draft.move(ask, move.row, move.missed, only=pool_ids == pool)

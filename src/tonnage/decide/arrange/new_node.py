@@ -36,10 +36,6 @@ class NewNode(Struct, frozen=True, gc=False):
         able = holds.nonzero()[0]
         return able[offers.flexible(able)] if offers.has_min_values else able
 
-    @property
-    def regrets(self) -> Ints:
-        return self.regrets_on(self.able)
-
     def regrets_on(self, offers: Ints) -> Ints:
         """Summed over its pods."""
         each = (pods * taste.regret[offers] for taste, pods in self.tastes.items())
@@ -53,7 +49,11 @@ class NewNode(Struct, frozen=True, gc=False):
 
     def still_holds(self, newcomer: Taste) -> bool:
         shop, offer = self.shop, self.offer
-        if offer < 0 or not newcomer.welcome[offer] or not all(map(le, self.load, shop.room_of[offer])):
+        if (
+            offer < 0
+            or not newcomer.welcome[offer]
+            or not all(map(le, self.load, shop.rooms.by_offer[offer]))
+        ):
             return False
         return not shop.offers.has_min_values or offer in self.able
 

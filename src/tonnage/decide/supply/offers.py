@@ -1,5 +1,6 @@
 """Every node that could be bought, across all pools and node groups, as one table with the cheapest first."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -63,6 +64,22 @@ def zone_needs(spec: PodSpec) -> tuple[bool, bool]:
     return any(rule in spec.spread for rule in over_zones), bool(over_zones)
 
 
+class Rooms:
+    """What each offer has of some resources, net of its daemons."""
+
+    def __init__(self, table: NodeTable, resources: Sequence[str]) -> None:
+        self.resources = resources
+        self.by_resource = np.array([table.free(name) for name in resources], dtype=np.int64)
+        self.by_offer: list[list[int]] = self.by_resource.T.tolist()
+        self._levels = [sorted(set(amounts)) for amounts in self.by_resource.tolist()]
+
+    def size_class(self, amounts: Sequence[int]) -> tuple[int, ...]:
+        """Equal for requests that the same offers have room for."""
+        return tuple(
+            n and 1 + bisect_left(levels, n) for levels, n in zip(self._levels, amounts, strict=True)
+        )
+
+
 class Offers:
     def __init__(self, stock: Stock) -> None:
         self.stock = stock
@@ -98,6 +115,7 @@ class Offers:
         self.daemons = self._place_daemons()
         self.has_min_values = any(pool.min_values for pool, _ in stock.pools)
         self._capacities: dict[str, Ints] = {}
+        self._rooms = Rooms(self.table, ())
 
         self.regional = self.table.column(keys.ZONE).among([keys.REGIONAL_ZONE])
         self._zoneless = np.array([_is_zoneless(offer.size) for offer in self.all], dtype=np.bool_)
@@ -113,6 +131,11 @@ class Offers:
 
     def daemons_on(self, index: int) -> tuple[str, ...]:
         return self.daemons.values[int(self.daemons.codes[index])]
+
+    def rooms(self, resources: Sequence[str]) -> Rooms:
+        if (rooms := self._rooms).resources != resources:
+            rooms = self._rooms = Rooms(self.table, resources)
+        return rooms
 
     def capacity(self, resource: str) -> Ints:
         """By offer, what it counts for against a pool's limit on the resource."""

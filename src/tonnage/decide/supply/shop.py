@@ -6,7 +6,6 @@ its size stays open. Each cell has a template row in the fleet, so that the fit'
 is not yet bought just as they cover a real one.
 """
 
-from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
@@ -111,9 +110,8 @@ class Shop:
         self.allowance = allowance(view, market, offers, len(ties.asks), outlook)
         self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
         self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
-        self.room = np.array([offers.table.free(name) for name in self.resources], dtype=np.int64)
-        self.room_of: list[list[int]] = self.room.T.tolist()  # By offer.
-        self._levels: list[list[int]] = [np.unique(amounts).tolist() for amounts in self.room]
+        self.rooms = offers.rooms(self.resources)
+        self.room = self.rooms.by_resource
         self._futile = view.futile
         self._choices: dict[Shape, Choices] = {}
         self._by_class: dict[Hashable, Choices] = {}
@@ -147,14 +145,12 @@ class Shop:
         ]
 
     def choices(self, ask: Ask) -> Choices:
-        """Thousands of shapes make few classes: requests differ only where some offer's room lies between."""
+        """Thousands of shapes make few classes, and each class is worked out once."""
         shape = ask.shape
         if (choices := self._choices.get(shape)) is None:
             amounts = tuple(shape.needs.get(name, 0) for name in self.resources)
-            size = tuple(
-                n and 1 + bisect_left(levels, n) for levels, n in zip(self._levels, amounts, strict=True)
-            )
-            if (alike := self._by_class.get(name := (self._placing(ask), size))) is None:
+            name = self._placing(ask), self.rooms.size_class(amounts)
+            if (alike := self._by_class.get(name)) is None:
                 alike = self._by_class[name] = self._choose(ask)
             choices = self._choices[shape] = structs.replace(alike, amounts=amounts)
         return choices
