@@ -25,6 +25,7 @@ D = TypeVar("D", bound=np.generic)
 # NumPy's integers wrap silently. Four petabytes is beyond any node, and thousands of them still sum safely.
 CEILING = 2**52
 _MOST_COLUMNS = 256  # Of labels, and of resources. Pods can name ever-new ones that no node has.
+_SPARE_VALUES = 64
 _ATTACH_PREFIX = "attachable-volumes-"
 
 
@@ -91,7 +92,7 @@ class Column(Generic[T]):
     @property
     def bloated(self) -> bool:
         """Whether most of its values belong to rows that are long gone."""
-        return len(self.values) > 2 * len(self.codes) + 64
+        return len(self.values) > 2 * len(self.codes) + _SPARE_VALUES
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -135,7 +136,7 @@ class NodeTable:
         return self._free[resource]
 
     def column(self, key: str) -> Column[str | None]:
-        if key not in self._labels or self._labels[key].bloated:
+        if key not in self._labels:
             _make_room(self._labels)
             self._labels[key] = Column(None, (row.label(key) if row else None for row in self.rows))
         return self._labels[key]
@@ -179,6 +180,7 @@ class NodeTable:
         if old is None or row is None or old.labels is not row.labels or old.name != row.name:
             for key, column in self._labels.items():
                 column.set(index, row.label(key) if row else None)
+            self._labels = {key: column for key, column in self._labels.items() if not column.bloated}
         if self._taints is not None:
             self._taints.set(index, row.taints if row else ())
 
