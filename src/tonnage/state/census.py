@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -29,6 +30,14 @@ class Resident(Struct, frozen=True, gc=False):
     bound: bool
     attachments: tuple[Attachment, ...] = ()
     volumes: FrozenMap[str] = EMPTY  # Claim key -> the existing volume promised to it.
+
+    def counts_like(self, other: "Resident") -> bool:
+        return _COUNTED(self) == _COUNTED(other)
+
+
+_COUNTED = attrgetter(
+    "row", "bound", "attachments", "volumes", "pod.spec", "pod.labels", "pod.claims", "pod.deleted_at"
+)
 
 
 class Match(Struct, frozen=True, cache_hash=True):

@@ -108,6 +108,16 @@ class Fleet:
                 self.promised_volumes.pop(volume, None)
         return resident
 
+    def reseat(self, key: str, resident: Resident) -> None:
+        """In place of what is there under its key. Most news of a pod changes nothing that is counted."""
+        was = self.census.residents.get(key)
+        if was and was.counts_like(resident):
+            self.census.residents[key] = resident
+            return
+        if was:
+            self.unseat(key)
+        self.seat(resident)
+
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:
         """Lifts those of the pods that are seated, for a while."""

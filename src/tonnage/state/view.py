@@ -282,8 +282,8 @@ class View:
 
     def _reseat(self, key: str) -> None:
         """Puts one pod where all that is known now says it is."""
-        if key in self.fleet.census.residents:
-            self.vacated[self.fleet.table[self.fleet.unseat(key).row].name] = None
+        if was := self.fleet.census.residents.get(key):
+            self.vacated[self.fleet.table[was.row].name] = None
         self.unplaced.pop(key, None)
         pod = self.pods.get(key)
         placement = self.assumed.get(key) or self.holds.get(key)
@@ -295,16 +295,14 @@ class View:
             del self.pods[key]
             self.heirs.pop(key, None)
             pod = None
-        if pod and not pod.finished:
-            row = self.fleet.row_of.get(placement.node if placement else pod.node_name)
-            if row is not None:
-                volumes, attachments = (
-                    placement.volumes if placement else EMPTY,
-                    self.storage.attachments(pod),
-                )
-                self.fleet.seat(Resident(pod, row, key not in self.holds, attachments, volumes))
-            elif pod.pending and not pod.is_daemon:
-                self.unplaced[key] = pod
+        row = self.fleet.row_of.get(placement.node if placement else pod.node_name) if pod else None
+        if pod and not pod.finished and row is not None:
+            volumes, attachments = placement.volumes if placement else EMPTY, self.storage.attachments(pod)
+            self.fleet.reseat(key, Resident(pod, row, key not in self.holds, attachments, volumes))
+        elif was:
+            self.fleet.unseat(key)
+        if pod and row is None and pod.pending and not pod.is_daemon:
+            self.unplaced[key] = pod
         application = self.ledger.record(key, pod, self._seat_of(pod) if pod else None)
         if application and application.gang:
             self._retire_stand_ins(application.gang)
