@@ -8,7 +8,7 @@ import pytest
 from tests.build import node, pod, pods, spread, term
 from tests.control.harness import World, virtual
 from tests.sim.queueing import grouped, job, pod_group, queue, tree
-from tonnage.control import scheduler
+from tonnage.control import failures, scheduler
 from tonnage.control.bind_queue import BindQueue
 from tonnage.decide import quick
 from tonnage.decide.settings import Settings
@@ -31,11 +31,11 @@ def looked_at(monkeypatch):
     """For each decision, the keys of the pods and holds that it was given."""
     calls = []
 
-    def bind_now(view, given, holds, **options):
+    def bind_now(view, given, holds, *args, **options):
         calls.append([*(each.key for each in given), *holds])
-        return quick.bind_now(view, given, holds, **options)
+        return quick.bind_now(view, given, holds, *args, **options)
 
-    monkeypatch.setattr(scheduler, "bind_now", bind_now)
+    monkeypatch.setattr(failures, "bind_now", bind_now)
     return calls
 
 
@@ -147,6 +147,17 @@ async def test_a_blocked_backlog_is_not_tried_again_as_other_pods_come_and_go(ba
             world.cluster.remove(Pod, "default/web")
             await sleep(0.01)
     assert {key for call in looked_at for key in call} == {"default/web"}
+
+
+@pytest.mark.parametrize(("most", "is_bound"), [(300, False), (301, True)])
+@virtual
+async def test_pods_that_wait_for_a_node_keep_their_quota_from_younger_ones(most, is_bound):
+    older = [job(f"b-{index}", cpu=10, created_at=1, **BURST) for index in range(30)]
+    async with World(tree(queue("a", most)), node("n"), older, **NEVER_PLANS) as world:
+        await sleep(1)
+        world.cluster.put(job("web", created_at=9))
+        await sleep(0.02)
+        assert bool(world.pod("web").node_name) == is_bound
 
 
 OPENINGS = {

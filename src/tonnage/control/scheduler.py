@@ -5,7 +5,6 @@ It works in slices, and between them the loop serves the watches and the binds.
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
 
 from tonnage.control.binder import Binder
@@ -22,7 +21,7 @@ from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 
 SLICE = 128  # Pods, holds and daemon pods: so many of each.
-_LANES_PER_POD = 8  # Lining the lanes up costs time too, so a slice grows with them.
+_LANES_PER_POD, _LARGEST_SLICE = 4, 512  # Lining the lanes up costs time too, so a slice grows with them.
 _REST_S = 0.005
 _AFTER_FAILURE_S, _SET_ASIDE_S = 1.0, 60.0
 
@@ -39,7 +38,7 @@ class Scheduler:
         self._changed_rows: set[int] = set()  # Since parked lanes were last looked at.
         self._arrived: set[str] = set()  # Since the backlog was last worked through.
         self._room_may_have_opened = self._holds_may_be_due = self._doubts_holds = True
-        self._has_looked = self._is_stuck = False
+        self._has_looked = self._is_stuck = self._went_ahead = False
         self._held_until: dict[str, float] = {}  # For pods whose node is Ready.
         self.binder = Binder(hub, rested=self._retry)
         self.parts = {"schedule": self.run, "bind": self.binder.reconciler.run}
@@ -114,43 +113,13 @@ class Scheduler:
 
     def _slice(self) -> bool:
         """Returns whether more is to be done at once."""
-        hub, view, backlog = self._hub, self._hub.view, self._backlog
         self._catch_up()
-        # Lanes that keep failing must not be woken so often that those behind them are never reached.
-        if self._room_may_have_opened and not self._is_stuck:
-            backlog.wake(self._changed_rows)
-            self._due_daemons |= dict.fromkeys(self._daemons)
-            self._room_may_have_opened, self._changed_rows, self._has_looked = False, set(), True
-        if self._holds_may_be_due:
-            self._holds.look_again(doubting=self._doubts_holds)
-            self._holds_may_be_due = self._doubts_holds = False
-        most = max(SLICE, len(backlog.awake) // _LANES_PER_POD)
-        decide = partial(bind_now_safely, hub)
-        if len(backlog.awake) > 1 and sum(len(lane.places) for lane in backlog.awake) > most:
-            ahead = backlog.ahead()
-            quick = decide([pod for pods in ahead.values() for pod in pods], [])
-            self._carry_out(quick)
-            backlog.park(ahead, quick.obstacles, untried=False)
-
-        lanes = list(backlog.awake)
-        pods = {lane.head: backlog.pods(lane) for lane in lanes}
-        heads = [next(each) for each in pods.values()]
-        gangs = view.ledger.gangs.values() if self._has_looked else ()
-        quick = decide(
-            [*self._take_daemons(), *heads],
-            self._holds.take(SLICE),
-            gangs=[each for each in gangs if each.gang and not any(each.gang.waiting.values())],
-            behind=pods,
-            most=most,
-        )
-        self._carry_out(quick)
-        self._is_stuck = quick.is_cut_short and len(quick.binds) + len(quick.holds) < most // 2
-        # While many succeed, one that failed for no lasting reason keeps its place in the line.
-        goes_on = quick.is_cut_short and not self._is_stuck
-        obstacles = {key: each for key, each in quick.obstacles.items() if each or not goes_on}
-        backlog.park(lanes, obstacles, untried=not quick.is_cut_short)
+        most = max(SLICE, min(len(self._backlog.awake) // _LANES_PER_POD, _LARGEST_SLICE))
+        self._went_ahead = not self._went_ahead and self._serve_ahead(most)
+        if not self._went_ahead:
+            self._serve_in_order(most)
         self._changed_rows.update(self._rows.take_changed())
-        if backlog.awake or self._holds or self._due_daemons:
+        if self._went_ahead or self._backlog.awake or self._holds or self._due_daemons:
             return True
         self._conclude()
         return False
@@ -161,6 +130,44 @@ class Scheduler:
         self._arrived.update(pods)
         self._backlog.update(pods)
         self._holds.update(pods, rows)
+        # Lanes that keep failing must not be woken so often that those behind them are never reached.
+        if self._room_may_have_opened and not self._is_stuck:
+            self._backlog.wake(self._changed_rows)
+            self._due_daemons |= dict.fromkeys(self._daemons)
+            self._room_may_have_opened, self._changed_rows, self._has_looked = False, set(), True
+        if self._holds_may_be_due:
+            self._holds.look_again(doubting=self._doubts_holds)
+            self._holds_may_be_due = self._doubts_holds = False
+
+    def _serve_ahead(self, most: int) -> bool:
+        """Returns whether any pod got room."""
+        if not (ahead := self._backlog.ahead(most)):
+            return False
+        quick = bind_now_safely(self._hub, [pod for pods in ahead.values() for pod in pods], [])
+        self._carry_out(quick)
+        self._backlog.park(ahead, quick.obstacles, untried=False)
+        return bool(quick.binds)
+
+    def _serve_in_order(self, most: int) -> None:
+        backlog = self._backlog
+        lanes, keeping = list(backlog.awake), backlog.keeping_quota()
+        pods = {lane.head: backlog.pods(lane) for lane in (*lanes, *keeping)}
+        gangs = self._hub.view.ledger.gangs.values() if self._has_looked else ()
+        quick = bind_now_safely(
+            self._hub,
+            [*self._take_daemons(), *map(next, pods.values())],
+            self._holds.take(SLICE),
+            gangs=[each for each in gangs if each.gang and not any(each.gang.waiting.values())],
+            behind=pods,
+            roomless=[lane.turn for lane in keeping],
+            most=most,
+        )
+        self._carry_out(quick)
+        self._is_stuck = quick.is_cut_short and len(quick.binds) + len(quick.holds) < most // 2
+        # While many succeed, one that failed for no lasting reason keeps its place in the line.
+        goes_on = quick.is_cut_short and not self._is_stuck
+        obstacles = {key: each for key, each in quick.obstacles.items() if each or not goes_on}
+        backlog.park(lanes, obstacles, untried=not quick.is_cut_short)
 
     def _take_daemons(self) -> list[Pod]:
         hub, keys = self._hub, list(islice(self._due_daemons, SLICE))

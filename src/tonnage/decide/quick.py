@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import groupby, takewhile
 
 from msgspec import Struct, field, structs
@@ -28,6 +29,7 @@ class Obstacle(Struct, frozen=True):
 
     needs: Mapping[str, int]
     is_quota: bool = False
+    keeps_quota: bool = False  # A node may be bought for it, so those behind it must leave it its quota.
 
 
 class QuickPlan(Struct):
@@ -49,12 +51,14 @@ def bind_now(
     resting: Collection[str] = (),
     gangs: Iterable[Application] = (),
     behind: Mapping[str, Iterator[Pod]] | None = None,
+    roomless: Iterable[str] = (),
     most: float = math.inf,
 ) -> QuickPlan:
     """Which of the unplaced `pods` fit right now, and what becomes of these `holds`.
 
     Younger replicas may stand `behind` a pod, and get their turns for as long as it and they succeed. It
-    stops once it has looked for room for `most` pods. `gangs` have turns even with no pod here.
+    stops once it has looked for room for `most` pods. `gangs` have turns even with no pod here. The
+    `roomless` turns are known to fit nowhere, and stand in line only to keep their quota.
 
     To avoid copying the fleet, this works on the view's own and puts it back as it was.
     """
@@ -70,7 +74,7 @@ def bind_now(
         quick.binds, quick.released = held.binds, held.released
         quick.binds.extend(placement for ask in daemons for placement in _bind_daemon(fit, ask))
         if turns.all:
-            _Server(view, fit, turns, quick, dict(behind or {})).serve_all(most)
+            _Server(view, fit, turns, quick, dict(behind or {}), set(roomless)).serve_all(most)
         return quick
     finally:
         for key in (*holds, *(placement.pod for placement in (*quick.binds, *quick.holds))):
@@ -85,14 +89,21 @@ class _Server:
     """Pods tied by required affinity are left to `plan`, which decides them together."""
 
     def __init__(
-        self, view: View, fit: Fit, turns: Turns, quick: QuickPlan, behind: dict[str, Iterator[Pod]]
+        self,
+        view: View,
+        fit: Fit,
+        turns: Turns,
+        quick: QuickPlan,
+        behind: dict[str, Iterator[Pod]],
+        roomless: set[str],
     ) -> None:
         self._view, self._fit, self._turns, self._quick, self._behind = view, fit, turns, quick, behind
         specs = {pod.spec for pod in view.unplaced.values()}
         self._sought = {term.pods for spec in specs for term in spec.affinity}
         self._failed: set[Hashable] = set()
-        self._roomless: set[str] = set()  # Replicas of a pod that found no room. They only keep its quota.
-        self._tried, self._hopeful = 0, len(turns.all)
+        self._roomless = roomless
+        self._most_free = cache(lambda resource: fit.fleet.table.free(resource).max(initial=0))
+        self._tried, self._hopeful = 0, sum(turn.key not in roomless for turn in turns.all)
 
     def serve_all(self, most: float) -> None:
         def enough() -> bool:
@@ -112,22 +123,23 @@ class _Server:
                 self._serve(turn, None)
 
     def _serve(self, turn: Turn, block: Block | None) -> bool:
-        if turn.key not in self._roomless:
-            if not (block or turn.behind_gang) and self._place_all(turn):
-                self._hopeful -= not self._follow(turn)
-                return True
+        is_admitted, is_hopeful = not (block or turn.behind_gang), turn.key not in self._roomless
+        if is_admitted and is_hopeful and self._place_all(turn):
+            self._hopeful -= not self._follow(turn)
+            return True
+        is_charged = is_admitted and turn.key not in self._view.stranded
+        keeps_quota = is_charged and self._is_limited(turn)
+        if is_hopeful:
             self._hopeful -= 1
-            self._quick.obstacles[turn.key] = self._obstacle(turn, block)
-        # A node may be bought for it, so those behind it must leave it its quota.
-        keeps_quota = not (block or turn.behind_gang or turn.key in self._view.stranded)
-        if keeps_quota and self._is_limited(turn):
-            self._quick.obstacles[turn.key] = None  # So that it is in line whenever others are.
-            if successor := self._follow(turn):
-                self._roomless.add(successor.key)
-        return keeps_quota
+            self._quick.obstacles[turn.key] = self._obstacle(turn, block, keeps_quota)
+        if keeps_quota and (successor := self._follow(turn)):
+            self._roomless.add(successor.key)
+        return is_charged
 
     def _place_all(self, turn: Turn) -> bool:
         fit, first = self._fit, turn.asks[0]
+        if any(need > self._most_free(name) for name, need in first.spec.requests.items()):
+            return False
         if (self._failed and fit.likeness(first) in self._failed) or self._is_tied(first):
             return False
         placements = list(takewhile(bool, map(self._place, turn.asks)))
@@ -162,24 +174,20 @@ class _Server:
         limits = self._view.ledger.limits
         return bool(turn.application and any(limits[account] for account in turn.application.accounts))
 
-    def _obstacle(self, turn: Turn, block: Block | None) -> Obstacle | None:
+    def _obstacle(self, turn: Turn, block: Block | None, keeps_quota: bool) -> Obstacle | None:
         gang = turn.application and turn.application.gang
         if gang and gang.lacks_room and not turn.is_gang:  # Its stand-ins get their turns through it.
             return None
-        return Obstacle(turn.needs, is_quota=True) if block else self._lack(turn)
-
-    def _lack(self, turn: Turn) -> Obstacle | None:
-        """Room on a node is all that a turn can lack, unless it depends on other pods or on volumes."""
-        against = self._fit.fleet.census.terms_against
-        if turn.unhindered:
+        if block:
+            return Obstacle(turn.needs, is_quota=True)
+        if turn.unhindered or not all(map(self._needs_only_room, turn.asks)):
             return None
-        for ask in turn.asks:
-            spec, pod = ask.spec, ask.pod
-            if spec.spread or spec.anti_affinity or spec.exclusives or pod.claims:
-                return None
-            if self._is_tied(ask) or against(pod):
-                return None
-        return Obstacle(EMPTY if turn.is_gang else turn.needs)
+        return Obstacle(EMPTY if turn.is_gang else turn.needs, keeps_quota=keeps_quota)
+
+    def _needs_only_room(self, ask: Ask) -> bool:
+        spec, pod = ask.spec, ask.pod
+        has_rules = spec.spread or spec.anti_affinity or spec.exclusives or pod.claims
+        return not (has_rules or self._is_tied(ask) or self._fit.fleet.census.terms_against(pod))
 
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:
