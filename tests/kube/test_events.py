@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 from tests.build import node, pod
 from tests.kube.scripted import on_loop, status, talking
@@ -32,6 +33,16 @@ async def test_a_later_repeat_raises_the_count_even_if_the_event_has_expired(tmp
                 await until(lambda sent=sent: len(server.requests) == sent)
     sent = [(request.method, request.body["count"]) for request in server.requests]
     assert sent == [("POST", 1), ("PATCH", 2), ("PATCH", 3), ("POST", 3)]
+
+
+def test_a_series_that_has_long_been_silent_is_forgotten(monkeypatch):
+    sender = EventSender(None)
+    for minute in range(100):
+        monkeypatch.setattr(
+            "tonnage.kube.events.time", SimpleNamespace(monotonic=lambda at=60 * minute: at, time=float)
+        )
+        sender.record(notice(str(minute)))
+    assert [each.message for each in sender._recent] == [str(minute) for minute in range(93, 100)]
 
 
 @on_loop

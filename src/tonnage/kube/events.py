@@ -20,6 +20,7 @@ from tonnage.model.pools import NodeClass, NodePool
 log = logging.getLogger(__name__)
 
 QUIET_S = 120.0
+_SERIES_S = 360.0  # As in client-go, a repeat after this long is a new Event.
 CAPACITY = 10_000
 _SENDERS = 4  # Few, so that binds go first.
 _RESERVE_SENDERS = 60  # With them, Events keep up with a burst of binds of any length.
@@ -74,11 +75,14 @@ class EventSender:
         series.quiet_until = now + self._quiet_s
         self._recent[notice] = series
         self._recent.move_to_end(notice)
-        if len(self._recent) > self._capacity:
+        while len(self._recent) > self._capacity or self._oldest_is_over(now):
             self._recent.popitem(last=False)
         self._queue.put_nowait((notice, series, time.time()))
         if self._queue.qsize() > self._capacity // 2:
             self._crowded.set()
+
+    def _oldest_is_over(self, now: float) -> bool:
+        return next(iter(self._recent.values())).quiet_until - self._quiet_s + _SERIES_S < now
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as owner:

@@ -1,5 +1,7 @@
 """Reads a spec once for all the replicas that have it."""
 
+import time
+
 import msgspec
 from msgspec.structs import replace
 
@@ -12,7 +14,21 @@ from tonnage.model.errors import InputError
 from tonnage.model.pods import PodSpec
 
 _MOST_REMEMBERED = 1024
-_remembered: dict[bytes, PodSpec] = {}
+_KEPT_SECONDS = 60  # Replicas come together, and the specs of finished work should not linger.
+
+
+class _Memory(dict[bytes, PodSpec]):
+    emptied_at = 0.0
+
+    def add(self, key: bytes, spec: PodSpec) -> None:
+        now = time.monotonic()
+        if len(self) >= _MOST_REMEMBERED or now > self.emptied_at + _KEPT_SECONDS:
+            self.clear()
+            self.emptied_at = now
+        self[key] = spec
+
+
+_remembered = _Memory()
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -26,10 +42,8 @@ def shared_spec(pod: wire.Pod, faults: list[InputError]) -> PodSpec:
     if (spec := _remembered.get(key)) is None:
         known_faults = len(faults)
         spec = pod_spec(*common, "spec", faults)
-        if len(_remembered) >= _MOST_REMEMBERED:
-            _remembered.clear()
         if len(faults) == known_faults:
-            _remembered[key] = spec
+            _remembered.add(key, spec)
     return spec
 
 
