@@ -31,6 +31,7 @@ class AdmissionWatch:
         self._hit: set[AppKey] = set()
         self._unreplaced: defaultdict[tuple[str, Owner | None], list[int]] = defaultdict(list)
         self._bought_for: dict[str, str] = {}  # Pod -> claim, in this instant.
+        self._is_interrupted = False
 
     def seeded(self) -> None:
         self._seen.update(self._world.pods)
@@ -65,10 +66,13 @@ class AdmissionWatch:
     def interrupted(self) -> None:
         """A controller that starts afresh has forgotten whom it was making room for."""
         self.gangs.disturb()
+        self._is_interrupted = True
         self._start_afresh()
 
     def close_instant(self, now: float) -> Iterator[str]:
-        yield from self._purchase_faults()
+        if not self._is_interrupted:  # The evictions that were to free the quota may be held up.
+            yield from self._purchase_faults()
+        self._is_interrupted = False
         self._bought_for.clear()
         yield from self.gangs.close_instant(self._start + now)
 

@@ -15,6 +15,7 @@ class GangWatch:
         self._starting: dict[AppKey, None] = {}
         self._preempted: defaultdict[AppKey, list[Pod]] = defaultdict(list)
         self._half_bound: set[AppKey] = set()  # By no fault of the controller's, which must mend them.
+        self._half_evicted: set[AppKey] = set()  # Its evictions were held up, and take more than an instant.
         self._done: set[AppKey] = set()  # A member has succeeded, and was deleted since.
         self._disturbed = False
 
@@ -44,18 +45,16 @@ class GangWatch:
 
     def close_instant(self, now: float) -> Iterator[str]:
         """`now` is on the clock of the pods' timestamps."""
+        yield from self._preemption_faults(now)
         for key in self._starting:
             self._half_bound.discard(key)
+            self._half_evicted.discard(key)
             gang = self._gang(key)
             if gang and gang.running() and not gang.is_loose(now) and (fault := self._start_fault(gang)):
                 if self._disturbed:
                     self._half_bound.add(key)
                 else:
                     yield f"{gang} started in part: {fault}"
-        for key, victims in self._preempted.items():
-            gang = self._gang(key)
-            if gang and not gang.is_loose(now) and not self._disturbed and key not in self._half_bound:
-                yield from broken_faults(gang, victims)
         self._starting.clear()
         self._preempted.clear()
         self._disturbed = False
@@ -65,6 +64,14 @@ class GangWatch:
             gang = self._gang(key)
             if gang and gang.soft_after is None and gang.running() and gang.next_members():
                 yield f"{gang} is still half bound"
+
+    def _preemption_faults(self, now: float) -> Iterator[str]:
+        if self._disturbed:
+            self._half_evicted.update(self._preempted)
+        for key, victims in self._preempted.items():
+            gang = self._gang(key)
+            if gang and not gang.is_loose(now) and key not in self._half_bound | self._half_evicted:
+                yield from broken_faults(gang, victims)
 
     def _gang(self, key: AppKey) -> Gang | None:
         return gang_of(self._world, self._world.ledger.applications.get(key))

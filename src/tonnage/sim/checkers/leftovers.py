@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator
 
 from tonnage.model.labels import DO_NOT_DISRUPT
+from tonnage.model.nodes import Node
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
+from tonnage.sim.checkers.budgets import budget_faults
 from tonnage.sim.checkers.gangs import gang_of, gangs, has_room
 from tonnage.sim.checkers.groups import TO_BE_DELETED
 from tonnage.sim.checkers.headroom import may_keep
+from tonnage.sim.checkers.restraints import is_deleting
 from tonnage.sim.checkers.rules import breaches
 from tonnage.sim.checkers.supply import is_buying
 from tonnage.sim.checkers.world import World
@@ -33,20 +36,30 @@ def _stuck_claims(world: World) -> Iterator[str]:
         pool = world.pools.get(claim.pool)
         if not claim.node_class and not (pool and pool.node_class):
             continue
+        if (node := world.node_of(claim)) and _is_kept_by_a_budget(world, node):
+            continue
         if claim.deleted_at is not None:
             yield f"claim {name} is stuck in deletion"
         elif claim.initialized_at is None:
             yield f"claim {name} is stuck before initialization"
-        elif world.node_of(claim) is None:
+        elif node is None:
             yield f"claim {name} is stuck without its Node"
 
 
 def _stuck_nodes(world: World) -> Iterator[str]:
     for name, node in sorted(world.nodes.items()):
+        if _is_kept_by_a_budget(world, node):
+            continue
         if any(taint.key in (DISRUPTED.key, TO_BE_DELETED) for taint in node.taints):
             yield f"node {name} still has the disrupted taint"
         if node.finalized and node.deleted_at is not None:
             yield f"node {name} is stuck in deletion"
+
+
+def _is_kept_by_a_budget(world: World, node: Node) -> bool:
+    """A deletion waits for as long as a PodDisruptionBudget says."""
+    pods = world.residents(node.name) if is_deleting(world, node) else ()
+    return any(any(budget_faults(world, [pod])) for pod in pods)
 
 
 def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:

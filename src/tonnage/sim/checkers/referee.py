@@ -63,6 +63,7 @@ class Referee:
         self._drains = DrainWatch(self._world, start)
         self._instant = 0.0
         self._flights = Flights()
+        self._late_launch_at: float | None = None
         self._released: set[str] = set()  # Provider IDs of groups' instances that are gone or going.
         self._supply = Supply(self._world, market)
         self._vms: dict[str, _Vm] = {}
@@ -136,6 +137,13 @@ class Referee:
         self._admission.interrupted()
         self._drains.interrupted()
 
+    def upset(self, call: str, now: float) -> None:
+        """A call of this name has failed or is held up, or goes on after that."""
+        if call in ("bind", "evict"):
+            self.interrupted(now)
+        elif call == "launch":
+            self._late_launch_at = now
+
     def group_grown(self, group: NodeGroup, target: int, now: float) -> None:
         """Here and below, `group` is as it really was just before."""
         self._report(now, growth_faults(group, target))
@@ -171,7 +179,8 @@ class Referee:
         size = self._supply.sizes(owner).get(instance_type) if owner else None
         offering = find_offering(size, zone, capacity_type) if size else None
         vm = _Vm(pool, provider_id or (claim.provider_id if claim else ""), Counter(), Counter())
-        faults = list(self._claim_faults(name, claim, pool))
+        # A request that was slow to arrive makes a VM, whatever has become of its claim or of an earlier VM.
+        faults = [] if now == self._late_launch_at else list(self._claim_faults(name, claim, pool))
         if not owner:
             faults.append(f"there is no pool {pool!r}")
         elif not size or not offering or not offering.available:

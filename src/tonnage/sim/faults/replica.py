@@ -32,7 +32,7 @@ class InjectedError(Exception):
 class Replica:
     def __init__(self, dice: Dice, cluster: MemoryCluster, referee: Referee, afar: asyncio.TaskGroup) -> None:
         self._dice, self._referee, self._watch = dice, referee, Watch(cluster, dice)
-        self.wire = Wire(dice, afar, self._bar)
+        self.wire = Wire(dice, afar, self._bar, lambda call: referee.upset(call, dice.now()))
         self.cluster: Cluster = _Client(cluster, self.wire, self._watch, referee)
 
     async def think(self, view: View, decide: Callable[[View], T]) -> T:
@@ -106,5 +106,4 @@ class _Client:
             await self._wire.carry(CLUSTER, "bind", functools.partial(self._cluster.bind, pod, placement))
         except PortError:
             self._sight.failed(pod)
-            self._referee.interrupted(self._now())
             raise

@@ -7,7 +7,15 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from tonnage.ports import Cloud, Cluster, ConflictError, GroupCloud, PortError, UnansweredError
+from tonnage.ports import (
+    Cloud,
+    Cluster,
+    ConflictError,
+    EvictionRefusedError,
+    GroupCloud,
+    PortError,
+    UnansweredError,
+)
 from tonnage.sim.faults.dice import Dice
 from tonnage.sim.faults.kinds import Fault, Kind
 
@@ -48,10 +56,14 @@ GROUPS = Side(*_AZURE, _calls_of(GroupCloud), _READS, ConflictError)
 
 
 class Wire:
-    """`afar` owns the writes that outlive their callers. `bar` says why no write may be sent, if so."""
+    def __init__(
+        self, dice: Dice, afar: asyncio.TaskGroup, bar: Callable[[], str], upset: Callable[[str], None]
+    ) -> None:
+        """`afar` owns the writes that outlive their callers. `bar` says why no write may be sent, if so.
 
-    def __init__(self, dice: Dice, afar: asyncio.TaskGroup, bar: Callable[[], str]) -> None:
-        self._dice, self._afar, self._bar = dice, afar, bar
+        `upset` is told of each call that is failed or held up, and again when it goes on.
+        """
+        self._dice, self._afar, self._bar, self._upset = dice, afar, bar, upset
         self.cut: asyncio.Future[Fault] = asyncio.Future()  # Done once a fault has ended the replica.
         self._deposed: Fault | None = None
 
@@ -85,9 +97,14 @@ class Wire:
         if self._deposed:
             self._land(name, send, dice.duration(self._deposed))
             await asyncio.Future()
-        if fault := dice.roll(Kind.CRASH, name):
-            return await self._crash(fault, side, name, send)
-        return await self._try(side, name, send)
+        try:
+            if fault := dice.roll(Kind.CRASH, name):
+                return await self._crash(fault, side, name, send)
+            return await self._try(side, name, send)
+        except PortError as error:
+            if not isinstance(error, EvictionRefusedError):
+                self._upset(name)
+            raise
 
     async def _crash(self, fault: Fault, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
         """Before the call, before its answer, or at whatever every task awaits a little later."""
@@ -103,7 +120,7 @@ class Wire:
     async def _try(self, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
         dice = self._dice
         if fault := dice.roll(side.throttle, name):  # The client waits as it is told, and tries again.
-            await asyncio.sleep(dice.duration(fault))
+            await self._hold_up(name, dice.duration(fault))
             if dice.toss():
                 raise PortError(f"{name}: too many requests (HTTP 429)")
         if name not in _READS and (why := self._bar()):
@@ -116,13 +133,18 @@ class Wire:
             raise side.no_answer(f"{name}: internal error (HTTP 500)")
         if fault := dice.roll(side.timeout, name):
             self._land(name, send, _TIMEOUT + dice.duration(fault) if dice.toss() else 0)
-            await asyncio.sleep(_TIMEOUT)
+            await self._hold_up(name, _TIMEOUT)
             raise side.no_answer(f"{name}: no answer in time")
         return await send()
 
+    async def _hold_up(self, name: str, seconds: float) -> None:
+        self._upset(name)
+        await asyncio.sleep(seconds)
+        self._upset(name)
+
     def _land(self, name: str, send: Callable[[], Awaitable[object]], after: float) -> None:
         async def land() -> None:
-            await asyncio.sleep(after)
+            await self._hold_up(name, after)
             with contextlib.suppress(PortError):
                 await send()
 
