@@ -62,7 +62,10 @@ async def _trial(seed: int, narrate: bool) -> Verdict:
     except ExceptionGroup as error:
         found.append(f"the controller failed: {''.join(traceback.format_exception(_first_cause(error)))}")
         outcome = world.outcome(settled=False)
-    found += [f"task {task.get_name()} outlives the controller" for task in _other_tasks()]
+    for task in _other_tasks():
+        found.append(f"task {task.get_name()} outlives the controller")
+        task.cancel()
+        await asyncio.wait([task])
     work = {"pods bound": len(outcome.waits), "VMs": outcome.nodes_launched, "evictions": outcome.evictions}
     work["rules broken by a former leader's late bind"] = len(world.referee.crossings)
     return Verdict(seed, (*world.referee.violations, *found), outcome.faults, work, 0)

@@ -1,16 +1,20 @@
 """Runs `tonnage run` beside a small and a large cluster, on a real API server with the Azure emulator.
 
 python -m benchmarks.scale [--nodes 500 5000] [--idle 600] [--logs FOLDER]
+
+Delays are the median, the 95th percentile and the longest. In brackets are those of pods that the benchmark
+binds itself as soon as it sees them: the API server's share.
 """
 
 import argparse
 import asyncio
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.processes import cpu_seconds, resident_mib
 from benchmarks.scale import service
@@ -53,25 +57,28 @@ class Gauge:
         before = cpu_seconds(self._pid)
         delays = await service.delays(self._kubeconfig, 0.02, lambda count: count == _SINGLE_PODS)
         self._note("One pod: CPU ms", f"{1000 * (cpu_seconds(self._pid) - before) / len(delays):.1f}")
-        self._note_delays("One pod", delays)
+        self._note("One pod, ms", _spread(delays))
 
     async def during(self, what: str, trial: Awaitable[None]) -> None:
         running = asyncio.ensure_future(trial)
-        delays = await service.delays(self._kubeconfig, 0.1, lambda count: running.done())
+        delays, floor = await asyncio.gather(
+            service.delays(self._kubeconfig, 0.2, lambda count: running.done()),
+            service.delays(self._kubeconfig, 0.2, lambda count: running.done(), own_binds=True),
+        )
         await running
-        self._note_delays(f"During {what}", delays)
+        self._note(f"During {what}, ms", f"{_spread(delays)} ({_spread(floor)})")
 
     def end(self) -> None:
         self._note("Resident at the peak, MiB", f"{resident_mib(self._pid, peak=True):.0f}")
-
-    def _note_delays(self, what: str, delays: list[float]) -> None:
-        typical, longest = 1000 * statistics.median(delays), 1000 * max(delays)
-        self._note(f"{what}: median, longest delay, ms", f"{typical:.0f}, {longest:.0f}")
 
     def _note(self, what: str, figure: str) -> None:
         self._tonnage.check()
         self.figures[what] = figure
         print(f"{what}: {figure}", file=sys.stderr, flush=True)
+
+
+def _spread(delays: list[float]) -> str:
+    return " / ".join(f"{1000 * each:,.0f}" for each in np.percentile(delays, [50, 95, 100]))
 
 
 async def measure(nodes: int, idle_seconds: float, folder: Path) -> dict[str, str]:

@@ -231,6 +231,7 @@ def test_a_gang_across_two_groups_and_a_node_pool_is_bought_only_when_all_three_
     play(scenario)
 
 
+@pytest.mark.slow
 def test_such_a_gang_gives_all_back_when_one_group_has_no_stock(play, plane):
     async def scenario(world):
         create_group(world, "blue-vmss", "blue")

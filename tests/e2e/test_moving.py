@@ -188,6 +188,7 @@ def test_a_move_is_finished_whatever_step_is_cut_short(plane, tmp_path):
     Moving(plane, tmp_path).play(scenario)
 
 
+@pytest.mark.slow
 def test_a_node_whose_drain_was_cut_short_is_opened_again_if_it_is_to_stay(plane, tmp_path):
     async def scenario(world, seen):
         killer = Killer(world, only={"pod eviction"})

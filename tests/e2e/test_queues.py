@@ -237,6 +237,7 @@ def killing_at(world, *suffixes):
     return on_write, kills
 
 
+@pytest.mark.slow
 def test_a_gang_cut_short_while_buying_and_between_two_binds_is_completed_first(play):
     async def scenario(world):
         await world.add_pool(SIZE, limits={"cpu": "12"})

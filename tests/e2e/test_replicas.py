@@ -164,6 +164,7 @@ def test_a_leader_that_was_frozen_writes_nothing_when_it_thaws(play):
     play(scenario)
 
 
+@pytest.mark.slow
 def test_a_pause_holds_through_a_handover_and_work_resumes(play):
     async def scenario(world):
         await world.add_pool(SIZE)

@@ -42,9 +42,8 @@ def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
         )
 
     effective = measure(offers.price, arrangement.proven)
-    return effective if np.array_equal(offers.price, offers.list_price) else measure(
-        offers.list_price, False
-    ), effective
+    is_listed = np.array_equal(offers.price, offers.list_price)
+    return (effective if is_listed else measure(offers.list_price, False)), effective
 
 
 def _floor(best: Draft, prices: Ints, price: int) -> int:

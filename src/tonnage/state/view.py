@@ -86,6 +86,7 @@ class View:
         self.group_priorities: dict[str, GroupPriorities] = {}  # At most one.
 
         self.unplaced: dict[str, Pod] = {}  # Pending, with no room held.
+        self.newly_unplaced: dict[str, None] = {}  # Some of those. Whoever reads it clears it.
         self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
         self.assumed: dict[str, Placement] = {}  # Being bound.
         # By kind of pod, the (pool, size) pairs whose nodes turned out not to suit it. Size "" is any.
@@ -284,7 +285,8 @@ class View:
         """Puts one pod where all that is known now says it is."""
         if was := self.fleet.census.residents.get(key):
             self.vacated[self.fleet.table[was.row].name] = None
-        self.unplaced.pop(key, None)
+        is_new = self.unplaced.pop(key, None) is None or key in self.newly_unplaced
+        self.newly_unplaced.pop(key, None)
         pod = self.pods.get(key)
         placement = self.assumed.get(key) or self.holds.get(key)
         if placement and not (pod and pod.pending and placement.node in self.fleet.row_of):
@@ -303,6 +305,8 @@ class View:
             self.fleet.unseat(key)
         if pod and row is None and pod.pending and not pod.is_daemon:
             self.unplaced[key] = pod
+            if is_new:
+                self.newly_unplaced[key] = None
         application = self.ledger.record(key, pod, self._seat_of(pod) if pod else None)
         if application and application.gang:
             self._retire_stand_ins(application.gang)

@@ -75,6 +75,7 @@ def running(binaries, folder, *flags):
         print(sandbox.output)
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_deleting_it_leaves_no_node_vm_or_nic(binaries, tmp_path):
     with running(binaries, tmp_path) as sandbox:
         assert str(SHOP) in sandbox.output

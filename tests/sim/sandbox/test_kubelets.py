@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.kube.wire import NODE_CLASS_REF, manifest
 from tests.live import eventually
 from tonnage.azure.groups.tags import TEMPLATE
@@ -97,6 +99,7 @@ def test_a_node_sheds_only_the_startup_taints_that_it_registered_with(binaries, 
     in_environment(binaries, tmp_path, scenario)
 
 
+@pytest.mark.slow
 def test_five_hundred_pods_run_on_sixty_nodes(binaries, tmp_path):
     async def scenario(world):
         for index in range(60):

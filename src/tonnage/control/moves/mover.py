@@ -21,6 +21,7 @@ from tonnage.ports import PortError
 log = logging.getLogger(__name__)
 
 _MOST_SLOWDOWN = 8  # Searches that find nothing come up to this many times less often.
+_MOST_WAITS = 12
 
 
 class Mover:
@@ -43,6 +44,7 @@ class Mover:
         async with asyncio.TaskGroup() as owner:
             while True:
                 await asyncio.sleep(hub.config.consolidate_every * slowdown)
+                await self._await_calm()
                 await self._alarm.wait(0)  # The search is about to see all that rang so far.
                 try:
                     market = await self._market()
@@ -59,6 +61,14 @@ class Mover:
                 slowdown = 1 if found.moves else min(2 * slowdown, _MOST_SLOWDOWN)
                 if not found.moves:
                     await self._alarm.wait(None if found.changes_at is None else found.changes_at - hub.now())
+
+    async def _await_calm(self) -> None:
+        """A search would take half of the interpreter from a burst of binds, and be stale when it ended."""
+        hub = self._hub
+        for _ in range(_MOST_WAITS):
+            if len(hub.view.assumed) < hub.config.writes_in_flight:
+                return
+            await asyncio.sleep(hub.config.consolidate_every)
 
     def _on_event(self, event: Event) -> None:
         obj = event.obj

@@ -47,11 +47,14 @@ class Backlog:
         self._keeping: dict[Lane, None] = {}
 
     def update(self, changed: Iterable[str]) -> None:
-        """Pods also come and go without an event of their own, so the keys are compared."""
-        unplaced = self._view.unplaced
+        """Pods also come and go without an event of their own, as when room is held or given back."""
+        unplaced, new = self._view.unplaced, self._view.newly_unplaced
         for key in changed:
             self._file(key)
-        if self._filed.keys() != unplaced.keys():
+        for key in [key for key in new if key not in self._filed]:
+            self._file(key)
+        new.clear()
+        if len(self._filed) != len(unplaced):
             gone = [key for key in self._filed if key not in unplaced]
             for key in (*gone, *(key for key in unplaced if key not in self._filed)):
                 self._file(key)
@@ -97,11 +100,8 @@ class Backlog:
         That is so if their queues and the cluster have enough for all. Without queues, only priority orders.
         """
         ledger, line = self._view.ledger, [*self.awake, *self.keeping_quota()]
-        lengths, considered, self._considered = (
-            [len(lane.places) for lane in line],
-            self._considered,
-            self._opened,
-        )
+        lengths = [len(lane.places) for lane in line]
+        considered, self._considered = self._considered, self._opened
         if len(line) < 2 or sum(lengths) <= most:
             return {}
         short = max(lengths) // _SHORT

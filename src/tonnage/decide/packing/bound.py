@@ -72,9 +72,8 @@ def _by_patterns(problem: Problem, bound: float, effort: Effort) -> float:
 
 def _farley(master: Master) -> tuple[float, list[Pattern]]:
     problem, cost = master.problem, master.bin_cost
-    value = np.where(
-        (master.most[cost <= 0] > 0).any(axis=0), 0, master.item_value
-    )  # A free bin holds these.
+    has_free_bin = (master.most[cost <= 0] > 0).any(axis=0)
+    value = np.where(has_free_bin, 0, master.item_value)
     ratio, patterns = 1.0, []
     for bin_ in np.flatnonzero(cost > 0).tolist():
         # Out of effort, a bin's relaxed ceiling must do.

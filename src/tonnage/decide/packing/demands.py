@@ -50,9 +50,8 @@ class Demands:
         most, measured = problem.most_copies(), self._measured(copies.size)
         groups = _groups(problem, most > 0).astype(np.float64)
         largest = copies.by_item(np.maximum, measured)
-        self._usable = ((most * largest.T[:, None]) @ groups.T).transpose(
-            1, 2, 0
-        )  # By bin, group and measure.
+        # By bin, group and measure.
+        self._usable = ((most * largest.T[:, None]) @ groups.T).transpose(1, 2, 0)
         self._need = (groups @ copies.by_item(np.add, measured)).ravel()
         # Copies that are at least as large as an item are no more to a bin than that item's could be.
         larger = (problem.size[:, None] >= problem.size).all(axis=2)

@@ -21,6 +21,7 @@ _SLACKS = (0, 0.003, 0.008, 0.015, 0.03, 0.06, 0.12)
 _MOST_TRIES, _COPIES_TRIED, _BEAM = 24, 3000, 150
 _FEW_NODES, _MANY_NODES = 12, 30
 _FEW_COPIES = 5  # To a node.
+_STRETCHED = 1.1
 _UNSOUND_SHARE = 0.1
 _GOOD_ENOUGH = 1.015
 _DEPTH = 3
@@ -80,8 +81,9 @@ class _Packer:
         if (exact := demands.mix()) is None:
             return Seating.empty(len(copies)), floor
         floor, nodes = exact.price, exact.bins.sum()
-        is_coarse = nodes > _FEW_NODES and len(copies) < _FEW_COPIES * nodes
-        for slack in () if is_coarse else _SLACKS[1:] if nodes > _MANY_NODES else _SLACKS:
+        if nodes > _FEW_NODES and _sums_mislead(problem, nodes):
+            return Seating.empty(len(copies)), floor
+        for slack in _SLACKS[1:] if nodes > _MANY_NODES else _SLACKS:
             if (mix := demands.mix(slack) if slack else exact) is None:
                 break
             start = _start(mix)
@@ -113,6 +115,12 @@ class _Packer:
         rest = np.flatnonzero(kept.node == NOWHERE)
         remaining = structs.replace(problem, budget=kept.budget_left(problem))
         return kept.plus(rest, self.pack(remaining, copies[rest], depth - 1))
+
+
+def _sums_mislead(problem: Problem, nodes: float) -> bool:
+    """Nodes hold few copies; or one family's cap sets their number, so that most of them are tiny."""
+    forced = np.ceil(problem.count / problem.per_bin).max()
+    return bool(problem.count.sum() < _FEW_COPIES * nodes or nodes < _STRETCHED * forced)
 
 
 def _start(mix: Mix) -> Ints:

@@ -139,9 +139,8 @@ class _Nodes:
         return refused
 
     def _judge(self, nodes: Ints) -> None:
-        if (
-            self._has_caps
-        ):  # Kin side by side, so that a copy's place in its run says whether it is one too many.
+        if self._has_caps:
+            # Kin side by side, so that a copy's place in its run says whether it is one too many.
             seats = self._seats[nodes]
             self._seats[nodes] = np.take_along_axis(
                 seats, self._family[seats].argsort(axis=1, kind="stable"), axis=1

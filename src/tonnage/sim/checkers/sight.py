@@ -63,6 +63,8 @@ class Sight:
         world = self._world
         self._advance(now)
         self._failed.pop(pod.uid, None)
+        if (told := world.pods.get(pod.key)) and told.uid == pod.uid:  # The sender may have misread it.
+            pod = replace(told, node_name="")
         world.put(pod)
         given_up = [Event(replace(self._unconfirmed[uid], node_name="")) for uid in self._failed]
         broken = self._broken(pod, node)
