@@ -106,6 +106,7 @@ def measure(case: Case, seed: int, bound: bool, check: bool) -> Result:
 
 def _summary(result: Result, smaller: Result | None) -> dict[str, str]:
     price = result.price
+    is_comparable = price.baseline and price.baseline_comparable
     return {
         "Nodes": f"{result.nodes:,}",
         "Plan, CPU s": f"{result.plan_seconds:.2f}",
@@ -116,7 +117,7 @@ def _summary(result: Result, smaller: Result | None) -> dict[str, str]:
         "MiB growth": f"{result.mib / smaller.mib:.1f}x" if smaller and smaller.mib else "",
         "$/h": f"{price.usd_per_hour:,.2f}",
         "Over bound": f"{price.usd_per_hour / price.lower_bound - 1:.1%}" if price.lower_bound else "",
-        "Under first fit": f"{1 - price.usd_per_hour / price.baseline:.1%}" if price.baseline else "",
+        "Under first fit": f"{1 - price.usd_per_hour / price.baseline:.1%}" if is_comparable else "",
     }
 
 

@@ -29,7 +29,8 @@ def _row(entry: Entry, results: Mapping[Entry, Sequence[Result]]) -> dict[str, s
     rival = Contender.KUBE_SCHEDULER if events else Contender.CEILING
     rivals = () if entry.contender == rival else results.get(entry._replace(contender=rival), ())
     bound = _rate(runs, rivals, rival, lambda run: run.bound_s)
-    done = _rate(runs, rivals, rival, lambda run: run.done_s) if events else ["", ""]
+    wrote_all = all(run.events >= run.pods for run in (*runs, *rivals))
+    done = _rate(runs, rivals, rival, lambda run: run.done_s) if wrote_all else ["", ""]
     return {
         "Burst": f"{entry.workload}, {entry.nodes:,} nodes",
         "Contender": entry.contender,

@@ -91,6 +91,7 @@ async def measure(nodes: int, idle_seconds: float, folder: Path) -> dict[str, st
             await trials.prepare()
             kubeconfig = plane.kubeconfig_for("kube-system", "tonnage")
             command = [sys.executable, "-m", "tonnage", "run", "--kubeconfig", str(kubeconfig)]
+            command.append("--address=127.0.0.1:0")
             variables = inherited_variables() | emulator.environment()
             tonnage = Child("tonnage", command, folder / "tonnage.log", variables)
             try:

@@ -79,6 +79,12 @@ def test_daemons_count_only_on_the_sizes_that_they_run_on():
     assert (launch.instance_type, launch.daemons) == ("D4", ("default/small",))
 
 
+def test_a_size_that_its_daemons_overflow_is_not_bought_even_for_a_pod_that_asks_for_none_of_that():
+    [launch] = planned(POOL, daemon_set("d", 0.1, 9), pod("p", 0.1, 0), pod("q", 0.1, 0.1)).launches
+    assert launch.instance_type == "D4"
+    assert sizes(planned(POOL, daemon_set("d", 0.1, 9), pod("p", 0.1, 0))) == ["D4"]
+
+
 def test_a_pod_can_be_affine_to_a_daemon_on_a_node_not_yet_bought():
     agent = daemon_set("agent", labels={"app": "agent"}, node_selector={keys.INSTANCE_TYPE: "D8"})
     assert sizes(planned(POOL, agent, pod("p", affinity=[term("agent")]))) == ["D8"]

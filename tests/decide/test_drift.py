@@ -10,7 +10,7 @@ from tests.kube.wire import decode, manifest
 from tests.random_cluster import small_market
 from tonnage.decide import cycle
 from tonnage.decide.drift import drift_of
-from tonnage.decide.repair import forced_out
+from tonnage.decide.repair import verdicts
 from tonnage.decide.settings import Settings
 from tonnage.decide.static.plan import with_static_pools
 from tonnage.model import labels as keys
@@ -123,7 +123,7 @@ FORCED = {
 @pytest.mark.parametrize(("members", "expected"), FORCED.values(), ids=FORCED)
 def test_which_nodes_are_forced_out(members, expected):
     view = View([pool(), *(obj for each in members for obj in each)])
-    assert "".join(forced_out(view, 1000, Settings())) == expected
+    assert "".join(verdicts(view, 1000, Settings()).forced) == expected
 
 
 def test_a_node_keeps_its_kubelet_version_and_its_troubles():

@@ -94,6 +94,10 @@ CASES = {
         "a DaemonSet holds port 80/TCP",
         "another",
     ),
+    "daemons that fill every size": (
+        [POOL, daemon_set("d", 0.1, 9999), pod("p", 0.1, 0)],
+        *("Resources", "DaemonSets alone request more memory", "Lower their requests"),
+    ),
     "no peer": (
         [POOL, pod("p", affinity=[term("db")])],
         "PodAffinity",

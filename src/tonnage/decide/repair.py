@@ -28,12 +28,8 @@ class Verdicts(Struct, frozen=True):
     changes_at: float | None  # When the clock alone will change this.
 
 
-def forced_out(view: View, now: float, settings: Settings) -> dict[str, tuple[str, str]]:
-    """The cap on deletions is not applied: the first `deletions_left` of them may go."""
-    return verdicts(view, now, settings).forced
-
-
 def verdicts(view: View, now: float, settings: Settings) -> Verdicts:
+    """The cap on deletions is not applied: the first `deletions_left` of those that are forced may go."""
     machines = list(view.machines())
     brakes = _Brakes(machines, now)
     due: list[tuple[bool, float, str, str, str]] = []

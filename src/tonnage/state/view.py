@@ -109,6 +109,7 @@ class View:
         self._claim_by_provider: dict[str, str] = {}
         self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
         self._pods_by_claim: Multimap[str, str] = Multimap()
+        self._heirs_by_workload: Multimap[Workload, str] = Multimap()
         self._budgets: QueryIndex[str] = QueryIndex()
         self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
@@ -166,7 +167,9 @@ class View:
         """Keeps room for a pod, last in the order, if it is still pending and the node is still there."""
         key, machine = placement.pod, self.machine(placement.node)
         if placement.after and key == heir_key(placement.after[0]):
+            self._forget_heir(key)
             self.pods[key], self.heirs[key] = heir_of(placement.after[0]), None
+            self._heirs_by_workload.add(workload_of(self.pods[key]), key)
         elif not self.may_hold(key):
             return
         elif key not in self.pods and (stand_in := self.ledger.stand_in(key)):
@@ -256,7 +259,7 @@ class View:
             self._budgets.add(new.pods, new.key)
 
     def _inherit(self, pod: Pod) -> None:
-        holds = (self.holds[key] for key in self.heirs)
+        holds = (self.holds[key] for key in self._heirs_by_workload[workload_of(pod)])
         vacant = (hold for hold in holds if all(each.deleted_at is not None for each in self.awaited(hold)))
         if hold := inheritance(pod, vacant):
             self.release(hold.pod)
@@ -264,6 +267,11 @@ class View:
             has_quota = application and any(self.ledger.limits[each] for each in application.accounts)
             after = hold.after if has_quota or must_follow(pod) else ()
             self.hold(structs.replace(hold, pod=pod.key, after=after))
+
+    def _forget_heir(self, key: str) -> None:
+        if key in self.heirs:
+            del self.heirs[key]
+            self._heirs_by_workload.remove(workload_of(self.pods[key]), key)
 
     def _take_booked_room(self, pod: Pod) -> None:
         """A consumer that a queue governs is no member of its booking, and still uses up a place in it."""
@@ -294,8 +302,8 @@ class View:
             self.assumed.pop(key, None)
             placement = None
         if pod and pod.is_stand_in and not placement:
+            self._forget_heir(key)
             del self.pods[key]
-            self.heirs.pop(key, None)
             pod = None
         row = self.fleet.row_of.get(placement.node if placement else pod.node_name) if pod else None
         if pod and not pod.finished and row is not None:

@@ -15,7 +15,8 @@ from tonnage.model.pods import PodQuery, Spread
 from tonnage.state.table import Ints, Mask
 
 # Up to so many sizes each make an item. More are merged into fewer, in which the pods differ a little.
-MOST_ITEMS, _MERGED_ITEMS = 300, 100
+_MOST_SIZES, _MERGED_ITEMS = 300, 100
+MOST_ITEMS = _MOST_SIZES + _MERGED_ITEMS  # In one problem. Only as many kinds make more.
 _NO_RULES: frozenset[Rule] = frozenset()
 
 
@@ -62,7 +63,7 @@ def items_of(
     for brood in _broods(shop, units, rules):
         kinds.setdefault(brood.kind, {}).setdefault(brood.needs, []).append(brood)
     groups = [same for sizes in kinds.values() for same in sizes.values()]
-    if len(groups) > MOST_ITEMS:
+    if len(groups) > _MOST_SIZES:
         clusters = _clustered(groups, [len(sizes) for sizes in kinds.values()])
         groups = [[brood for at in cluster.tolist() for brood in groups[at]] for cluster in clusters]
     return [_item(shop, group, relaxed) for group in groups]
@@ -80,7 +81,7 @@ def _clustered(groups: list[list[Brood]], by_kind: list[int]) -> list[Ints]:
 
     serial = itertools.count()
     heap = sorted(map(entry, np.split(np.arange(len(groups)), np.cumsum(by_kind)[:-1])))
-    while len(heap) < min(_MERGED_ITEMS + len(by_kind), MOST_ITEMS) and heap[0][0] < 0:
+    while len(heap) < _MERGED_ITEMS + len(by_kind) and heap[0][0] < 0:
         _, _, resource, cluster = heapq.heappop(heap)
         amounts = needs[cluster, resource]
         upper = amounts - amounts.min() > np.ptp(amounts) / 2

@@ -212,7 +212,10 @@ class Eligibility:
     def _full(self) -> set[Account]:
         """The limits that pods are waiting on. They would get the quota of a pod that is evicted."""
         ledger, tally = self._view.ledger, Tally(self._view.ledger)
-        blocks = (
-            tally.block(ledger.application(pod), needs_of([pod])) for pod in self._view.unplaced.values()
-        )
+        if not any(ledger.limits.values()):
+            return set()
+        kinds = {
+            (id(ledger.application(pod)), pod.spec.requests): pod for pod in self._view.unplaced.values()
+        }
+        blocks = (tally.block(ledger.application(pod), needs_of([pod])) for pod in kinds.values())
         return {block.account for block in blocks if block}

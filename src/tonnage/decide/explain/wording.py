@@ -123,7 +123,13 @@ def _taint(_: None, case: Case) -> Words:
 
 
 def _resources(resource: str, case: Case) -> Words:
-    where, need = case.where, case.ask.shape.needs[resource]
+    where, need = case.where, case.ask.shape.needs.get(resource)
+    if not need:
+        assert where.pool is not None
+        return (
+            f"DaemonSets alone request more {resource} than any suitable {where.one} has",
+            f"Lower their requests, or allow larger sizes in {title(where.pool)}",
+        )
     free = where.table.free(resource)
     row = int(np.where(where.rows, free, -CEILING - 1).argmax())
     most, wanted = max(int(free[row]), 0), show_amount(resource, case.ask.spec.requests.get(resource, need))

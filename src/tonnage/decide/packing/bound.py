@@ -1,6 +1,7 @@
 """A price that no packing of all the items can beat.
 
-Farley's bound: give each item any non-negative value. If no way of filling any bin is worth more than `r`
+The first is the cheapest mix of bins that meets the items' demands in sum. Where a known packing is not near
+that, Farley's bound follows: give each item any non-negative value. If no way of filling any bin is worth more than `r`
 times the bin's price, every packing costs at least the items' total value over `r`. The values come from
 column generation, but its objective is no bound, as it has seen only some patterns; the proof is the
 knapsack ceiling for each bin. Budgets enter through their duals, as in a Lagrangian relaxation.
@@ -12,7 +13,7 @@ import numpy as np
 
 from tonnage.decide.packing.copies import Copies, reduced, restricted
 from tonnage.decide.packing.covers import covers
-from tonnage.decide.packing.demands import Demands
+from tonnage.decide.packing.demands import NEAR, Demands
 from tonnage.decide.packing.effort import Effort
 from tonnage.decide.packing.knapsack import all_fills, best_fill
 from tonnage.decide.packing.master import Master, single_item_patterns
@@ -21,7 +22,6 @@ from tonnage.decide.packing.start import greedy_packing
 
 _PER_COPY, _LEAST_EFFORT, _EFFORT, _PER_PROOF = 1000, 1e6, 2e6, 25_000
 _FEW_NODES, _BEAM = 40, 1000
-_NEAR = 0.015
 _PROOFS = 4
 _CLOSE_ENOUGH = 0.004
 _SOLVER_SLACK = 1e-6  # HiGHS proves its ceilings to about a tenth of this.
@@ -39,7 +39,7 @@ def lower_bound(problem: Problem, copies: Copies, known: float) -> float:
     effort = Effort(float(np.clip(_PER_COPY * len(copies), _LEAST_EFFORT, _EFFORT)))
     if (every := all_fills(problem, problem.most_copies())) is not None:
         return max(bound, Master(problem, every, effort).solve_whole(100)[1] / (1 + _SOLVER_SLACK))
-    return bound if bound >= known * (1 - _NEAR) else _by_patterns(problem, bound, effort)
+    return bound if bound >= known * (1 - NEAR) else _by_patterns(problem, bound, effort)
 
 
 def _by_demands(problem: Problem, copies: Copies, known: float) -> float:

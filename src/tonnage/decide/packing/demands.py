@@ -19,6 +19,7 @@ from tonnage.state.table import Ints, Mask
 _RATIOS = np.linspace(0, 1, 9)  # Quantiles of the copies' ratios between two resources.
 _ROWS_AT_ONCE, _ROUNDS = 4, 40
 TOLERANCE = 1e-7
+NEAR = 0.015  # Within this of what the demands cost, patterns are not worth their work.
 
 
 class Mix(Struct, frozen=True):

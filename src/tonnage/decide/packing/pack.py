@@ -11,7 +11,7 @@ from msgspec import structs
 from tonnage.decide.packing import deal
 from tonnage.decide.packing.copies import NOWHERE, Copies, Seating, averaged, reduced, restricted, rounded_up
 from tonnage.decide.packing.covers import covers
-from tonnage.decide.packing.demands import Demands, Mix
+from tonnage.decide.packing.demands import NEAR, Demands, Mix
 from tonnage.decide.packing.problem import Problem
 from tonnage.decide.packing.solve import solve, solve_outright
 from tonnage.decide.packing.swaps import swapped
@@ -23,7 +23,6 @@ _FEW_NODES, _MANY_NODES = 12, 30
 _FEW_COPIES = 5  # To a node.
 _STRETCHED = 1.1
 _UNSOUND_SHARE = 0.1
-_GOOD_ENOUGH = 1.015
 _DEPTH = 3
 
 
@@ -56,7 +55,7 @@ class _Packer:
             return best
         model = (averaged if depth else rounded_up)(problem, copies)
         packing = None if self._quick else solve_outright(model)
-        if packing is None and total <= floor * _GOOD_ENOUGH:
+        if packing is None and total <= floor * (1 + NEAR):
             return best
         packing = solve(model, total, quick=self._quick) if packing is None else packing
         if not packing or model.total(packing) >= total:
@@ -135,6 +134,7 @@ def _economised(problem: Problem, copies: Copies, seating: Seating) -> Seating:
     np.add.at(held, (seating.node, copies.item), 1)
     holds = (seating.summed(copies.size)[:, None] <= problem.capacity).all(axis=2)
     holds &= held[:-1] @ (~problem.allowed).T.astype(np.float32) == 0
-    holds &= (problem.draws[:, None] <= problem.draws[:, seating.bins, None]).all(axis=0)
+    bought, which = np.unique(seating.bins, return_inverse=True)
+    holds &= (problem.draws[:, None] <= problem.draws[:, bought, None]).all(axis=0)[which]
     costs = np.where(holds, problem.price + held[:-1] @ problem.penalty.T, np.inf)
     return Seating(costs.argmin(axis=1), seating.node)

@@ -18,7 +18,6 @@ _PER_COPY, _LEAST_EFFORT, _EFFORT = 1000, 1e5, 1.5e6
 _FIRST_ROUNDS = 60
 _DIVE_ROUNDS = 4
 _FEW_BINS = 6
-_REPACKS = 1
 _GOOD_ENOUGH = 1.01  # Of the fractional price.
 
 
@@ -40,13 +39,11 @@ def solve(problem: Problem, to_beat: float, *, quick: bool = False) -> Packing:
         return first
     known = dict(root.patterns)
     best = min(_dive(root, known), first, key=problem.total)
-    for attempt in range(0 if quick else _REPACKS):
-        if effort.spent or problem.total(best) <= root.objective * _GOOD_ENOUGH:
-            break
-        kept = _without_wasteful(problem, best, root, _FEW_BINS * (1 + attempt % 2), effort.rng)
-        repacked = kept + _dive(_priced(problem.without(kept), known, effort), known)
-        best = min(best, repacked, key=problem.total)
-    return best
+    if quick or effort.spent or problem.total(best) <= root.objective * _GOOD_ENOUGH:
+        return best
+    kept = _without_wasteful(problem, best, root, _FEW_BINS, effort.rng)
+    repacked = kept + _dive(_priced(problem.without(kept), known, effort), known)
+    return min(best, repacked, key=problem.total)
 
 
 def _dive(master: Master, known: dict[Pattern, None]) -> Packing:

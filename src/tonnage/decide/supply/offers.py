@@ -21,7 +21,7 @@ from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.pools import NodeOverlay, NodePool
-from tonnage.model.resources import NODES, PODS, Resources, total
+from tonnage.model.resources import CPU, MEMORY, NODES, PODS, Resources, total
 from tonnage.model.selectors import Operator, Requirement, equal_to, matches
 from tonnage.state.machines import daemon_rows
 from tonnage.state.table import CEILING, Column, Ints, Mask, NodeTable, Row, with_attach_slots
@@ -69,7 +69,7 @@ class Rooms:
 
     def __init__(self, table: NodeTable, resources: Sequence[str]) -> None:
         self.resources = resources
-        self.by_resource = np.array([table.free(name) for name in resources], dtype=np.int64)
+        self.by_resource = np.array([table.free(name) for name in resources], dtype=np.int64).clip(0)
         self.by_offer: list[list[int]] = self.by_resource.T.tolist()
         self._levels = [sorted(set(amounts)) for amounts in self.by_resource.tolist()]
 
@@ -161,12 +161,18 @@ class Offers:
         """The hard rules for a pod alone on a new node, beside that node's DaemonSets."""
         yield from node_checks(ask.shape, self.table)
         yield from room_checks(ask, self.table)
+        yield from self.daemon_checks
         for wanted in ask.spec.exclusives:
             clashing = {
                 ds.key for ds in self.stock.daemon_sets if any(map(wanted.clashes, ds.spec.exclusives))
             }
             yield Check(Reason.HOST_PORT, wanted, self.daemons.where(clashing.isdisjoint))
         yield Check(Reason.UNAVAILABLE, None, self.available)
+
+    @cached_property
+    def daemon_checks(self) -> list[Check]:
+        """A size that cannot hold its DaemonSets is bought for no pod, however little that requests."""
+        return [Check(Reason.RESOURCES, name, self.table.free(name) >= 0) for name in (CPU, MEMORY)]
 
     def on_sale_to(self, shape: Shape) -> Mask:
         """A regional node is bought only when asked for, or if a size has no zones and none is needed."""

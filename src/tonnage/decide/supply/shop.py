@@ -202,7 +202,9 @@ class Shop:
     def _welcomes(self, ask: Ask) -> Mask:
         if (welcome := self._welcome.get(placing := self._placing(ask))) is None:
             checks = (c for c in self.checks(ask) if c.reason not in (Reason.RESOURCES, Reason.ATTACH_LIMIT))
-            welcome = self._welcome[placing] = all_pass(checks, self.offers.on_sale_to(ask.shape))
+            welcome = self._welcome[placing] = all_pass(
+                (*checks, *self.offers.daemon_checks), self.offers.on_sale_to(ask.shape)
+            )
         return welcome
 
     def _able(self, ask: Ask) -> Mask:

@@ -7,31 +7,35 @@ from tonnage.sim.checkers.sight import SentBind
 
 class Flights:
     def __init__(self) -> None:
-        self._sent: dict[str, dict[str, SentBind]] = {}  # By a pending pod's uid, then by node.
+        self._sent: dict[str, list[SentBind]] = {}  # By a pending pod's uid: the tries that may land.
         self._under_way: set[str] = set()  # Those of the pods whose bind was sent in this instant.
         self._stray_landed_at: float | None = None
 
     def send(self, bind: SentBind) -> None:
         self._under_way.add(bind.pod.uid)
-        earlier = self._sent.setdefault(bind.pod.uid, {})
-        first = earlier.get(bind.node)
-        is_retry = first and not first.stray
-        earlier[bind.node] = first._replace(kept=first.kept | bind.kept) if first and is_retry else bind
+        self._sent.setdefault(bind.pod.uid, []).append(bind)
+
+    def refuse(self, bind: SentBind) -> None:
+        """This try will never land, so it excuses no other."""
+        if bind in (tries := self._sent.get(bind.pod.uid, [])):
+            tries.remove(bind)
 
     def hand_over(self) -> None:
         """Another replica has read the cluster, and knows nothing of the binds that are on their way."""
-        for binds in self._sent.values():
-            binds.update({node: bind._replace(stray=True) for node, bind in binds.items()})
+        for tries in self._sent.values():
+            tries[:] = [bind._replace(stray=True) for bind in tries]
 
     def land(self, event: Event, now: float) -> SentBind | None:
         pod = event.obj
         if not (self._sent and isinstance(pod, Pod)) or (pod.pending and not event.gone):
             return None
         self._under_way.discard(pod.uid)
-        bind = self._sent.pop(pod.uid, {}).get(pod.node_name)
-        if bind and bind.stray:
+        tries = [bind for bind in self._sent.pop(pod.uid, ()) if bind.node == pod.node_name]
+        if not (tries := [bind for bind in tries if not bind.stray] or tries):
+            return None
+        if tries[0].stray:
             self._stray_landed_at = now
-        return bind
+        return tries[0]._replace(kept=frozenset().union(*(bind.kept for bind in tries)))
 
     def is_crossed(self, bind: SentBind) -> bool:
         """Whether it is a former replica's, or was sent before its sender could know of one that landed."""

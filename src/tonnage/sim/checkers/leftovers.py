@@ -11,7 +11,7 @@ from tonnage.sim.checkers.budgets import budget_faults
 from tonnage.sim.checkers.gangs import gang_of, gangs, has_room
 from tonnage.sim.checkers.groups import TO_BE_DELETED
 from tonnage.sim.checkers.headroom import may_keep
-from tonnage.sim.checkers.restraints import is_deleting
+from tonnage.sim.checkers.restraints import claim_of, is_deleting
 from tonnage.sim.checkers.rules import breaches
 from tonnage.sim.checkers.supply import is_buying
 from tonnage.sim.checkers.world import World
@@ -57,9 +57,11 @@ def _stuck_nodes(world: World) -> Iterator[str]:
 
 
 def _is_kept_by_a_budget(world: World, node: Node) -> bool:
-    """A deletion waits for as long as a PodDisruptionBudget says."""
-    pods = world.residents(node.name) if is_deleting(world, node) else ()
-    return any(any(budget_faults(world, [pod])) for pod in pods)
+    """A deletion waits for as long as a PodDisruptionBudget says, unless it has a deadline."""
+    claim = claim_of(world, node)
+    if not is_deleting(world, node) or (claim and claim.termination_grace is not None):
+        return False
+    return any(any(budget_faults(world, [world.pods[key]])) for key in world.tenants(node.name))
 
 
 def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:

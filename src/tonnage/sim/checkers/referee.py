@@ -122,6 +122,9 @@ class Referee:
         self._advance(bind.at)
         self._flights.send(bind)
 
+    def refused(self, bind: SentBind) -> None:
+        self._flights.refuse(bind)
+
     def handed_over(self) -> None:
         self._flights.hand_over()
 
@@ -137,11 +140,11 @@ class Referee:
         self._admission.interrupted()
         self._drains.interrupted()
 
-    def upset(self, call: str, now: float) -> None:
-        """A call of this name has failed or is held up, or goes on after that."""
+    def upset(self, call: str, now: float, *, late: bool) -> None:
+        """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
         if call in ("bind", "evict"):
             self.interrupted(now)
-        elif call == "launch":
+        elif call == "launch" and late:
             self._late_launch_at = now
 
     def group_grown(self, group: NodeGroup, target: int, now: float) -> None:

@@ -9,7 +9,7 @@ from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
-from tonnage.ports import Cluster, PortError, Written
+from tonnage.ports import Cluster, PortError, UnansweredError, Written
 from tonnage.sim.checkers import Referee
 from tonnage.sim.checkers.sight import Sight
 from tonnage.sim.cluster import MemoryCluster
@@ -32,7 +32,7 @@ class InjectedError(Exception):
 class Replica:
     def __init__(self, dice: Dice, cluster: MemoryCluster, referee: Referee, afar: asyncio.TaskGroup) -> None:
         self._dice, self._referee, self._watch = dice, referee, Watch(cluster, dice)
-        self.wire = Wire(dice, afar, self._bar, lambda call: referee.upset(call, dice.now()))
+        self.wire = Wire(dice, afar, self._bar, lambda call, late: referee.upset(call, dice.now(), late=late))
         self.cluster: Cluster = _Client(cluster, self.wire, self._watch, referee)
 
     async def think(self, view: View, decide: Callable[[View], T]) -> T:
@@ -101,9 +101,12 @@ class _Client:
         return stored
 
     async def bind(self, pod: Pod, placement: Placement) -> None:
-        self._referee.sent(self._sight.sending(pod, placement.node, self._now(), self._watch.complete_until))
+        sent = self._sight.sending(pod, placement.node, self._now(), self._watch.complete_until)
+        self._referee.sent(sent)
         try:
             await self._wire.carry(CLUSTER, "bind", functools.partial(self._cluster.bind, pod, placement))
-        except PortError:
+        except PortError as error:
             self._sight.failed(pod)
+            if not isinstance(error, UnansweredError):
+                self._referee.refused(sent)
             raise

@@ -57,11 +57,11 @@ GROUPS = Side(*_AZURE, _calls_of(GroupCloud), _READS, ConflictError)
 
 class Wire:
     def __init__(
-        self, dice: Dice, afar: asyncio.TaskGroup, bar: Callable[[], str], upset: Callable[[str], None]
+        self, dice: Dice, afar: asyncio.TaskGroup, bar: Callable[[], str], upset: Callable[[str, bool], None]
     ) -> None:
         """`afar` owns the writes that outlive their callers. `bar` says why no write may be sent, if so.
 
-        `upset` is told of each call that is failed or held up, and again when it goes on.
+        `upset` is told of each call that is failed or held up, and again, with True, when it goes on.
         """
         self._dice, self._afar, self._bar, self._upset = dice, afar, bar, upset
         self.cut: asyncio.Future[Fault] = asyncio.Future()  # Done once a fault has ended the replica.
@@ -103,7 +103,7 @@ class Wire:
             return await self._try(side, name, send)
         except PortError as error:
             if not isinstance(error, EvictionRefusedError):
-                self._upset(name)
+                self._upset(name, False)
             raise
 
     async def _crash(self, fault: Fault, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
@@ -138,9 +138,9 @@ class Wire:
         return await send()
 
     async def _hold_up(self, name: str, seconds: float) -> None:
-        self._upset(name)
+        self._upset(name, False)
         await asyncio.sleep(seconds)
-        self._upset(name)
+        self._upset(name, True)
 
     def _land(self, name: str, send: Callable[[], Awaitable[object]], after: float) -> None:
         async def land() -> None:
