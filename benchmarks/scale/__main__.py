@@ -112,7 +112,6 @@ async def _play(trials: Trials, gauge: Gauge, idle_seconds: float) -> dict[str, 
         await gauge.during("a backlog over quota", trials.backlog_over_quota())
         await gauge.during("a backlog that fits no size", trials.backlog_of_oversized())
         await gauge.during("a burst that buys nodes", trials.buying_burst())
-        await gauge.during("an upgrade of every node", trials.upgrade())
         gauge.end()
         kubelets.cancel()
     return gauge.figures

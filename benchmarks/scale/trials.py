@@ -41,14 +41,13 @@ class Trials:
             await self._admin.request("PATCH", where, patch, content_type=STRATEGIC_PATCH)
 
     async def consolidation(self) -> None:
-        """Spot is allowed, so every node could be cheaper."""
-        await self._change_pool(
-            lambda template: template["spec"]["requirements"][-1]["values"].append("spot")
-        )
-
-    async def upgrade(self) -> None:
-        """The pool gets a label, so every node has drifted."""
-        await self._change_pool(lambda template: template.update(metadata={"labels": {"release": "2"}}))
+        """Spot is allowed, so every node could be cheaper. Replacements never join, so the moves stay."""
+        where, machines = path_of("karpenter.sh/v1", "nodepools", POOL), len(self._azure.machines)
+        spec = msgspec.json.decode(await self._admin.request("GET", where))["spec"]
+        spec["template"]["spec"]["requirements"][-1]["values"].append("spot")
+        await self._admin.request("PATCH", where, {"spec": spec}, content_type=MERGE_PATCH)
+        await _until(lambda: len(self._azure.machines) > machines)
+        await asyncio.sleep(10)
 
     async def fitting_burst(self) -> None:
         await self._burst("fitting", 100, lambda pod: bool(pod["spec"].get("nodeName")))
@@ -61,15 +60,6 @@ class Trials:
 
     async def buying_burst(self) -> None:
         await self._burst("buying", 1000, _is_explained)
-
-    async def _change_pool(self, change: Callable[[Json], None]) -> None:
-        """Ends soon after replacements are ordered. They never join, so the moves stay under way."""
-        where, machines = path_of("karpenter.sh/v1", "nodepools", POOL), len(self._azure.machines)
-        spec = msgspec.json.decode(await self._admin.request("GET", where))["spec"]
-        change(spec["template"])
-        await self._admin.request("PATCH", where, {"spec": spec}, content_type=MERGE_PATCH)
-        await _until(lambda: len(self._azure.machines) > machines)
-        await asyncio.sleep(10)
 
     async def _burst(self, namespace: str, millicores: int, is_served: Callable[[Json], bool]) -> None:
         """As fast as the API server takes them. It ends when all are served."""

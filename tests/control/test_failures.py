@@ -1,5 +1,6 @@
 """Decisions that fail, and writes that get no answer."""
 
+import itertools
 from asyncio import get_running_loop, sleep
 
 import pytest
@@ -9,13 +10,14 @@ from tests.control.harness import World, virtual
 from tests.sim.queueing import member, queue, task_groups, tree
 from tonnage.control import failures
 from tonnage.control.journal import Kind
+from tonnage.decide.admit.turns import Turns
+from tonnage.decide.fit.fit import Fit
 from tonnage.kube.errors import refusal
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.plan import Placement
-from tonnage.model.pods import Pod
+from tonnage.model.pods import Owner, Pod
 from tonnage.ports import ConflictError, UnansweredError
 from tonnage.sim import simulation
-from tonnage.state.census import Resident
 
 UP = 95
 
@@ -65,10 +67,9 @@ async def test_a_planner_that_always_fails_backs_off_and_stops_no_bind(monkeypat
 
 
 @virtual
-async def test_a_pod_that_breaks_the_scheduler_holds_up_no_other_and_leaves_no_room_taken(monkeypatch):
+async def test_a_pod_that_breaks_the_scheduler_holds_up_no_other(monkeypatch):
     def choke(view, asked, *rest, **options):
-        if odd := next((each for each in asked if each.name == "odd"), None):
-            view.fleet.seat(Resident(odd, 0, bound=True))
+        if any(each.name == "odd" for each in asked):
             raise ZeroDivisionError
         return bind_now(view, asked, *rest, **options)
 
@@ -78,6 +79,40 @@ async def test_a_pod_that_breaks_the_scheduler_holds_up_no_other_and_leaves_no_r
     async with World(node("n"), pod("odd", 3), pods("p", 4), survives=Exception) as world:
         await sleep(2)
         assert bound(world) == ["p-0", "p-1", "p-2", "p-3"]
+
+
+def failing(real, calls):
+    """It raises at these calls, counted from 1."""
+    counter = itertools.count(1)
+    return lambda *arguments: 1 / 0 if next(counter) in calls else real(*arguments)
+
+
+@virtual
+async def test_a_failure_in_the_middle_of_a_gang_leaves_no_room_taken(monkeypatch):
+    monkeypatch.setattr(Fit, "ranked", failing(Fit.ranked, {3}))
+    driver = member("driver", task_groups(work=(1, 0.5), rest=(3, 1)), cpu=0.5)
+    async with World(tree(queue("a")), node("n", 4), driver, survives=Exception) as world:
+        await sleep(10)
+        assert (bound(world), len(failures_of(world))) == (["driver"], 1)
+
+
+@virtual
+async def test_a_plan_serves_the_pods_when_the_scheduler_fails_for_no_one_of_them(monkeypatch):
+    monkeypatch.setattr(Turns, "after", lambda *arguments: 1 / 0)
+    async with World(pool(), node("n", 4), survives=Exception) as world:
+        await sleep(30)
+        for each in (*pods("web", 2, owner=Owner("Job", "web")), pod("large", 7)):
+            world.cluster.put(each)
+        await sleep(UP + 20)
+        assert bound(world) == ["large", "web-0", "web-1"]
+
+
+@virtual
+async def test_no_pod_is_blamed_for_failures_that_have_passed(monkeypatch):
+    monkeypatch.setattr(simulation, "plan", failing(simulation.plan, {1, 2}))
+    async with World(pool(), pods("web", 3), survives=Exception) as world:
+        await sleep(30)
+        assert (len(world.claims), len(failures_of(world))) == (1, 2)
 
 
 @pytest.mark.parametrize(("status", "is_open"), [(500, True), (504, True), (403, False), (429, False)])

@@ -5,13 +5,14 @@ from asyncio import sleep
 
 import pytest
 
-from tests.build import node, pod, pods, spread, term
+from tests.build import node, pod, pods, pool, spread, term
 from tests.control.harness import World, virtual
 from tests.sim.queueing import grouped, job, pod_group, queue, tree
 from tonnage.control import failures, scheduler
 from tonnage.control.bind_queue import BindQueue
 from tonnage.decide import quick
 from tonnage.decide.settings import Settings
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import ZONE
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Owner, Pod
@@ -261,3 +262,53 @@ ORDERS = {
 @pytest.mark.parametrize(("waiting", "order"), ORDERS.values(), ids=ORDERS)
 def test_the_order_of_binds(waiting, order):
     assert drained(*waiting) == order
+
+
+@virtual
+async def test_a_gang_that_filled_a_slice_in_vain_is_tried_again_when_room_opens():
+    gang, others = [grouped(f"g-{n}") for n in range(7)], pods("other", 2, node_name="n")
+    async with World(node("n", 7), others, pod("last", 1, node_name="n"), pod_group(6), gang) as world:
+        for other in others:
+            await sleep(60)
+            world.cluster.remove(Pod, other.key)
+        await sleep(1)
+        assert len(bound(world)) == 1 + 6
+
+
+@virtual
+async def test_daemon_pods_that_are_always_due_do_not_keep_a_node_from_being_bought():
+    async with World(pool(), node("n"), pods("agent", 40, 50, owner=Owner("DaemonSet", "agent"))) as world:
+        await sleep(1)
+        world.cluster.put(pod("large", 7))
+        for _ in range(300):
+            world.cluster.put(pod("churn", 0.1, node_name="n", scheduler_name="other"))
+            await sleep(0.005)
+            world.cluster.remove(Pod, "default/churn")
+            await sleep(0.005)
+        assert len(world.claims) == 1
+
+
+@virtual
+async def test_a_preemptor_that_is_looked_at_alone_keeps_its_room_beside_another():
+    victims, preemptors = pods("victim", 2, 2, node_name="n"), pods("urgent", 2, 2)
+    async with World(node("n", 4), victims, preemptors, **NEVER_PLANS) as world:
+        await sleep(1)
+        hub, released = world.controller.hub, []
+        hub.release_listeners.append(lambda pod, placement: released.append(pod.key))
+        for count, each in enumerate(preemptors, 1):
+            hub.hold(Placement(each.key, "n", after=tuple(hub.view.pods[v.key] for v in victims[:count])))
+        await sleep(0.1)
+        world.change(world.pod("urgent-0"), annotations=FrozenMap({"touched": "yes"}))
+        await sleep(0.1)
+        assert (len(hub.view.holds), released) == (2, [])
+
+
+@virtual
+async def test_holds_whose_peers_will_not_come_are_released_however_many_slices_they_fill():
+    async with World(node("n", 16), pods("p", 9, affinity=[term("gone", ZONE)]), **NEVER_PLANS) as world:
+        await sleep(1)
+        hub = world.controller.hub
+        for key in list(hub.view.unplaced):
+            hub.hold(Placement(key, "n"))
+        await sleep(1)
+        assert hub.view.holds == {}

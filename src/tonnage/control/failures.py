@@ -54,14 +54,8 @@ def guarded(hub: Hub, think: Thinker) -> Thinker:
 
 
 def bind_now_safely(hub: Hub, pods: Sequence[Pod], holds: Sequence[str], **options: Any) -> QuickPlan:
-    view = hub.view
-    try:
-        with surviving(hub):
-            return bind_now(view, pods, holds, hub.config.settings, hub.now(), resting=hub.resting, **options)
-    except DecisionError:
-        for key in [key for key in view.unplaced if key in view.fleet.census.residents]:
-            view.fleet.unseat(key)  # It was being tried there.
-        raise
+    with surviving(hub):
+        return bind_now(hub.view, pods, holds, hub.config.settings, hub.now(), resting=hub.resting, **options)
 
 
 def unbindable(hub: Hub, daemons: Iterable[Pod]) -> list[str]:
@@ -95,8 +89,7 @@ class Quarantine:
         try:
             plan = await self._plan_without(self._aside, view, market, now)
         except DecisionError as error:
-            if self._has_failed:
-                culprit = await self._culprit(view.snapshot(), market, now)
+            if self._has_failed and (culprit := await self._culprit(view.snapshot(), market, now)):
                 self._aside[culprit] = self._hub.now() + _ASIDE_FOR, str(error)
             self._has_failed = True
             raise
@@ -112,12 +105,12 @@ class Quarantine:
             return await self._planner(view, market, now)
 
     async def _culprit(self, view: View, market: Market, now: float) -> Hashable:
-        """By bisection. Raises DecisionError if the plan fails with no pod in it."""
+        """By bisection. None if the failure has passed. Raises DecisionError if it needs no pod."""
         kinds = [
             kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in self._aside
         ]
         await self._plan_without([*self._aside, *kinds], view, market, now)
-        good, bad = 0, len(kinds)  # A plan works with so many of the first kinds, and fails with so many.
+        good, bad = 0, len(kinds) + 1  # A plan works with so many of the first kinds, and fails with so many.
         while bad - good > 1:
             middle = (good + bad) // 2
             try:
@@ -125,7 +118,7 @@ class Quarantine:
                 good = middle
             except DecisionError:
                 bad = middle
-        return kinds[good] if kinds else None
+        return kinds[good] if good < len(kinds) else None
 
     def _explained(self, plan: Plan, view: View) -> Plan:
         waits = (

@@ -22,7 +22,7 @@ from tonnage.model.pods import Pod
 
 SLICE = 128  # Pods, holds and daemon pods: so many of each.
 _LANES_PER_POD, _LARGEST_SLICE = 4, 512  # Lining the lanes up costs time too, so a slice grows with them.
-_REST_S = 0.005
+_REST_S, _CONCLUDE_EVERY_S = 0.005, 1.0
 _AFTER_FAILURE_S, _SET_ASIDE_S = 1.0, 60.0
 
 
@@ -39,6 +39,7 @@ class Scheduler:
         self._arrived: set[str] = set()  # Since the backlog was last worked through.
         self._room_may_have_opened = self._holds_may_be_due = self._doubts_holds = True
         self._has_looked = self._is_stuck = self._went_ahead = False
+        self._conclude_by = 0.0  # Steady events may keep holds and daemon pods due for ever.
         self._held_until: dict[str, float] = {}  # For pods whose node is Ready.
         self.binder = Binder(hub, rested=self._retry)
         self.parts = {"schedule": self.run, "bind": self.binder.reconciler.run}
@@ -74,9 +75,12 @@ class Scheduler:
         self._backlog, self._holds = Backlog(self._hub), DueHolds(self._hub)
         self._is_stuck = False
         self._look_again()
+        self._left_over(True)  # No one pod may be to blame, and a plan can find room for them too.
 
     def _on_event(self, event: Event) -> None:
         view, pod = self._hub.view, event.obj
+        if isinstance(pod, Pod) and event.gone:
+            self._changed_pods.pop(pod.key, None)
         if isinstance(pod, Pod) and pod.is_daemon:
             self._daemons.pop(pod.key, None)
             if pod.pending and not event.gone and self._hub.config.settings.binds(pod):
@@ -119,10 +123,13 @@ class Scheduler:
         if not self._went_ahead:
             self._serve_in_order(most)
         self._changed_rows.update(self._rows.take_changed())
-        if self._went_ahead or self._backlog.awake or self._holds or self._due_daemons:
+        if self._went_ahead or self._backlog.awake:
             return True
-        self._conclude()
-        return False
+        self._is_stuck = False
+        goes_on = bool(self._holds or self._due_daemons)
+        if not goes_on or self._hub.now() >= self._conclude_by:
+            self._conclude()
+        return goes_on or self._room_may_have_opened
 
     def _catch_up(self) -> None:
         pods, rows, self._changed_pods = self._changed_pods, self._rows.take_changed(), {}
@@ -162,6 +169,7 @@ class Scheduler:
             roomless=[lane.turn for lane in keeping],
             most=most,
         )
+        self._holds.stuck |= dict.fromkeys(quick.stuck)
         self._carry_out(quick)
         self._is_stuck = quick.is_cut_short and len(quick.binds) + len(quick.holds) < most // 2
         # While many succeed, one that failed for no lasting reason keeps its place in the line.
@@ -198,6 +206,9 @@ class Scheduler:
         ):
             self._left_over(is_new)
         self._arrived, self._has_looked = set(), False
+        self._conclude_by = self._hub.now() + _CONCLUDE_EVERY_S
+        for key in [] if self._holds_may_be_due else self._holds.hopeless():
+            self._hub.release(key)
         for key in self._overdue():
             self._hub.release(key)
 

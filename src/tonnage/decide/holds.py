@@ -24,12 +24,15 @@ class HoldReview(Struct):
     binds: list[Placement] = field(default_factory=list)
     kept: list[Placement] = field(default_factory=list)
     released: list[str] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)  # Those of the kept that await only peers.
 
 
 def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) -> HoldReview:
     """Leaves the fit's fleet as the review says. Another scheduler's pod is kept for it to bind."""
     review = HoldReview()
-    awaited = {key: pods for key in keys if (pods := view.awaited(view.holds[key]))}
+    rows = dict.fromkeys(fit.fleet.census.residents[key].row for key in keys)
+    beside = (view.holds.get(key) for row in rows for key in fit.fleet.pods_on[row])
+    awaited = {hold.pod: pods for hold in beside if hold and (pods := view.awaited(hold))}
     with fit.fleet.without(pod.key for pods in awaited.values() for pod in pods):
         kept = _check_room(view, fit, keys, review)
     # A preemptor's room is taken twice for now, which must not keep out a pod that was there before it.
@@ -44,6 +47,7 @@ def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) 
         review.released += [fit.fleet.unseat(ask.key).pod.key for ask in stuck]
     else:
         review.kept += [view.holds[ask.key] for ask in kept if ask.key not in settled]
+        review.stuck = [ask.key for ask in stuck]
     return review
 
 

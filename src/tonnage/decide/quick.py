@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from msgspec import Struct, field, structs
 
@@ -38,6 +38,7 @@ class QuickPlan(Struct):
     holds: list[Placement] = field(default_factory=list)  # Room for gangs. They are bound from it, whole.
     # By pod, or by a gang's application: those that got no room. None: any change may help.
     obstacles: dict[str, Obstacle | None] = field(default_factory=dict)
+    stuck: list[str] = field(default_factory=list)  # Holds that only affinity or spread keeps back.
     is_cut_short: bool = False  # Others were still in line.
 
 
@@ -71,7 +72,7 @@ def bind_now(
     quick = QuickPlan([], [], obstacles=dict.fromkeys(wait.pod for wait in turns.waits))
     try:
         held = review_holds(view, fit, holds, settings)
-        quick.binds, quick.released = held.binds, held.released
+        quick.binds, quick.released, quick.stuck = held.binds, held.released, held.stuck
         quick.binds.extend(placement for ask in daemons for placement in _bind_daemon(fit, ask))
         if turns.all:
             _Server(view, fit, turns, quick, dict(behind or {}), set(roomless)).serve_all(most)
@@ -142,13 +143,19 @@ class _Server:
             return False
         if (self._failed and fit.likeness(first) in self._failed) or self._is_tied(first):
             return False
-        placements = list(takewhile(bool, map(self._place, turn.asks)))
+        placements: list[Placement] = []
+        try:
+            for ask in turn.asks:
+                if not (placement := self._place(ask)):
+                    break
+                placements.append(placement)
+        finally:
+            for placement in placements if len(placements) < len(turn.asks) else ():
+                fit.fleet.unseat(placement.pod)
         if len(placements) == len(turn.asks):
-            (self._quick.holds if first.gated else self._quick.binds).extend(filter(None, placements))
+            (self._quick.holds if first.gated else self._quick.binds).extend(placements)
             self._tried += len(placements)
             return True
-        for ask in turn.asks[: len(placements)]:
-            fit.fleet.unseat(ask.key)
         if not placements and not first.spec.spread and not self._sought:
             self._failed.add(fit.likeness(first))
         # Pods that their gang brought along come again whenever it does, so failing must not fill a slice.

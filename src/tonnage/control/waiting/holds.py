@@ -21,6 +21,7 @@ class DueHolds:
         self._tied: dict[str, None] = {}  # Those that a change away from their own node can spoil.
         self._news: dict[str, None] = {}  # The hold, its pod or its node has changed. These go first.
         self._again: dict[str, None] = {}
+        self.stuck: dict[str, None] = {}  # When last looked at, only affinity or spread kept them back.
 
     def __bool__(self) -> bool:
         return bool(self._news or self._again)
@@ -70,7 +71,12 @@ class DueHolds:
         for key in taken:
             self._news.pop(key, None)
             self._again.pop(key, None)
+            self.stuck.pop(key, None)
         return [key for key in view.holds if key in taken] if taken else []
+
+    def hopeless(self) -> list[str]:
+        """All of them, if each awaits peers: no other hold is left to bring those."""
+        return list(self.stuck) if not self and self.stuck.keys() == self._view.holds.keys() else []
 
     def _file(self, key: str) -> None:
         fleet, pod = self._view.fleet, self._view.pods[key]
@@ -85,5 +91,5 @@ class DueHolds:
                 self._tied[key] = None
 
     def _forget(self, key: str) -> None:
-        for keys in (self.ready, self._tied, self._news, self._again):
+        for keys in (self.ready, self._tied, self._news, self._again, self.stuck):
             keys.pop(key, None)

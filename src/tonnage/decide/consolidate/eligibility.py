@@ -214,8 +214,7 @@ class Eligibility:
         ledger, tally = self._view.ledger, Tally(self._view.ledger)
         if not any(ledger.limits.values()):
             return set()
-        kinds = {
-            (id(ledger.application(pod)), pod.spec.requests): pod for pod in self._view.unplaced.values()
-        }
+        waiting = self._view.unplaced.values()
+        kinds = {(ledger.application(pod), pod.spec.requests): pod for pod in waiting}
         blocks = (tally.block(ledger.application(pod), needs_of([pod])) for pod in kinds.values())
         return {block.account for block in blocks if block}

@@ -1,10 +1,12 @@
 """A price that no packing of all the items can beat.
 
-The first is the cheapest mix of bins that meets the items' demands in sum. Where a known packing is not near
-that, Farley's bound follows: give each item any non-negative value. If no way of filling any bin is worth more than `r`
-times the bin's price, every packing costs at least the items' total value over `r`. The values come from
-column generation, but its objective is no bound, as it has seen only some patterns; the proof is the
-knapsack ceiling for each bin. Budgets enter through their duals, as in a Lagrangian relaxation.
+The first is the price of the cheapest bins that meet the items' demands in sum. If no known packing is near
+it, Farley's bound follows.
+
+Give each item any non-negative value. If no way of filling any bin is worth more than `r` times the bin's
+price, every packing costs at least the items' total value over `r`. The values come from column generation,
+but its objective is no bound, as it has seen only some patterns; the proof is the knapsack ceiling for each
+bin. Budgets enter through their duals, as in a Lagrangian relaxation.
 
 Where every pattern can be listed, the integer program's own floor is a bound, and a tighter one.
 """

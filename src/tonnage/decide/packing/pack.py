@@ -135,6 +135,6 @@ def _economised(problem: Problem, copies: Copies, seating: Seating) -> Seating:
     holds = (seating.summed(copies.size)[:, None] <= problem.capacity).all(axis=2)
     holds &= held[:-1] @ (~problem.allowed).T.astype(np.float32) == 0
     bought, which = np.unique(seating.bins, return_inverse=True)
-    holds &= (problem.draws[:, None] <= problem.draws[:, bought, None]).all(axis=0)[which]
+    holds &= np.logical_and.reduce(problem.draws[:, None] <= problem.draws[:, bought, None])[which]
     costs = np.where(holds, problem.price + held[:-1] @ problem.penalty.T, np.inf)
     return Seating(costs.argmin(axis=1), seating.node)

@@ -1,0 +1,181 @@
+"""The first seeds of the fault campaign, and bugs that are planted in the controllers to be found by it."""
+
+import asyncio
+import logging
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from benchmarks.campaign.trial import trial
+from tonnage.control import drain
+from tonnage.control.collector import Collector
+from tonnage.control.controller import Controller
+from tonnage.control.hub import Hub
+from tonnage.control.lifecycle import Lifecycle
+from tonnage.control.moves.bequests import Bequests
+from tonnage.control.moves.passage import Passage
+from tonnage.control.sweeper import Sweeper
+from tonnage.control.termination import Termination, close
+from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.nodes import Node
+from tonnage.model.objects import Event
+from tonnage.model.pods import DisruptionBudget, Pod
+from tonnage.model.pools import NodeBudget, NodePool
+from tonnage.model.queues import QueueConfig
+from tonnage.sim import cluster
+from tonnage.sim.azure import Azure
+from tonnage.sim.faults.kinds import Kind
+from tonnage.state.view import View
+
+QUICK = range(50)
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
+
+
+def test_the_quick_seeds_meet_every_kind_of_fault_and_break_nothing():
+    verdicts = [trial(seed) for seed in QUICK]
+    replays = {
+        f"python -m benchmarks.campaign --replay {v.seed}": v.violations for v in verdicts if v.violations
+    }
+    assert replays == {}
+    assert {kind for each in verdicts for kind, count in each.fired.items() if count} == set(Kind)
+
+
+def misread(kind, distort):
+    """The controller sees objects of this kind as `distort` makes them, or not at all."""
+
+    def plant(patch):
+        def deliver_distorted(hub, event):
+            if obj := distort(event.obj) if isinstance(event.obj, kind) else event.obj:
+                deliver(hub, Event(obj, event.gone))
+
+        deliver = Hub.deliver
+        patch(Hub, "deliver", deliver_distorted)
+
+    return plant
+
+
+def without(**rules):
+    return misread(Pod, lambda pod: replace(pod, spec=replace(pod.spec, **rules)))
+
+
+def roomier(node):
+    return (
+        node if node.finalized else replace(node, allocatable=FrozenMap({**node.allocatable, "cpu": 99_000}))
+    )
+
+
+def boundless(config):
+    return replace(config, queues=FrozenMap({p: replace(q, max=EMPTY) for p, q in config.queues.items()}))
+
+
+def alone(pod):
+    return replace(pod, submission=replace(pod.submission, gang=None, pod_group=None))
+
+
+async def nothing(*arguments):
+    pass
+
+
+def evicts_past_budgets(patch):
+    """The API server guards budgets too, so it has to fail as well."""
+    misread(DisruptionBudget, lambda budget: None)(patch)
+    patch(cluster, "objection", lambda *arguments: "")
+
+
+def deletes_in_place_of_evicting(patch):
+    patch(drain.Drain, "_evict", lambda self, pod, node: self._hub.cluster.delete_pod(pod, 0))
+
+
+def forgets_vms(patch):
+    async def let_go(self, claim, node):
+        await self._hub.update(claim, finalized=False)
+
+    patch(Termination, "advance", let_go)
+    patch(Collector, "_collect", nothing)
+
+
+def closes_and_never_removes(patch):
+    async def only_close(self, name):
+        await close(self._hub, self._hub.view.nodes[name])
+
+    patch(Sweeper, "_remove", only_close)
+    patch(Sweeper, "_reopen", nothing)
+
+
+def keeps_heirs(patch):
+    patch(View, "_inherit", lambda view, pod: None)
+    patch(Bequests, "_let_go", lambda self: [])
+    patch(Bequests, "_on_event", lambda self, event: None)
+
+
+def never_ends_a_move(patch):
+    async def linger(self):
+        await run(self)
+        await asyncio.Future()
+
+    run = Passage.run
+    patch(Passage, "run", linger)
+
+
+def starts_a_task_without_an_owner(patch):
+    def start(self):
+        self.stray = asyncio.create_task(asyncio.sleep(10**9), name="stray")
+        return run(self)
+
+    run = Controller.run
+    patch(Controller, "run", start)
+
+
+def misses_deletions(patch):
+    deliver = Hub.deliver
+    patch(Hub, "deliver", lambda hub, e: None if e.gone and isinstance(e.obj, Pod) else deliver(hub, e))
+
+
+def replacing(owner, name, stand_in):
+    return lambda patch: patch(owner, name, stand_in)
+
+
+def all_at_once(pool):
+    return replace(pool, budgets=(NodeBudget(nodes=100, percent=True),))
+
+
+# The bug, the words of the checker that must find it, and the seed to start looking at.
+BUGS = {
+    "sees more room than there is": (misread(Node, roomier), "Resources: it needs", 0),
+    "ignores anti-affinity": (without(anti_affinity=()), "PodAntiAffinity", 0),
+    "ignores spread": (without(spread=()), "TopologySpread", 6),
+    "ignores a queue's max": (misread(QueueConfig, boundless), r"bind of .* root\.\w uses", 0),
+    "ignores gangs": (misread(Pod, alone), "started in part", 2),
+    "ignores disruption budgets": (evicts_past_budgets, "budget default/.* allows", 26),
+    "deletes pods in place of evicting them": (deletes_in_place_of_evicting, "deleted directly", 2),
+    "ignores node budgets": (misread(NodePool, all_at_once), "out at once", 3),
+    "ignores pool limits": (misread(NodePool, lambda p: replace(p, limits=EMPTY)), "limit of pool", 15),
+    "takes any pool for ours": (replacing(Collector, "_is_ours", lambda *_: True), "is not ours", 0),
+    "misses that stock is back": (
+        replacing(Controller, "_market_changed", lambda self: None),
+        "still waits, though it fits .* new",
+        6,
+    ),
+    "never gives up a claim": (replacing(Lifecycle, "_check_vm", nothing), "claim .* is stuck", 2),
+    "forgets VMs": (forgets_vms, "leaked VM", 1),
+    "leaves NICs behind": (replacing(Azure, "_remove_nic", lambda *_: None), "leaked NIC", 1),
+    "leaves nodes closed": (closes_and_never_removes, "leaked a taint", 2),
+    "keeps room for ever": (keeps_heirs, "leaked room held", 5),
+    "never ends a move": (never_ends_a_move, "leaked task move", 2),
+    "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 0),
+    "misses deletions": (misses_deletions, "is wrong about Pod", 0),
+}
+
+
+@pytest.mark.parametrize(("plant", "words", "first"), BUGS.values(), ids=list(BUGS))
+def test_a_planted_bug_is_found(plant, words, first, monkeypatch):
+    plant(monkeypatch.setattr)
+    violations = (each for seed in range(first, first + 60) for each in trial(seed).violations)
+    assert any(re.search(words, each) for each in violations)
