@@ -278,10 +278,11 @@ async def test_a_gang_that_filled_a_slice_in_vain_is_tried_again_when_room_opens
 @virtual
 async def test_daemon_pods_that_are_always_due_do_not_keep_a_node_from_being_bought():
     async with World(pool(), node("n"), pods("agent", 40, 50, owner=Owner("DaemonSet", "agent"))) as world:
-        await sleep(1)
-        world.cluster.put(pod("large", 7))
-        for _ in range(300):
+        await sleep(30)
+        for step in range(300):
             world.cluster.put(pod("churn", 0.1, node_name="n", scheduler_name="other"))
+            if step == 1:
+                world.cluster.put(pod("large", 7))
             await sleep(0.005)
             world.cluster.remove(Pod, "default/churn")
             await sleep(0.005)
