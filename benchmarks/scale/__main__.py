@@ -68,8 +68,8 @@ class Gauge:
         await running
         self._note(f"During {what}, ms", f"{_spread(delays)} ({_spread(floor)})")
 
-    def end(self) -> None:
-        self._note("Resident at the peak, MiB", f"{resident_mib(self._pid, peak=True):.0f}")
+    def peak(self, when: str) -> None:
+        self._note(f"Most resident {when}, MiB", f"{resident_mib(self._pid, peak=True):,.0f}")
 
     def _note(self, what: str, figure: str) -> None:
         self._tonnage.check()
@@ -108,11 +108,12 @@ async def _play(trials: Trials, gauge: Gauge, idle_seconds: float) -> dict[str, 
         await gauge.idle(idle_seconds)
         await gauge.single_pods()
         await gauge.during("a search for moves", trials.consolidation())
+        gauge.peak("so far")
         await gauge.during("a burst that fits", trials.fitting_burst())
         await gauge.during("a backlog over quota", trials.backlog_over_quota())
         await gauge.during("a backlog that fits no size", trials.backlog_of_oversized())
         await gauge.during("a burst that buys nodes", trials.buying_burst())
-        gauge.end()
+        gauge.peak("in all")
         kubelets.cancel()
     return gauge.figures
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import ctypes
+import gc
 import threading
+import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -18,6 +20,8 @@ from tonnage.state.view import View
 T = TypeVar("T")
 
 _MOST_PODS_TO_MEASURE = 500  # The lower bound only informs, and a larger purchase should not wait for it.
+_LONG_CPU_SECONDS = 0.5
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)  # Only glibc has it.
 
 
 class Thinker(Protocol):
@@ -46,7 +50,7 @@ async def at_once(view: View, decide: Callable[[View], T]) -> T:
 
 
 async def in_background(view: View, decide: Callable[[View], T]) -> T:
-    snapshot, loop = view.snapshot(), asyncio.get_running_loop()
+    snapshots, loop = [view.snapshot()], asyncio.get_running_loop()
     finished = asyncio.Event()
     outcome: list[T | Exception] = []
     lock = threading.Lock()  # Held while deciding to interrupt, so that the thread cannot finish meanwhile.
@@ -54,9 +58,11 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
     def solve() -> None:
         try:
             try:
-                result: T | Exception = decide(snapshot)
+                result: T | Exception = decide(snapshots.pop())
             except Exception as error:
                 result = error
+            if time.thread_time() > _LONG_CPU_SECONDS:
+                _give_back_memory()
             with lock:
                 outcome.append(result)
                 loop.call_soon_threadsafe(finished.set)
@@ -75,6 +81,12 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
+
+
+def _give_back_memory() -> None:
+    """Or each long decision would leave its snapshot in a cycle, and its arrays in its thread's arena."""
+    gc.collect()
+    _trim_heap(0)
 
 
 def _interrupt(thread: threading.Thread) -> None:
