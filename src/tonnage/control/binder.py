@@ -13,6 +13,7 @@ from tonnage.control.bind_queue import BindQueue
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.signals import Reconciler, backoff
+from tonnage.decide.holds import still_allowed
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
@@ -103,6 +104,9 @@ class Binder:
             return None
         if attempt.error and self._hub.now() >= attempt.tried_until:
             return _MOST_PAUSE if self._is_in_doubt(attempt) else self._undo(pod, attempt, attempt.error)
+        is_retry = key in view.assumed and not (pod.is_daemon or self._is_in_doubt(attempt))
+        if attempt.error and is_retry and not still_allowed(view, key):
+            return self._undo(pod, attempt, attempt.error)
         try:
             if key in view.assumed:
                 await self._hub.cluster.bind(pod, attempt.placement)

@@ -103,6 +103,8 @@ class Lifecycle:
             return await self._give_up(
                 claim, "NodeClassNotReady", f"AKSNodeClass {claim.node_class} does not exist"
             )
+        if claim.planned_pods and claim.name not in hub.expected_claims and not await self._cloud.find(claim):
+            return await self._give_up(claim, "Outdated", "it was stored late, and may exceed a limit by now")
         age = hub.now() - (claim.created_at or hub.now())
         if age > hub.config.launch_timeout and not await self._cloud.find(claim):
             return await self._give_up(claim, "LaunchTimeout", "it could not be launched in time")

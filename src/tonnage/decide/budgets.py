@@ -24,7 +24,9 @@ def allowed(view: View, pool: NodePool, machines: Sequence[Machine], reason: str
 
 
 def joined_and_going(view: View, machines: Sequence[Machine]) -> tuple[int, int]:
-    joined = [(m.node, m.stage) for m in machines if m.node and m.stage <= Stage.READY]
+    """As in Karpenter, a node counts once its claim is initialised."""
+    initialised = (m for m in machines if not m.claim or m.claim.initialized_at is not None)
+    joined = [(m.node, m.stage) for m in initialised if m.node and m.stage <= Stage.READY]
     going = (stage is Stage.LEAVING or not node.ready or node.name in view.moving for node, stage in joined)
     return len(joined), sum(going)
 

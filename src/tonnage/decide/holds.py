@@ -76,6 +76,14 @@ def gated_in(view: View, pod: Pod) -> Application | None:
     return application if application and application.gang and application.gang.gated else None
 
 
+def still_allowed(view: View, key: str) -> bool:
+    """Whether the rules allow a bind that is under way, were it decided now."""
+    row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)
+    asks, _ = prefilter([view.pods[key]], view.storage)
+    with view.fleet.without([key]):
+        return any(fit.admits(ask, row, NOW) for ask in asks)
+
+
 def suits_when_empty(view: View, pod: Pod, node: str) -> bool:
     """Whether the node would take the pod if it held nothing but its daemons."""
     row = view.fleet.row_of[node]

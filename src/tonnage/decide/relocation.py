@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 from msgspec import structs
 
-from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass
 from tonnage.decide.fit.topology import PLANNED, counts_for
+from tonnage.decide.keeping import ask_for
 from tonnage.model.pods import Pod
 from tonnage.model.taints import CORDONED
 from tonnage.state.census import Resident
@@ -37,9 +38,11 @@ class Relocation:
         Returns a pod that fits nowhere, and then changes nothing. The nodes in `avoid` are used only if no
         other will do, and those of a later entry least of all.
         """
-        asks, blocked = prefilter(pods, self._storage)
-        if blocked:
-            return next(pod for pod in pods if pod.key == blocked[0].pod)
+        asks = []
+        for pod in pods:
+            if not (ask := ask_for(pod, self._fleet, self._storage, preferences=False, domains=False)):
+                return pod
+            asks.append(ask)
         return self.vacate_as(node, asks, avoid)
 
     def vacate_as(self, node: str, asks: Sequence[Ask], avoid: Sequence[Collection[str]] = ()) -> Pod | None:

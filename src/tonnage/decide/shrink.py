@@ -10,6 +10,7 @@ from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
 from tonnage.model.disruption import EMPTY, Caps
 from tonnage.model.labels import is_protected
 from tonnage.model.plan import Removal, Stay
+from tonnage.model.taints import DISRUPTED
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
@@ -42,6 +43,7 @@ def empty_nodes(view: View, now: float, spared: Collection[str] = (), caps: Caps
         due_at = {machine.name: _quiet_since(machine) + pool.consolidate_after for machine in idle}
         due = [node for _, node in sorted((at, node) for node, at in due_at.items() if at <= now)]
         allowed = budgets.allowed(view, pool, machines, EMPTY, now) if due else 0
+        allowed = max(allowed - sum(_is_left_closed(view, m, due) for m in machines), 0) if due else 0
         going = due[: int(min(allowed, deletions - len(removals)))]
         removals += [Removal(node, EMPTY) for node in going]
         early = Stay(
@@ -75,6 +77,12 @@ def is_idle(view: View, machine: Machine) -> bool:
     annotations = [node.annotations, *(resident.pod.annotations for resident in fleet.residents(row))]
     annotations += [machine.claim.annotations] if machine.claim else []
     return not any(map(is_protected, annotations))
+
+
+def _is_left_closed(view: View, machine: Machine, due: Collection[str]) -> bool:
+    """Its removal has met a failed write, and it is neither going on nor open again."""
+    is_chosen = machine.name in view.scaling_down and machine.stage is Stage.READY
+    return is_chosen and machine.name not in due and bool(machine.node and DISRUPTED in machine.node.taints)
 
 
 def _quiet_since(machine: Machine) -> float:

@@ -159,7 +159,10 @@ class Simulation:
             controller.cancel()
 
     async def settle(self) -> bool:
-        """Waits until the faults are over, and nothing has changed for longer than any of the timers."""
+        """Waits until the faults are over, and nothing has changed for longer than any of the timers.
+
+        A reservation is one too: it lapses when the pods that it waits for count as services.
+        """
         if (stormy_for := self._dice.calm_at - self._elapsed()) > 0:
             await asyncio.sleep(stormy_for)
         pools = self.cluster.all(NodePool).values()
@@ -175,7 +178,7 @@ class Simulation:
         while spells < _MOST_QUIET_SPELLS:
             before, finished = self._last_change, self.player.finished
             await asyncio.sleep(self.player.busy_for + _HOUR + patience + self._scenario.boot_seconds)
-            if self._last_change == before:
+            if self._last_change == before and not self.controller.hub.view.reservations:
                 return True
             spells += self.player.finished == finished  # Working off a backlog may take any time.
             renewals = renewals + 1 if self._last_expiry > before and self.player.finished == finished else 0

@@ -40,7 +40,9 @@ class Link:
             with contextlib.suppress(PortError):  # Azure refuses what exceeds a quota that was not read.
                 asked_at, market = self._hub.now(), await self._cloud.market()
                 read_at = asked_at if market.quotas_read_at is None else market.quotas_read_at
-                self.market = structs.replace(market, quotas_read_at=read_at)
+                before, self.market = self.market, structs.replace(market, quotas_read_at=read_at)
+                if before.quotas != market.quotas:
+                    self._hub.nudge()
             self.listed.set()
             every = self._cloud.refresh_every
             await self._alarm.wait(

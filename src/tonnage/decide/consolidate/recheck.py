@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection
 
 from tonnage.decide.consolidate.eligibility import Eligibility, tenants
-from tonnage.decide.consolidate.keeping import ask_for
 from tonnage.decide.consolidate.rationing import Rations
 from tonnage.decide.consolidate.survey import Memory, Survey
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED
+from tonnage.decide.keeping import ask_for
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED
 from tonnage.model.market import Market

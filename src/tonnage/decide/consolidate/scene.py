@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from tonnage.decide.arrange.best import Arrangement
-from tonnage.decide.consolidate.keeping import NO_NEW_SPOT, ask_for, within
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties
+from tonnage.decide.keeping import NO_NEW_SPOT, ask_for, within
 from tonnage.decide.launches import launches
 from tonnage.decide.relocation import Relocation
 from tonnage.decide.settings import Settings

@@ -32,6 +32,7 @@ class AdmissionWatch:
         self._unreplaced: defaultdict[tuple[str, Owner | None], list[int]] = defaultdict(list)
         self._bought_for: dict[str, str] = {}  # Pod -> claim, in this instant.
         self._is_interrupted = False
+        self.owes_eviction = False  # One has failed or is held up, and none has landed since.
 
     def seeded(self) -> None:
         self._seen.update(self._world.pods)
@@ -47,6 +48,7 @@ class AdmissionWatch:
             self._start_afresh()
 
     def evicting(self, pod: Pod) -> Iterator[str]:
+        self.owes_eviction = False
         yield from budget_faults(self._world, [pod])
         node = self._world.nodes.get(pod.node_name)
         if not node or node.deleted_at is not None or pod.deleted_at is not None:
@@ -70,7 +72,7 @@ class AdmissionWatch:
         self._start_afresh()
 
     def close_instant(self, now: float) -> Iterator[str]:
-        if not self._is_interrupted:  # The evictions that were to free the quota may be held up.
+        if not (self._is_interrupted or self.owes_eviction):  # That may be what was to free the quota.
             yield from self._purchase_faults()
         self._is_interrupted = False
         self._bought_for.clear()

@@ -36,7 +36,8 @@ class Deadlines:
 
     def deletion_faults(self, pod: Pod, now: float) -> Iterator[str]:
         node = self._world.nodes.get(pod.node_name)
-        if node is None or not self.is_past(node, now + max(pod.spec.grace_seconds, 1)):
+        is_orphan = node is None and pod.node_name  # Kubernetes would collect it too.
+        if not (is_orphan or (node and self.is_past(node, now + max(pod.spec.grace_seconds, 1)))):
             yield f"{pod.key} was deleted directly, though no deadline pressed"
 
     def _claim(self, node: Node) -> NodeClaim | None:

@@ -18,7 +18,7 @@ class Flights:
     def refuse(self, bind: SentBind) -> None:
         """This try will never land, so it excuses no other."""
         if bind in (tries := self._sent.get(bind.pod.uid, [])):
-            tries.remove(bind)
+            tries[tries.index(bind)] = bind._replace(kept=frozenset())
 
     def hand_over(self) -> None:
         """Another replica has read the cluster, and knows nothing of the binds that are on their way."""

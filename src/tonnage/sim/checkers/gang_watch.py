@@ -55,6 +55,7 @@ class GangWatch:
                     self._half_bound.add(key)
                 else:
                     yield f"{gang} started in part: {fault}"
+        self._half_bound = set(filter(self._is_half_bound, self._half_bound))
         self._starting.clear()
         self._preempted.clear()
         self._disturbed = False
@@ -72,6 +73,10 @@ class GangWatch:
             gang = self._gang(key)
             if gang and not gang.is_loose(now) and key not in self._half_bound | self._half_evicted:
                 yield from broken_faults(gang, victims)
+
+    def _is_half_bound(self, key: AppKey) -> bool:
+        gang = self._gang(key)
+        return bool(gang and gang.running() and self._start_fault(gang))
 
     def _gang(self, key: AppKey) -> Gang | None:
         return gang_of(self._world, self._world.ledger.applications.get(key))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.nodes import Node
+from tonnage.model.pods import HEIR
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers.budgets import budget_faults
@@ -79,7 +80,15 @@ def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:
 
 def _idle_nodes(world: World) -> Iterator[str]:
     willing = {name for name, pool in world.pools.items() if _lets_empty_nodes_go(world, pool)}
+    awaited = {
+        f"{pod.namespace}/{HEIR}{pod.name}"
+        for node in world.nodes.values()
+        if _is_kept_by_a_budget(world, node)
+        for pod in world.residents(node.name)
+    }
     for name, node in sorted(world.nodes.items()):
+        if (claim := claim_of(world, node)) and not awaited.isdisjoint(claim.planned_pods):
+            continue
         protected = node.annotations.get(DO_NOT_DISRUPT) == "true"
         if node.pool in willing and not protected and not world.tenants(name) and not may_keep(world, node):
             yield f"node {name} is empty, and pool {node.pool} would let it go"

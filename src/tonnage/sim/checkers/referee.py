@@ -144,6 +144,7 @@ class Referee:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
         if call in ("bind", "evict"):
             self.interrupted(now)
+            self._admission.owes_eviction |= call == "evict"
         elif call == "launch" and late:
             self._late_launch_at = now
 
