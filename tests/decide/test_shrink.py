@@ -7,9 +7,11 @@ import pytest
 from tests.build import node, pod, pool
 from tests.decide.planning import planned
 from tonnage.decide.shrink import empty_nodes
-from tonnage.model.labels import DO_NOT_DISRUPT, NODE_POOL
+from tonnage.model.labels import DO_NOT_DISRUPT, INITIALIZED, NODE_POOL
+from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import Owner, Phase
 from tonnage.model.pools import NodeBudget
+from tonnage.model.taints import DISRUPTED
 from tonnage.state.view import View
 
 MONDAY_NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()
@@ -64,3 +66,19 @@ def test_it_says_when_a_schedule_ends():
     five_pm = empty_nodes(view, MONDAY_NOON).changes_at
     assert five_pm == MONDAY_NOON + 5 * 3600
     assert len(empty_nodes(view, five_pm).removals) == 1
+
+
+def test_a_node_that_a_failed_write_left_closed_uses_the_budget_up():
+    view = View([pool(), ours("a"), ours("stuck", taints=[DISRUPTED])])
+    view.scaling_down.add("stuck")
+    assert empty_nodes(view, MONDAY_NOON, spared={"stuck"}).removals == ()
+    assert len(empty_nodes(view, MONDAY_NOON).removals) == 1
+
+
+@pytest.mark.parametrize(("initialized_at", "removals"), [(None, 1), (1, 2)])
+def test_a_percentage_is_of_the_nodes_whose_claims_are_initialised(initialized_at, removals):
+    new = node("new", labels={NODE_POOL: "default", INITIALIZED: "true"}, provider_id="vm")
+    claim = NodeClaim(name="claim", labels=new.labels, provider_id="vm", initialized_at=initialized_at)
+    half = pool(budgets=[NodeBudget(nodes=50, percent=True)])
+    view = View([half, ours("a"), ours("b"), new, claim])
+    assert len(empty_nodes(view, MONDAY_NOON).removals) == removals

@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.campaign.trial import trial
+from benchmarks.campaign.worlds import setup_of
 from tonnage.control import drain
 from tonnage.control.collector import Collector
 from tonnage.control.controller import Controller
@@ -25,7 +26,8 @@ from tonnage.model.pools import NodeBudget, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.sim import cluster
 from tonnage.sim.azure import Azure
-from tonnage.sim.faults.kinds import Kind
+from tonnage.sim.faults.kinds import Fault, Kind
+from tonnage.sim.simulation import simulate
 from tonnage.state.view import View
 
 QUICK = range(50)
@@ -45,6 +47,17 @@ def test_the_quick_seeds_meet_every_kind_of_fault_and_break_nothing():
     }
     assert replays == {}
     assert {kind for each in verdicts for kind, count in each.fired.items() if count} == set(Kind)
+
+
+def test_node_groups_grow_once_their_quota_is_raised():
+    scenario = next(
+        setup.scenario
+        for setup in map(setup_of, range(50))
+        if not any(isinstance(obj, NodePool) and obj.node_class for obj in setup.scenario.objects)
+    )
+    outcome = simulate(replace(scenario, faults=[Fault(kind=Kind.QUOTA, limit=0, end=7200)]))
+    assert outcome.nodes_launched
+    assert outcome.violations == ()
 
 
 def misread(kind, distort):

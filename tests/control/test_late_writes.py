@@ -1,0 +1,50 @@
+"""Writes that land late, or are tried again, in a cluster that has changed since they were decided."""
+
+from asyncio import get_running_loop, sleep
+
+from msgspec.structs import replace
+
+from tests.build import node, pod, pool
+from tests.control.harness import World, virtual
+from tonnage.model.frozen import FrozenMap
+from tonnage.ports import PortError
+
+
+@virtual
+async def test_a_former_leaders_claim_is_given_up_and_breaks_no_limit():
+    world, late = World(pool(limits=FrozenMap({"cpu": 4000})), pod("p", 3)), []
+
+    async def hold_up_the_first(create, claim):
+        if not late:
+            late.append(replace(claim, name="late"))
+            await get_running_loop().create_future()
+        return await create(claim)
+
+    world.intercept(world.cluster, "create_claim", hold_up_the_first)
+    async with world:
+        await sleep(5)
+        await world.stop()
+        world.start()
+        await sleep(5)
+        await world.cluster.create_claim(late[0])
+        await sleep(100)
+        assert world.pod("p").node_name
+        assert (world.cloud.launched, world.referee.violations) == (1, [])
+        assert "Outdated" in world.reasons()
+
+
+@virtual
+async def test_a_refused_bind_is_not_tried_again_on_a_node_that_was_cordoned_meanwhile():
+    world, tried = World(node("a"), node("b"), pod("p")), []
+
+    async def refuse_the_first(bind, subject, placement):
+        tried.append(placement.node)
+        if len(tried) == 1:
+            world.change(node(placement.node), cordoned=True)
+            raise PortError("too many requests")
+        await bind(subject, placement)
+
+    world.intercept(world.cluster, "bind", refuse_the_first)
+    async with world:
+        await sleep(10)
+        assert (sorted(tried), world.pod("p").node_name) == (["a", "b"], tried[1])

@@ -1,0 +1,15 @@
+"""Whether the pods of a node would fit on the others."""
+
+import pytest
+
+from tests.build import node, pods, term
+from tonnage.decide.relocation import Relocation
+from tonnage.model.labels import ZONE
+from tonnage.state.view import View
+
+
+@pytest.mark.parametrize(("zone", "can_move"), [(1, True), (2, False)])
+def test_pods_that_are_affine_to_their_own_kind_cannot_leave_their_zone(zone, can_move):
+    app = pods("db", 2, node_name="old", labels={"app": "db"}, affinity=[term("db", ZONE)])
+    view = View([node("old", zone=1), node("other", zone=zone), *app])
+    assert (Relocation(view).vacate("old", app) is None) == can_move
