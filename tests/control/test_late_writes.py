@@ -4,9 +4,10 @@ from asyncio import get_running_loop, sleep
 
 from msgspec.structs import replace
 
-from tests.build import node, pod, pool
+from tests.build import node, pod, pods, pool
 from tests.control.harness import World, virtual
 from tonnage.model.frozen import FrozenMap
+from tonnage.model.plan import Placement
 from tonnage.ports import PortError
 
 
@@ -30,7 +31,7 @@ async def test_a_former_leaders_claim_is_given_up_and_breaks_no_limit():
         await sleep(100)
         assert world.pod("p").node_name
         assert (world.cloud.launched, world.referee.violations) == (1, [])
-        assert "Outdated" in world.reasons()
+        assert "OverLimit" in world.reasons()
 
 
 @virtual
@@ -48,3 +49,15 @@ async def test_a_refused_bind_is_not_tried_again_on_a_node_that_was_cordoned_mea
     async with world:
         await sleep(10)
         assert (sorted(tried), world.pod("p").node_name) == (["a", "b"], tried[1])
+
+
+@virtual
+async def test_all_who_count_on_an_eviction_that_never_came_give_up_their_room_together():
+    victim = pod("victim", 4, node_name="n")
+    async with World(node("n", 4), victim, pods("p", 2), batch_idle=1e6, batch_max=1e6) as world:
+        await sleep(1)
+        hub = world.controller.hub
+        for name in ("p-0", "p-1"):
+            hub.hold(Placement(f"default/{name}", "n", after=(hub.view.pods[victim.key],)))
+            await sleep(200)
+        assert hub.view.holds == {}

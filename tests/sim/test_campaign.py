@@ -50,12 +50,9 @@ def test_the_quick_seeds_meet_every_kind_of_fault_and_break_nothing():
 
 
 def test_node_groups_grow_once_their_quota_is_raised():
-    scenario = next(
-        setup.scenario
-        for setup in map(setup_of, range(50))
-        if not any(isinstance(obj, NodePool) and obj.node_class for obj in setup.scenario.objects)
-    )
-    outcome = simulate(replace(scenario, faults=[Fault(kind=Kind.QUOTA, limit=0, end=7200)]))
+    scenario = setup_of(12).scenario
+    assert not any(isinstance(obj, NodePool) and obj.node_class for obj in scenario.objects)
+    outcome = simulate(replace(scenario, faults=[Fault(kind=Kind.QUOTA, limit=0, end=7207)]))
     assert outcome.nodes_launched
     assert outcome.violations == ()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.signals import Reconciler, backoff
+from tonnage.decide.holds import counting_on
 from tonnage.decide.preempt.victims import victims_among
 from tonnage.decide.quick import bind_now
 from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Eviction
@@ -67,7 +68,7 @@ class Evictor:
             log.warning("giving up evictions for %s: %s", key, error)
             for gang in gangs:
                 gang.evicted = False
-            for held in self._holds_of(beneficiary):
+            for held in (*self._holds_of(beneficiary), *counting_on(hub.view, (pod for _, pod in victims))):
                 hub.release(held)
             hub.nudge()
         finally:

@@ -36,8 +36,7 @@ class Hub:
         self.market = Market()  # As last read. For showing prices, never for deciding.
         # Pods whose bind was undone, with the node that it was to. They get no room during the back-off.
         self.resting: dict[str, str] = {}
-        # Claims that this process has made, or found when it began. Any other was decided without its view.
-        self.expected_claims: set[str] = set()
+        self.own_claims: set[str] = set()  # Decided by this process. Any other may have been stored late.
         self.listeners: list[Callable[[Event], None]] = []
         self.release_listeners: list[Callable[[Pod, Placement], None]] = []
         self.hold_listeners: list[Callable[[Placement], None]] = []
@@ -118,9 +117,7 @@ class Hub:
     def _apply(self, event: Event) -> None:
         self.view.apply(event)
         if isinstance(event.obj, NodeClaim) and event.gone:
-            self.expected_claims.discard(event.obj.name)
-        elif isinstance(event.obj, NodeClaim) and not self.synced.is_set():
-            self.expected_claims.add(event.obj.name)
+            self.own_claims.discard(event.obj.name)
         for listener in self.listeners:
             listener(event)
 

@@ -13,6 +13,7 @@ from tonnage.control.signals import Reconciler, backoff
 from tonnage.control.supply import Supply
 from tonnage.control.termination import Termination
 from tonnage.decide.launches import with_offering
+from tonnage.decide.supply.allowance import limits_of
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, Node, NodeClaim, OwnerRef
@@ -103,8 +104,8 @@ class Lifecycle:
             return await self._give_up(
                 claim, "NodeClassNotReady", f"AKSNodeClass {claim.node_class} does not exist"
             )
-        if claim.planned_pods and claim.name not in hub.expected_claims and not await self._cloud.find(claim):
-            return await self._give_up(claim, "Outdated", "it was stored late, and may exceed a limit by now")
+        if self._came_too_late(claim) and not await self._cloud.find(claim):
+            return await self._give_up(claim, "OverLimit", f"NodePool {claim.pool} no longer has room for it")
         age = hub.now() - (claim.created_at or hub.now())
         if age > hub.config.launch_timeout and not await self._cloud.find(claim):
             return await self._give_up(claim, "LaunchTimeout", "it could not be launched in time")
@@ -139,6 +140,13 @@ class Lifecycle:
             conditions=without(claim, LAUNCHED),
         )
         return None
+
+    def _came_too_late(self, claim: NodeClaim) -> bool:
+        """A former leader's claim may be stored after its successor has used up the pool's limits."""
+        view, pool = self._hub.view, self._hub.view.pools.get(claim.pool)
+        if not (claim.planned_pods and pool and pool.limits) or claim.name in self._hub.own_claims:
+            return False
+        return any(budget.used > budget.limit for budget in limits_of(view, pool))
 
     async def _check_vm(self, claim: NodeClaim) -> float | None:
         """With no Ready node, only the cloud can say whether there is still a VM."""

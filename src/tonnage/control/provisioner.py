@@ -197,7 +197,7 @@ class Provisioner:
             launch.claim, name=name, planned_pods=pods, finalized=True, created_at=self._hub.now()
         )
         if not claim.group:
-            self._hub.expected_claims.add(name)
+            self._hub.own_claims.add(name)
         self._hub.view.apply(Event(claim))  # At once, so that the next plan does not buy it again.
         if claim.group:
             for buyer in self.group_buyers:

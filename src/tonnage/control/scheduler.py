@@ -14,7 +14,7 @@ from tonnage.control.signals import Alarm
 from tonnage.control.waiting.backlog import Backlog
 from tonnage.control.waiting.holds import DueHolds
 from tonnage.control.waiting.rows import RowWatch
-from tonnage.decide.holds import gated_in
+from tonnage.decide.holds import counting_on, gated_in
 from tonnage.decide.quick import QuickPlan
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
@@ -231,4 +231,5 @@ class Scheduler:
         overdue = [key for key, until in self._held_until.items() if hub.now() >= until]
         for key in overdue:
             del self._held_until[key]
-        return overdue
+        # Or each would be planned for again in reliance on the others, and wait for ever.
+        return [*overdue, *counting_on(view, (pod for key in overdue for pod in view.holds[key].after))]

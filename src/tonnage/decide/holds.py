@@ -76,6 +76,18 @@ def gated_in(view: View, pod: Pod) -> Application | None:
     return application if application and application.gang and application.gang.gated else None
 
 
+def counting_on(view: View, victims: Iterable[Pod]) -> list[str]:
+    """The holds that wait for one of these to be preempted, which has not happened."""
+    staying = {(pod.key, pod.uid) for pod in victims}
+    return [
+        key
+        for key, hold in (view.holds.items() if staying else ())
+        if hold.after
+        and key not in view.heirs
+        and any((pod.key, pod.uid) in staying and pod.deleted_at is None for pod in view.awaited(hold))
+    ]
+
+
 def still_allowed(view: View, key: str) -> bool:
     """Whether the rules allow a bind that is under way, were it decided now."""
     row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)

@@ -22,7 +22,7 @@ class Relocation:
 
     def __init__(self, view: View) -> None:
         self._storage = view.storage
-        self._fleet = view.fleet.copy()
+        self._before, self._fleet = view.fleet, view.fleet.copy()
         for name, pods in view.headroom.items():  # Or a drain would use it up, and it would be bought again.
             for pod in pods if name in self._fleet.row_of else ():
                 if pod.key not in self._fleet.census.residents:
@@ -40,7 +40,7 @@ class Relocation:
         """
         asks = []
         for pod in pods:
-            if not (ask := ask_for(pod, self._fleet, self._storage, preferences=False, domains=False)):
+            if not (ask := ask_for(pod, self._before, self._storage, preferences=False, domains=False)):
                 return pod
             asks.append(ask)
         return self.vacate_as(node, asks, avoid)

@@ -16,6 +16,7 @@ from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND
 from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.plan import Reason
+from tonnage.model.pools import NodePool
 from tonnage.model.resources import NODES
 from tonnage.state.fleet import Stage
 from tonnage.state.table import CEILING, Ints, Mask
@@ -99,12 +100,16 @@ def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
     for pool_id, (pool, _) in enumerate(offers.stock.pools):
         if not pool.limits:
             continue
-        members = [m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING]
-        for resource, limit in sorted(pool.limits.items()):
-            used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
-            cost = offers.capacity(resource) * (offers.pool_ids == pool_id)
-            entries.append((Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used), cost))
+        for budget in limits_of(view, pool):
+            entries.append((budget, offers.capacity(budget.resource) * (offers.pool_ids == pool_id)))
     return entries
+
+
+def limits_of(view: View, pool: NodePool) -> Iterator[Budget]:
+    members = [m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING]
+    for resource, limit in sorted(pool.limits.items()):
+        used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
+        yield Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used)
 
 
 def _group_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:

@@ -58,6 +58,8 @@ class DrainWatch:
         world, node = self._world, self._world.nodes.get(pod.node_name)
         if not node or not node.ready or not _is_closed(node) or is_deleting(world, node) or pod.is_daemon:
             return
+        if pod.deleted_at is not None:  # A second try has landed too.
+            return
         yield from self._budget_faults(node, now)
         for why in (*pod_objections(world, pod, self._start + now), *self._room_faults(pod)):
             yield f"eviction of {pod.key} to empty {node.name}: {why}"

@@ -20,6 +20,9 @@ class Flights:
         if bind in (tries := self._sent.get(bind.pod.uid, [])):
             tries[tries.index(bind)] = bind._replace(kept=frozenset())
 
+    def was_sent(self, pod: Pod) -> bool:
+        return pod.uid in self._sent
+
     def hand_over(self) -> None:
         """Another replica has read the cluster, and knows nothing of the binds that are on their way."""
         for tries in self._sent.values():

@@ -1,7 +1,7 @@
 """Watches gangs over a run. Kubernetes binds one pod at a time, so each instant is judged when it is over."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tonnage.model.pods import Phase, Pod
 from tonnage.sim.checkers.gangs import Gang, broken_faults, gang_of, has_room, in_words
@@ -18,6 +18,7 @@ class GangWatch:
         self._half_evicted: set[AppKey] = set()  # Its evictions were held up, and take more than an instant.
         self._done: set[AppKey] = set()  # A member has succeeded, and was deleted since.
         self._disturbed = False
+        self.was_sent: Callable[[Pod], bool] = lambda pod: False  # Its bind, which has not landed.
 
     def seeded(self) -> None:
         for key in self._world.ledger.applications:
@@ -26,7 +27,7 @@ class GangWatch:
 
     def binding(self, pod: Pod) -> None:
         app = self._world.ledger.application(pod)
-        if (gang := gang_of(self._world, app)) and not gang.running():
+        if (gang := gang_of(self._world, app)) and not (gang.running() or _has_just_succeeded(gang)):
             self._starting[gang.app.key] = None
 
     def leaving(self, pod: Pod) -> None:
@@ -51,7 +52,7 @@ class GangWatch:
             self._half_evicted.discard(key)
             gang = self._gang(key)
             if gang and gang.running() and not gang.is_loose(now) and (fault := self._start_fault(gang)):
-                if self._disturbed:
+                if self._disturbed or any(map(self.was_sent, gang.next_members())):
                     self._half_bound.add(key)
                 else:
                     yield f"{gang} started in part: {fault}"
@@ -91,3 +92,8 @@ class GangWatch:
         return (
             f"there is no room for {in_words(lacking)}" if has_room(self._world, stand_ins) is False else ""
         )
+
+
+def _has_just_succeeded(gang: Gang) -> bool:
+    """A member that is bound now only takes over from one that ran until now."""
+    return any(pod.phase is Phase.SUCCEEDED for pod in gang.app.pods.values())

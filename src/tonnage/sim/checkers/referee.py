@@ -63,10 +63,12 @@ class Referee:
         self._drains = DrainWatch(self._world, start)
         self._instant = 0.0
         self._flights = Flights()
+        self._admission.gangs.was_sent = self._flights.was_sent
         self._late_launch_at: float | None = None
         self._released: set[str] = set()  # Provider IDs of groups' instances that are gone or going.
         self._supply = Supply(self._world, market)
         self._vms: dict[str, _Vm] = {}
+        self._launched: set[str] = set()  # Provider IDs. A Node that outlives its VM draws on no limit.
         self._served_claims: set[str] = set()  # Those that have, or once had, a VM.
         self._our_pools: set[str] = set()  # Deleted ones too: their nodes go after them.
         self._quota_taken: Draw = Counter()  # Relative to the market's usage, which covers the seeded VMs.
@@ -142,7 +144,7 @@ class Referee:
 
     def upset(self, call: str, now: float, *, late: bool) -> None:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
-        if call in ("bind", "evict"):
+        if call in ("bind", "evict") or (call == "create_claim" and late):
             self.interrupted(now)
             self._admission.owes_eviction |= call == "evict"
         elif call == "launch" and late:
@@ -197,6 +199,7 @@ class Referee:
             )
         self._report(now, (f"VM {name}: {fault}" for fault in faults))
         self._vms[name] = vm
+        self._launched.add(vm.provider_id)
         self._quota_taken.update(vm.quota)
         if claim:
             self._served_claims.add(name)
@@ -217,8 +220,7 @@ class Referee:
         vm = self._vms.pop(name)
         self._quota_taken.subtract(vm.quota)
         self._deadlines.lost.add(vm.provider_id)
-        if (claim := self._world.node_claims.get(name)) and claim.launched_at is None:
-            self._served_claims.discard(name)  # Nothing is left to tell that it ever had one.
+        self._served_claims.discard(name)  # A launch that got no answer may be made again.
 
     def deleting(self, pod: Pod, now: float) -> None:
         """Told before a pod is deleted without an eviction."""
@@ -334,7 +336,7 @@ class Referee:
             if vm.pool == pool.name and claim and claim.deleted_at is None and vm.provider_id not in going:
                 taken.update(vm.capacity)
         claimed = {claim.provider_id for claim in self._world.node_claims.values()}
-        claimed = (claimed | {vm.provider_id for vm in self._vms.values()}) - {""}
+        claimed = (claimed | self._launched) - {""}
         for node in nodes:
             if node.provider_id not in claimed and node.deleted_at is None:
                 taken.update(pool_draw(pool.name, node.capacity))

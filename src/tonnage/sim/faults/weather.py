@@ -8,6 +8,7 @@ from msgspec import structs
 from tonnage.model.labels import ON_DEMAND, SPOT
 from tonnage.model.nodes import PREEMPTION, Node, NodeCondition
 from tonnage.model.objects import Event
+from tonnage.model.taints import UNREGISTERED
 from tonnage.sim.azure import Instance, Order, StockOut
 from tonnage.sim.azure.stock import REGIONAL_CORES
 from tonnage.sim.cloud import MemoryCloud
@@ -35,6 +36,7 @@ class Weather:
     def start(self, owner: asyncio.TaskGroup) -> None:
         self._azure.lacks, self._azure.hangs = self._lacks, self._hangs
         self._cluster.observers.append(self._collect_pods)
+        self._azure.on_stop.append(self._stopped)
         spells = {Kind.QUOTA: self._lower_quota, Kind.SPOT_STORM: self._storm, Kind.VANISH: self._vanish}
         for fault in self._dice.of(*spells):
             owner.create_task(spells[fault.kind](fault), name=str(fault))
@@ -45,6 +47,16 @@ class Weather:
             asyncio.get_running_loop().call_later(
                 _COLLECTED_AFTER, self._cluster.collect_pods, event.obj.name
             )
+
+    def _stopped(self, vm: Instance) -> None:
+        asyncio.get_running_loop().call_later(_COLLECTED_AFTER, self._collect_node, vm)
+
+    def _collect_node(self, vm: Instance) -> None:
+        """As the cloud controller manager does. Those that were registered are left for Tonnage to find."""
+        for node in list(self._cluster.all(Node).values()):
+            is_orphan = node.provider_id == vm.provider_id and vm.name.lower() not in self._azure.vms
+            if is_orphan and UNREGISTERED in node.taints and not node.finalized:
+                self._cluster.remove(Node, node.name)
 
     def _lacks(self, order: Order) -> StockOut | None:
         subjects = order.size, order.zone, SPOT if order.spot else ON_DEMAND
