@@ -18,7 +18,7 @@ class Flights:
     def refuse(self, bind: SentBind) -> None:
         """This try will never land, so it excuses no other."""
         if bind in (tries := self._sent.get(bind.pod.uid, [])):
-            tries[tries.index(bind)] = bind._replace(kept=frozenset())
+            tries.remove(bind)
 
     def was_sent(self, pod: Pod) -> bool:
         return pod.uid in self._sent
