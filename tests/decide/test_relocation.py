@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.build import node, pods, term
+from tests.build import node, pod, pods, term
 from tonnage.decide.relocation import Relocation
 from tonnage.model.labels import ZONE
 from tonnage.state.view import View
@@ -13,3 +13,9 @@ def test_pods_that_are_affine_to_their_own_kind_cannot_leave_their_zone(zone, ca
     app = pods("db", 2, node_name="old", labels={"app": "db"}, affinity=[term("db", ZONE)])
     view = View([node("old", zone=1), node("other", zone=zone), *app])
     assert (Relocation(view).vacate("old", app) is None) == can_move
+
+
+def test_the_largest_pod_is_given_room_first():
+    tenants = [pod(name, cpu, node_name="old") for name, cpu in (("a", 2), ("b", 2), ("c", 3))]
+    view = View([node("old", 8), node("three", 3), node("four", 4), *tenants])
+    assert Relocation(view).vacate("old", tenants) is None

@@ -6,6 +6,7 @@ Each pass looks at what is true now and takes the next step, so a restart or a l
 import logging
 from collections import deque
 from collections.abc import Callable
+from itertools import takewhile
 
 from tonnage.control.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
 from tonnage.control.hub import Hub
@@ -144,9 +145,15 @@ class Lifecycle:
     def _came_too_late(self, claim: NodeClaim) -> bool:
         """A former leader's claim may be stored after its successor has used up the pool's limits."""
         view, pool = self._hub.view, self._hub.view.pools.get(claim.pool)
-        if not (claim.planned_pods and pool and pool.limits) or claim.name in self._hub.own_claims:
+        if not (pool and pool.limits and self._is_inherited(claim)):
             return False
-        return any(budget.used > budget.limit for budget in limits_of(view, pool))
+        later = takewhile(lambda each: each.name != claim.name, reversed(view.claims.values()))
+        yielding = {each.name for each in later if self._is_inherited(each)}
+        return any(budget.used > budget.limit for budget in limits_of(view, pool, without=yielding))
+
+    def _is_inherited(self, claim: NodeClaim) -> bool:
+        is_new = claim.launched_at is None and claim.name not in self._hub.own_claims
+        return is_new and bool(claim.planned_pods)
 
     async def _check_vm(self, claim: NodeClaim) -> float | None:
         """With no Ready node, only the cloud can say whether there is still a VM."""

@@ -92,7 +92,8 @@ def still_allowed(view: View, key: str) -> bool:
     """Whether the rules allow a bind that is under way, were it decided now."""
     row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)
     asks, _ = prefilter([view.pods[key]], view.storage)
-    with view.fleet.without([key]):
+    beside = (view.holds.get(each) for each in view.fleet.pods_on[row])
+    with view.fleet.without([key, *(hold.pod for hold in beside if hold and view.awaited(hold))]):
         return any(fit.admits(ask, row, NOW) for ask in asks)
 
 

@@ -35,7 +35,7 @@ def ask_for(pod: Pod, fleet: Fleet, storage: Storage, *, preferences: bool, doma
         rules += [*spec.preferred_affinity, *spec.preferred_anti_affinity, *spec.preferred_spread]
     if domains:
         rules += [*rules_of(spec, preferences=False), *fleet.census.terms_against(pod)]
-    # Its successor comes while it is still there, and so cannot be the first of its kind anywhere else.
+    # While it or a fellow is still there, its successor cannot be the first of its kind anywhere else.
     rules += [term for term in spec.affinity if fleet.census.finds(term.pods, pod)]
     keys = {rule.topology_key for rule in rules} - {HOSTNAME}
     if kept := equal_to({key: labels[key] for key in keys if key in labels}):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import structs
 
-from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass
 from tonnage.decide.fit.topology import PLANNED, counts_for
@@ -38,12 +38,14 @@ class Relocation:
         Returns a pod that fits nowhere, and then changes nothing. The nodes in `avoid` are used only if no
         other will do, and those of a later entry least of all.
         """
-        asks = []
-        for pod in pods:
-            if not (ask := ask_for(pod, self._before, self._storage, preferences=False, domains=False)):
-                return pod
-            asks.append(ask)
-        return self.vacate_as(node, asks, avoid)
+        hardest_first, blocked = prefilter(pods, self._storage)
+        if blocked:
+            return next(pod for pod in pods if pod.key == blocked[0].pod)
+        asks = (
+            ask_for(each.pod, self._before, self._storage, preferences=False, domains=False) or each
+            for each in hardest_first
+        )
+        return self.vacate_as(node, list(asks), avoid)
 
     def vacate_as(self, node: str, asks: Sequence[Ask], avoid: Sequence[Collection[str]] = ()) -> Pod | None:
         fleet, row = self._fleet, self._fleet.row_of[node]

@@ -1,6 +1,6 @@
 """Every limit, and Azure quota, as one set of budgets that each purchase draws on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct, structs
@@ -105,8 +105,9 @@ def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
     return entries
 
 
-def limits_of(view: View, pool: NodePool) -> Iterator[Budget]:
-    members = [m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING]
+def limits_of(view: View, pool: NodePool, without: Collection[str] = ()) -> Iterator[Budget]:
+    counted = (m for m in view.machines() if m.stage is not Stage.LEAVING and m.name not in without)
+    members = [m for m in counted if m.pool == pool.name]
     for resource, limit in sorted(pool.limits.items()):
         used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
         yield Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.pods import Owner, Pod
+from tonnage.model.pods import Owner, Phase, Pod
 from tonnage.model.queues import QueueConfig
 from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers.budgets import budget_faults, has_heir
@@ -16,6 +16,7 @@ from tonnage.sim.checkers.ledger import AppKey
 from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.world import World
 
+_LONGEST_CALL = 60.0
 _LOOP = 3  # Preempted this often while nothing else changed, a pod is going round in circles.
 
 
@@ -32,7 +33,7 @@ class AdmissionWatch:
         self._unreplaced: defaultdict[tuple[str, Owner | None], list[int]] = defaultdict(list)
         self._bought_for: dict[str, str] = {}  # Pod -> claim, in this instant.
         self._is_interrupted = False
-        self.owes_eviction = False  # One has failed or is held up, and none has landed since.
+        self._owes_eviction_until = 0.0
 
     def seeded(self) -> None:
         self._seen.update(self._world.pods)
@@ -48,7 +49,6 @@ class AdmissionWatch:
             self._start_afresh()
 
     def evicting(self, pod: Pod) -> Iterator[str]:
-        self.owes_eviction = False
         yield from budget_faults(self._world, [pod])
         node = self._world.nodes.get(pod.node_name)
         if not node or node.deleted_at is not None or pod.deleted_at is not None:
@@ -71,8 +71,12 @@ class AdmissionWatch:
         self._is_interrupted = True
         self._start_afresh()
 
+    def eviction_upset(self, now: float) -> None:
+        """It may be what was to free the quota for a purchase."""
+        self._owes_eviction_until = now + _LONGEST_CALL
+
     def close_instant(self, now: float) -> Iterator[str]:
-        if not (self._is_interrupted or self.owes_eviction):  # That may be what was to free the quota.
+        if not self._is_interrupted and now >= self._owes_eviction_until:
             yield from self._purchase_faults()
         self._is_interrupted = False
         self._bought_for.clear()
@@ -93,6 +97,8 @@ class AdmissionWatch:
                 self._start_afresh()
         if before is None or before.uid != pod.uid:
             return
+        if pod.phase is Phase.SUCCEEDED and not before.finished:
+            self.gangs.succeeding(before)
         if gone:
             self.gangs.leaving(before)
         if gone or pod.finished:

@@ -21,7 +21,7 @@ class Flights:
             tries.remove(bind)
 
     def was_sent(self, pod: Pod) -> bool:
-        return pod.uid in self._sent
+        return bool(self._sent.get(pod.uid))
 
     def hand_over(self) -> None:
         """Another replica has read the cluster, and knows nothing of the binds that are on their way."""

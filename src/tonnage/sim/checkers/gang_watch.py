@@ -17,6 +17,7 @@ class GangWatch:
         self._half_bound: set[AppKey] = set()  # By no fault of the controller's, which must mend them.
         self._half_evicted: set[AppKey] = set()  # Its evictions were held up, and take more than an instant.
         self._done: set[AppKey] = set()  # A member has succeeded, and was deleted since.
+        self._ran: set[AppKey] = set()  # A member succeeded in this instant, so the next only takes over.
         self._disturbed = False
         self.was_sent: Callable[[Pod], bool] = lambda pod: False  # Its bind, which has not landed.
 
@@ -27,8 +28,12 @@ class GangWatch:
 
     def binding(self, pod: Pod) -> None:
         app = self._world.ledger.application(pod)
-        if (gang := gang_of(self._world, app)) and not (gang.running() or _has_just_succeeded(gang)):
+        if (gang := gang_of(self._world, app)) and not (gang.running() or gang.app.key in self._ran):
             self._starting[gang.app.key] = None
+
+    def succeeding(self, pod: Pod) -> None:
+        if app := self._world.ledger.application(pod):
+            self._ran.add(app.key)
 
     def leaving(self, pod: Pod) -> None:
         app = self._world.ledger.application(pod)
@@ -58,6 +63,7 @@ class GangWatch:
                     yield f"{gang} started in part: {fault}"
         self._half_bound = set(filter(self._is_half_bound, self._half_bound))
         self._starting.clear()
+        self._ran.clear()
         self._preempted.clear()
         self._disturbed = False
 
@@ -92,8 +98,3 @@ class GangWatch:
         return (
             f"there is no room for {in_words(lacking)}" if has_room(self._world, stand_ins) is False else ""
         )
-
-
-def _has_just_succeeded(gang: Gang) -> bool:
-    """A member that is bound now only takes over from one that ran until now."""
-    return any(pod.phase is Phase.SUCCEEDED for pod in gang.app.pods.values())

@@ -146,7 +146,8 @@ class Referee:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
         if call in ("bind", "evict") or (call == "create_claim" and late):
             self.interrupted(now)
-            self._admission.owes_eviction |= call == "evict"
+        if call == "evict":
+            self._admission.eviction_upset(now)
         elif call == "launch" and late:
             self._late_launch_at = now
 
