@@ -120,7 +120,11 @@ def test_a_killed_leader_is_replaced_in_30_s_and_nothing_is_bought_or_bound_twic
         await world.all_run(*small)
         assert len(set(nodes)) == len(world.made) == len(world.azure.vms) == len(large)
         assert claimed <= set(await world.listed(CLAIMS))
-        assert binds(world.plane, began) == {name: [201] for name in ("first", "late", *small, *large)}
+        tried = binds(world.plane, began)
+        assert set(tried) == {"first", "late", *small, *large}
+        for name, statuses in tried.items():
+            cut_off_by_the_kill = statuses[0] >= 500  # It may have landed or not.
+            assert statuses == [201] or (cut_off_by_the_kill and statuses[1:] in ([], [201])), name
 
         standby.process.terminate()
         assert await exit_status(standby) == 0
