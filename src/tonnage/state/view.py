@@ -170,7 +170,7 @@ class View:
             self._forget_heir(key)
             self.pods[key], self.heirs[key] = heir_of(placement.after[0]), None
             self._heirs_by_workload.add(workload_of(self.pods[key]), key)
-        elif not self.may_hold(key):
+        elif key in self.heirs or not self.may_hold(key):  # A claim that shows late also names its heirs.
             return
         elif key not in self.pods and (stand_in := self.ledger.stand_in(key)):
             self.pods[key] = stand_in
