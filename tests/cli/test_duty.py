@@ -137,6 +137,15 @@ def test_only_a_clear_false_in_the_config_map_is_no_pause(data, meant):
     assert pause.decode(data, 7) == meant
 
 
+@on_loop
+async def test_a_pause_that_is_turned_on_again_by_hand_inherits_nothing_from_the_last(tmp_path):
+    async with fenced(tmp_path, None) as (server, client):
+        await pause.write(client, "ops", Pause(since=1, until=5, reason="INC-42", everything=True))
+    stored = server.requests[0].body["data"]
+    assert pause.decode(stored, 7) == Pause(since=1, until=5)
+    assert pause.decode(stored | {"paused": "true"}, 7) == Pause(since=7)
+
+
 @pytest.mark.parametrize(
     ("flag", "complaint"),
     [("--reason=a\nb", "--reason"), ("--namespace=a/b", "--namespace"), ("--wait=soon", "--wait")],

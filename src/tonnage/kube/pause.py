@@ -35,6 +35,8 @@ def decode(data: Mapping[str, str], now: float) -> Pause:
     since, until = _moment(data.get("since"), now), None
     if data.get("paused", "").strip().lower() == "false":
         until = _moment(data.get("until"), since)
+    elif data.get("until"):  # Turned on again by hand, so the times are those of an earlier pause.
+        since = now
     everything = data.get("all", "").strip().lower() == "true"
     return Pause(since=since, until=until, reason=data.get("reason", "")[:200], everything=everything)
 
@@ -49,6 +51,8 @@ async def read(client: ApiClient, namespace: str) -> Pause | None:
 
 async def write(client: ApiClient, namespace: str, pause: Pause) -> str:
     """Returns the revision that a running Tonnage will confirm."""
+    if pause.until is not None:  # Whoever then sets `paused` by hand must not inherit its other terms.
+        pause = Pause(since=pause.since, until=pause.until)
     data = {
         "paused": str(pause.until is None).lower(),
         "all": str(pause.everything).lower(),
