@@ -15,7 +15,7 @@ from tonnage.decide.headroom.refill import by_node, room_at_hand, with_headroom
 from tonnage.decide.settings import Settings
 from tonnage.model.buffers import Buffer
 from tonnage.model.disruption import Caps
-from tonnage.model.labels import HOSTNAME, NODE_POOL
+from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, NODE_POOL
 from tonnage.model.plan import Removal
 from tonnage.model.pods import Pod
 from tonnage.sim.checkers import check_plan
@@ -63,6 +63,18 @@ def test_a_busy_node_is_used_before_an_empty_one_is_kept():
     result = planned(pool(budgets=()), *map(pooled, "abc"), pod("web", 1, node_name="b"), buffer(5))
     assert seats(by_node(result.headroom)) == {"a": 2, "b": 3}
     assert ([each.node for each in result.removals], result.headroom[0].ready) == (["c"], 5)
+
+
+@pytest.mark.parametrize(
+    ("terms", "annotations"),
+    [({"node_class": ""}, {}), ({"consolidate_after": None}, {}), ({}, {DO_NOT_DISRUPT: "true"})],
+    ids=["another's pool", "a pool that never shrinks", "a protected node"],
+)
+def test_an_empty_node_that_stays_anyway_is_used_before_a_smaller_one_is_kept(terms, annotations):
+    large = node("large", cpu=8, labels={NODE_POOL: "other"}, annotations=annotations)
+    view = View([pool(), pool("other", **terms), pooled("small"), large, buffer(2)])
+    view.headroom = {"small": tuple(buffer(2).pods())}
+    assert seats(room_at_hand(view)) == {"large": 2}
 
 
 def test_pods_stay_where_they_were_unless_that_keeps_a_node():

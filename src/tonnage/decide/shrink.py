@@ -10,6 +10,7 @@ from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
 from tonnage.model.disruption import EMPTY, Caps
 from tonnage.model.labels import is_protected
 from tonnage.model.plan import Removal, Stay
+from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
@@ -37,18 +38,16 @@ def empty_nodes(view: View, now: float, spared: Collection[str] = (), caps: Caps
     deletions += sum(m.name in view.scaling_down for name in view.pools for m in members.get(name, ()))
     for name, machines in sorted(members.items()):
         pool = view.pools.get(name)
-        if pool is None or not pool.node_class or pool.replicas is not None or pool.consolidate_after is None:
+        if pool is None or (quiet_for := _quiet_period(pool)) is None:
             continue
         idle = [m for m in machines if m.name not in spared and is_idle(view, m)]
-        due_at = {machine.name: _quiet_since(machine) + pool.consolidate_after for machine in idle}
+        due_at = {machine.name: _quiet_since(machine) + quiet_for for machine in idle}
         due = [node for _, node in sorted((at, node) for node, at in due_at.items() if at <= now)]
         allowed = budgets.allowed(view, pool, machines, EMPTY, now) if due else 0
         allowed = max(allowed - sum(_is_left_closed(view, m, due) for m in machines), 0) if due else 0
         going = due[: int(min(allowed, deletions - len(removals)))]
         removals += [Removal(node, EMPTY) for node in going]
-        early = Stay(
-            "NotQuiet", f"it is empty, but not yet for consolidateAfter, {pool.consolidate_after:g} s"
-        )
+        early = Stay("NotQuiet", f"it is empty, but not yet for consolidateAfter, {quiet_for:g} s")
         stays.update((node, early) for node, at in due_at.items() if at > now)
         wake_ups += [at for at in due_at.values() if at > now]
         if len(due) > len(going):
@@ -67,16 +66,28 @@ def is_idle(view: View, machine: Machine) -> bool:
     node = machine.node
     if node is None or not node.ready or machine.stage is not Stage.READY:
         return False
-    if node.annotations.get(SCALE_DOWN_DISABLED) == "true":
-        return False
     fleet, row = view.fleet, view.fleet.row_of[node.name]
     if any(not fleet.census.residents[key].pod.is_daemon for key in fleet.pods_on[row]):
         return False
-    if node.name in view.moving or node.name in view.headroom:
-        return False
-    annotations = [node.annotations, *(resident.pod.annotations for resident in fleet.residents(row))]
-    annotations += [machine.claim.annotations] if machine.claim else []
-    return not any(map(is_protected, annotations))
+    return not (node.name in view.moving or node.name in view.headroom or _is_pinned(view, machine))
+
+
+def stays_when_empty(view: View, machine: Machine) -> bool:
+    """Whether its pool or an annotation keeps it, whatever else does."""
+    pool = view.pools.get(machine.pool)
+    return _is_pinned(view, machine) or not (machine.group or (pool and _quiet_period(pool) is not None))
+
+
+def _quiet_period(pool: NodePool) -> float | None:
+    """None if Tonnage removes none of its nodes for being empty."""
+    return pool.consolidate_after if pool.node_class and pool.replicas is None else None
+
+
+def _is_pinned(view: View, machine: Machine) -> bool:
+    if machine.node and machine.node.annotations.get(SCALE_DOWN_DISABLED) == "true":
+        return True
+    pods = (resident.pod for resident in view.fleet.residents(view.fleet.row_of[machine.name]))
+    return any(is_protected(each.annotations) for each in (machine.node, machine.claim, *pods) if each)
 
 
 def _is_left_closed(view: View, machine: Machine, due: Collection[str]) -> bool:

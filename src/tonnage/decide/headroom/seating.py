@@ -8,6 +8,7 @@ import numpy as np
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED, counts_for
+from tonnage.decide.shrink import stays_when_empty
 from tonnage.model.plan import Reason
 from tonnage.model.resources import CPU, GPUS
 from tonnage.state.fleet import Fleet, Stage
@@ -37,7 +38,8 @@ def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], shunned: Colle
     for name, pods in view.headroom.items():
         if (machine := view.machine(name)) and machine.name in fleet.row_of:  # A claim may have its node now.
             before.update(dict.fromkeys((pod.key for pod in pods), fleet.row_of[machine.name]))
-    idle_rows = {fleet.row_of[name] for name in idle}
+    machines = filter(None, map(view.machine, idle))
+    idle_rows = {fleet.row_of[each.name] for each in machines if not stays_when_empty(view, each)}
 
     def cost(seated: Fleet) -> tuple[int, int, int]:
         """Pods left out, then the GPUs and cores that are kept for buffers alone."""
