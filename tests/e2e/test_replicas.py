@@ -125,6 +125,7 @@ def test_a_killed_leader_is_replaced_in_30_s_and_nothing_is_bought_or_bound_twic
         for name, statuses in tried.items():
             cut_off_by_the_kill = statuses[0] >= 500  # It may have landed or not.
             assert statuses == [201] or (cut_off_by_the_kill and statuses[1:] in ([], [201])), name
+        assert "/pods/late/binding?timeout=" in world.plane.audit_log.read_text()
 
         standby.process.terminate()
         assert await exit_status(standby) == 0

@@ -49,6 +49,7 @@ async def test_a_lease_expires_by_when_it_was_seen_to_change_whatever_times_it_h
     async with election(control_plane, "expiry") as (held, a, b):
         assert await held.at(0, a, b) == "a"
         assert await held.at(9, a) == "a"
+        assert a.term_left() == 15
         await held.edit(renewTime="2001-01-01T00:00:00.000000Z")
         assert await held.at(18, b) == "a"
         assert await held.at(19.1, a, b) == ""  # A term that has lapsed is not renewed.

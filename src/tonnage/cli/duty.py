@@ -56,6 +56,8 @@ class Duty:
         leadership = self._leadership
         fence.bars += [each.bar for each in (leadership, self._pause) if each]
         fence.bars.append(lambda method, path: self._stale())
+        if leadership:
+            fence.term_left = leadership.candidate.term_left
         async with leadership.bidding() if leadership else contextlib.nullcontext():
             yield [functools.partial(leadership.guard, self._is_blind)] if leadership else []
 

@@ -1,5 +1,6 @@
 """The one place where every write to the cluster and to Azure can be refused."""
 
+import math
 from collections.abc import Callable
 
 import aiohttp
@@ -17,6 +18,7 @@ class FencedError(PortError):
 class Fence:
     def __init__(self, *bars: Bar) -> None:
         self.bars = list(bars)
+        self.term_left: Callable[[], float] = lambda: math.inf  # Seconds until another replica may lead.
 
     def tracing(self) -> aiohttp.TraceConfig:
         """For a session. It sees each try of each request, whichever library makes it."""

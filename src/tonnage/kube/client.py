@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import socket
 import weakref
@@ -54,7 +55,7 @@ async def connect(
             trace_configs=[fence.tracing()] if fence else None,
         ) as session,
     ):
-        yield ApiClient(session, credentials)
+        yield ApiClient(session, credentials, fence or Fence())
 
 
 class _Sockets:
@@ -79,8 +80,8 @@ class _Sockets:
 
 
 class ApiClient:
-    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
-        self._session, self._credentials = session, credentials
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, fence: Fence) -> None:
+        self._session, self._credentials, self._fence = session, credentials, fence
         self._proxy = proxy_for(credentials.access)
         self.context = credentials.access.context
         self.server = credentials.access.server
@@ -99,12 +100,17 @@ class ApiClient:
         params: Params | None = None,
         content_type: str = JSON,
         timeout_s: float = REQUEST_TIMEOUT_S,
+        within_term: bool = False,
     ) -> bytes:
-        """Sends bytes as they are and anything else as JSON. Raises an ApiError unless the answer is 2xx."""
+        """Sends bytes as they are and anything else as JSON. Raises an ApiError unless the answer is 2xx.
+
+        With `within_term`, the server gives the call up before another replica can lead.
+        """
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         timeout = aiohttp.ClientTimeout(total=timeout_s)
         with self._translated(f"{method} {path}"):
-            async with await self._open(method, path, params, timeout, data, content_type) as response:
+            opening = self._open(method, path, params, timeout, data, content_type, within_term=within_term)
+            async with await opening as response:
                 return await response.read()
 
     @contextlib.asynccontextmanager
@@ -142,6 +148,8 @@ class ApiClient:
         limits: aiohttp.ClientTimeout,
         data: bytes | None = None,
         content_type: str = JSON,
+        *,
+        within_term: bool = False,
     ) -> aiohttp.ClientResponse:
         """Repeats only what the server says it did not carry out."""
         url = URL(self.server + path, encoded=True)
@@ -151,6 +159,8 @@ class ApiClient:
         access = await self._credentials.fresh()
         while True:
             headers = {"Authorization": access.authorization} if access.authorization else {}
+            if within_term and (left_s := self._fence.term_left()) < math.inf:
+                url = url.update_query(timeout=f"{max(left_s, 0.001):.3f}s")  # Zero would mean no limit.
             response = await self._session.request(
                 method,
                 url,

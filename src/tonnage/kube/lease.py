@@ -59,6 +59,10 @@ class Candidate:
     def leads(self) -> bool:
         return self._clock() < self._leads_until
 
+    def term_left(self) -> float:
+        """The seconds until a standby could take the Lease, were it not renewed again."""
+        return self._leads_until - self.terms.renew_deadline + self.terms.duration - self._clock()
+
     async def campaign(self, client: ApiClient, won: Callable[[], None]) -> None:
         """Returns once it has led and no longer does."""
         terms = self.terms

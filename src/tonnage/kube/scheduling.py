@@ -25,7 +25,8 @@ async def bind(store: Store, pod: Pod, node: str) -> None:
         "target": {"kind": "Node", "name": node},
     }
     try:
-        await store.client.request("POST", path(_POD, pod.key, "binding"), binding)
+        # A bind cannot be undone, and the next leader may give the same room to another pod.
+        await store.client.request("POST", path(_POD, pod.key, "binding"), binding, within_term=True)
     except ChangedError:
         stored = await store.find(_POD, pod)
         if stored is None or stored["spec"].get("nodeName") != node:
