@@ -185,7 +185,7 @@ async def measure(folder: Path, binder: str, steering: str, seed: int) -> list[s
                 await asyncio.to_thread(plane.kubectl, "wait", "--for=condition=Ready", "nodepool/general")
                 await asyncio.to_thread(withhold_rights, plane, steering)
                 began = time.monotonic()
-                await asyncio.to_thread(plane.apply, f"---\n{deployments}")  # Or kubectl expects JSON.
+                await asyncio.to_thread(plane.apply, deployments)
                 await until(meter.all_running, tonnage)
                 seconds = time.monotonic() - began
                 await until(meter.settled, tonnage)

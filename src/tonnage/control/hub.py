@@ -36,7 +36,7 @@ class Hub:
         self.market = Market()  # As last read. For showing prices, never for deciding.
         # Pods whose bind was undone, with the node that it was to. They get no room during the back-off.
         self.resting: dict[str, str] = {}
-        self.own_claims: set[str] = set()  # Decided by this process. Any other may have been stored late.
+        self._own_claims: set[str] = set()
         self.listeners: list[Callable[[Event], None]] = []
         self.release_listeners: list[Callable[[Pod, Placement], None]] = []
         self.hold_listeners: list[Callable[[Placement], None]] = []
@@ -111,13 +111,23 @@ class Hub:
         pool = machine.group or machine.pool
         self.journal.record(Kind.REMOVED, machine.name, reason, message, 0 - price, pool=pool)
 
+    def add_claim(self, claim: NodeClaim) -> None:
+        """It is in the view before it is stored, so that the next plan does not buy it again."""
+        if not claim.group:
+            self._own_claims.add(claim.name)
+        self.view.apply(Event(claim))
+
+    def has_added(self, claim: NodeClaim) -> bool:
+        """A claim that another process decided on may have been stored late."""
+        return claim.name in self._own_claims
+
     def _show(self, event: Event) -> None:
         self.ownership.show(event)
 
     def _apply(self, event: Event) -> None:
         self.view.apply(event)
         if isinstance(event.obj, NodeClaim) and event.gone:
-            self.own_claims.discard(event.obj.name)
+            self._own_claims.discard(event.obj.name)
         for listener in self.listeners:
             listener(event)
 

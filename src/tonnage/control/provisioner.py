@@ -196,9 +196,7 @@ class Provisioner:
         claim = structs.replace(
             launch.claim, name=name, planned_pods=pods, finalized=True, created_at=self._hub.now()
         )
-        if not claim.group:
-            self._hub.own_claims.add(name)
-        self._hub.view.apply(Event(claim))  # At once, so that the next plan does not buy it again.
+        self._hub.add_claim(claim)
         if claim.group:
             for buyer in self.group_buyers:
                 buyer(claim)

@@ -30,9 +30,7 @@ class HoldReview(Struct):
 def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) -> HoldReview:
     """Leaves the fit's fleet as the review says. Another scheduler's pod is kept for it to bind."""
     review = HoldReview()
-    rows = dict.fromkeys(fit.fleet.census.residents[key].row for key in keys)
-    beside = (view.holds.get(key) for row in rows for key in fit.fleet.pods_on[row])
-    awaited = {hold.pod: pods for hold in beside if hold and (pods := view.awaited(hold))}
+    awaited = _awaited_beside(view, fit, keys)
     with fit.fleet.without(pod.key for pods in awaited.values() for pod in pods):
         kept = _check_room(view, fit, keys, review)
     # A preemptor's room is taken twice for now, which must not keep out a pod that was there before it.
@@ -92,8 +90,7 @@ def still_allowed(view: View, key: str) -> bool:
     """Whether the rules allow a bind that is under way, were it decided now."""
     row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)
     asks, _ = prefilter([view.pods[key]], view.storage)
-    beside = (view.holds.get(each) for each in view.fleet.pods_on[row])
-    with view.fleet.without([key, *(hold.pod for hold in beside if hold and view.awaited(hold))]):
+    with view.fleet.without([key, *_awaited_beside(view, fit, [key])]):
         return any(fit.admits(ask, row, NOW) for ask in asks)
 
 
@@ -159,6 +156,13 @@ class _Binding:
         self._review.binds += binds
         self._tally.charge(application, needs, bool(binds))
         return bool(binds)
+
+
+def _awaited_beside(view: View, fit: Fit, keys: Iterable[str]) -> dict[str, list[Pod]]:
+    """The holds on these pods' nodes that wait for other pods to leave, and those pods."""
+    rows = dict.fromkeys(fit.fleet.census.residents[key].row for key in keys)
+    beside = (view.holds.get(key) for row in rows for key in fit.fleet.pods_on[row])
+    return {hold.pod: pods for hold in beside if hold and (pods := view.awaited(hold))}
 
 
 def _check_room(view: View, fit: Fit, keys: Sequence[str], review: HoldReview) -> list[Ask]:

@@ -22,6 +22,7 @@ class Deadlines:
     def __init__(self, world: World, start: float) -> None:
         self._world, self._start = world, start
         self.lost: set[str] = set()  # Provider IDs of the VMs that are gone.
+        self._overdue: set[str] = set()  # The Nodes that went after their deadline.
 
     def is_past(self, node: Node, now: float) -> bool:
         return self._start + now >= self._of(node) - _ROUNDING
@@ -34,10 +35,14 @@ class Deadlines:
         pool = self._world.pools.get(node.pool)
         return expired or self._of(node) < math.inf or (pool is not None and pool.replicas is not None)
 
+    def note_gone(self, node: Node, now: float) -> None:
+        if self.is_past(node, now):
+            self._overdue.add(node.name)
+
     def deletion_faults(self, pod: Pod, now: float) -> Iterator[str]:
         node = self._world.nodes.get(pod.node_name)
-        is_orphan = node is None and pod.node_name  # Kubernetes would collect it too.
-        if not (is_orphan or (node and self.is_past(node, now + max(pod.spec.grace_seconds, 1)))):
+        is_late = node is None and pod.node_name in self._overdue  # The deletion was overtaken by its Node's.
+        if not (is_late or (node and self.is_past(node, now + max(pod.spec.grace_seconds, 1)))):
             yield f"{pod.key} was deleted directly, though no deadline pressed"
 
     def _claim(self, node: Node) -> NodeClaim | None:

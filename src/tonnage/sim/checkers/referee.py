@@ -117,6 +117,8 @@ class Referee:
         self._report(now, self._drains.observe(event, now))
         if isinstance(event.obj, Node):
             self._report(now, self._node_deletion_faults(event.obj, event.gone, now))
+            if event.gone:
+                self._deadlines.note_gone(event.obj, now)
         self._record(event)
 
     def sent(self, bind: SentBind) -> None:

@@ -107,7 +107,8 @@ class ControlPlane:
 
     def apply(self, yaml_text: str) -> None:
         """Returns once the kinds that it defines, if any, are served."""
-        applied = self.kubectl("apply", "--server-side", "-o", "name", "-f", "-", stdin=yaml_text)
+        documents = f"---\n{yaml_text}"  # kubectl takes text that begins with a brace for JSON throughout.
+        applied = self.kubectl("apply", "--server-side", "-o", "name", "-f", "-", stdin=documents)
         if "customresourcedefinition" in applied:
             self._wait_for("the custom resource definitions", self._definitions_established)
 
