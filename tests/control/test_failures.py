@@ -7,7 +7,7 @@ import pytest
 
 from tests.build import node, pod, pods, pool
 from tests.control.harness import World, virtual
-from tests.sim.queueing import member, queue, task_groups, tree
+from tests.sim.queueing import budget, job, member, queue, task_groups, tree
 from tonnage.control import failures
 from tonnage.control.journal import Kind
 from tonnage.decide.admit.turns import Turns
@@ -53,6 +53,23 @@ async def test_a_pod_that_breaks_the_planner_waits_alone_says_why_and_runs_once_
         monkeypatch.undo()
         await sleep(300 + UP)
         assert world.pod("odd").node_name
+
+
+@virtual
+async def test_pods_that_are_set_aside_still_count_against_their_budget(monkeypatch):
+    def choke(view, *rest):
+        if "default/odd" in view.unplaced:
+            raise ZeroDivisionError("odd")
+        plans.append(plan(view, *rest))
+        return plans[-1]
+
+    plan, plans, web = simulation.plan, [], {"app": "web"}
+    monkeypatch.setattr(simulation, "plan", choke)
+    guarded = budget("web", max_unavailable=1), job("up", cpu=4, on="n", labels=web), job("odd", labels=web)
+    async with World(tree(queue("a")), node("n", 4), *guarded, job("urgent", priority=1), survives=Exception):
+        await sleep(60)
+        assert {wait.pod for wait in plans[-1].waiting} == {"default/urgent"}
+        assert not any(each.evictions for each in plans)
 
 
 @virtual

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from tests.build import node, pod, pods, pool
 from tests.control.harness import World, virtual
+from tests.sim.queueing import member, queue, task_groups, tree
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.plan import Placement
-from tonnage.ports import PortError
+from tonnage.ports import ConflictError, PortError
 
 
 @virtual
@@ -49,6 +50,28 @@ async def test_a_refused_bind_is_not_tried_again_on_a_node_that_was_cordoned_mea
     async with world:
         await sleep(10)
         assert (sorted(tried), world.pod("p").node_name) == (["a", "b"], tried[1])
+
+
+@virtual
+async def test_a_refused_member_is_not_tried_again_alone_once_its_fellows_bind_was_undone():
+    members = [member(name, task_groups(work=(2, 1)), app_id="g") for name in "ab"]
+    world, tried = World(tree(queue("a")), node("n"), members), []
+
+    async def refuse_a_while(bind, subject, placement):
+        tried.append(subject.name)
+        if subject.name == "a" and tried.count("a") == 1:
+            await sleep(0.5)
+            raise ConflictError("another write came first")
+        if subject.name == "b" and tried.count("b") == 1:
+            raise PortError("too many requests")
+        await bind(subject, placement)
+        landed.add(get_running_loop().time())
+
+    landed = set()
+    world.intercept(world.cluster, "bind", refuse_a_while)
+    async with world:
+        await sleep(60)
+        assert ([world.pod(name).node_name for name in "ab"], len(landed)) == (["n", "n"], 1)
 
 
 @virtual

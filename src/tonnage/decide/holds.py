@@ -88,6 +88,8 @@ def counting_on(view: View, victims: Iterable[Pod]) -> list[str]:
 
 def still_allowed(view: View, key: str) -> bool:
     """Whether the rules allow a bind that is under way, were it decided now."""
+    if (gang := view.ledger.gang_of(view.pods[key])) and gang.lacks_room and not gang.has_run:
+        return False  # The binds of its fellows were undone, so it would start alone.
     row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)
     asks, _ = prefilter([view.pods[key]], view.storage)
     with view.fleet.without([key, *_awaited_beside(view, fit, [key])]):

@@ -112,14 +112,19 @@ class Gang:
         return self.members(Seat.WAITING, Seat.HELD, Seat.BOUND) > 0
 
     @property
+    def has_run(self) -> bool:
+        """Whether the cluster has shown a member as bound."""
+        return self._most_served[None] > 0
+
+    @property
     def is_spent(self) -> bool:
         """Nothing is left of its run, so pods that come now are a new one."""
         if self.failed:
             return not self.is_live
         if self.evicted:
             return not self.members(Seat.BOUND)
-        has_run = self._most_served[None] > 0 and self.terms.style is not Style.BOOKING
-        return has_run and not self.members(Seat.BOUND, Seat.SUCCEEDED)
+        is_run = self.has_run and self.terms.style is not Style.BOOKING
+        return is_run and not self.members(Seat.BOUND, Seat.SUCCEEDED)
 
     @property
     def started(self) -> bool:
@@ -134,7 +139,7 @@ class Gang:
 
     def served(self, task: str | None) -> int:
         """Finished pods of an earlier run under the same id are told apart by there being no present run."""
-        in_run = self.terms.style is Style.POD_GROUP or self.members(Seat.BOUND) or self._most_served[None]
+        in_run = self.terms.style is Style.POD_GROUP or self.members(Seat.BOUND) or self.has_run
         seats = (Seat.BOUND, Seat.SUCCEEDED) if in_run else (Seat.BOUND,)
         return max(self.members(*seats, task=task), self._most_served[task])
 
