@@ -1,6 +1,7 @@
 """`tonnage sandbox --scale-sets`."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -19,6 +20,9 @@ def test_its_scale_sets_grow_for_yunikorn_pods(binaries, tmp_path):
     spec = pod_spec({"cpu": "3"}, schedulerName="yunikorn")
     pods.write_text("".join(json.dumps(manifest("Pod", {"spec": spec}, name)) for name in "ab"))
     with running(binaries, tmp_path, "--scale-sets", sets, "--nodes=1:5:work") as sandbox:
+        script = '. "$1" && echo "$TONNAGE_ARM_ENDPOINT"'
+        address = subprocess.check_output(["sh", "-c", script, "sh", tmp_path / "tonnage-sandbox/azure.env"])
+        assert f"Azure emulator: {address.decode()}" in sandbox.output
         sandbox.kubectl("apply", "-f", pods)
         wait_until(lambda: sandbox.phases() == ["Running"] * 2, "both pods")
         zones = [node["metadata"]["labels"]["topology.kubernetes.io/zone"] for node in sandbox.items("nodes")]

@@ -166,6 +166,7 @@ The sandbox is ready. In another terminal:
 The example is a node pool and a small shop. Tonnage's log follows here. Ctrl-C stops everything.
 Dashboard:      {dashboard}
 Azure emulator: {emulator}
+Its settings:   {folder.azure_settings}
 Other logs:     {folder.work}
 """
     print(*(text(line).plain for line in greeting.split("\n")), sep="\n", file=sys.stderr, flush=True)

@@ -77,8 +77,12 @@ class Environment:
         return [sys.executable, "-m", "tonnage", "run", "--kubeconfig", str(self.tonnage_kubeconfig), *flags]
 
     @property
+    def azure_settings(self) -> dict[str, str]:
+        return self.emulator.environment(self._mode)
+
+    @property
     def tonnage_environment(self) -> dict[str, str]:
-        return inherited_variables() | self.emulator.environment(self._mode)
+        return inherited_variables() | self.azure_settings
 
     @property
     def group_environment(self) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """The sandbox's folder, which may also hold files of the user's."""
 
 import fcntl
+import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.work, self.kubeconfig = self.path / _OURS, self.path / "kubeconfig"
+        self.azure_settings = self.work / "azure.env"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -47,6 +49,11 @@ class Folder:
             yield
         finally:
             self._withdraw()
+
+    def write_settings(self, variables: Mapping[str, str]) -> None:
+        """They outlast the sandbox. A shell that failed to read them might go on with real ones."""
+        lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        self.azure_settings.write_text("".join(lines), encoding="utf-8")
 
     def _refuse_strangers(self) -> None:
         if (self.kubeconfig.exists() or self.kubeconfig.is_symlink()) and not self._kubeconfig_is_ours():

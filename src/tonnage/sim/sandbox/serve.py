@@ -26,6 +26,7 @@ async def serve(
 ) -> NoReturn:
     """Until cancelled. Raises a SandboxError if a part dies."""
     async with environment:
+        folder.write_settings(environment.azure_settings)
         with ExitStack() as stack:
             command, variables = environment.tonnage_command(*flags), environment.tonnage_environment
             tonnage = Child("tonnage run", command, folder.work / "tonnage.log", variables)
