@@ -10,9 +10,9 @@ import typer
 from tonnage.azure.settings import Account
 from tonnage.azure.sizes import UNKNOWN_PRICE, Catalog
 from tonnage.cli.console import progress, say, say_error, say_warnings
-from tonnage.cli.words import count
 from tonnage.inputs.catalog import write_catalog
 from tonnage.model.errors import InputError
+from tonnage.model.wording import count
 from tonnage.ports import PortError
 
 

@@ -9,12 +9,12 @@ from tonnage.cli import options
 from tonnage.cli.console import show, show_json
 from tonnage.cli.options import Format
 from tonnage.cli.plan_table import show_footnotes
-from tonnage.cli.words import count
 from tonnage.decide.audit import faulty_pools, unhonoured
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.inputs.scenario import DEFAULT_POOL_NOTE
 from tonnage.model.queues import QueueConfig
+from tonnage.model.wording import count
 from tonnage.state.view import View
 
 _KUBERNETES_NAMES = {

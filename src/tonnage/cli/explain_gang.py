@@ -12,6 +12,7 @@ from tonnage.cli.plan_json import launch_entry
 from tonnage.cli.plan_table import show_footnotes
 from tonnage.decide.admit.deadlines import is_half_bound, is_ordinary
 from tonnage.model.errors import InputError
+from tonnage.model.wording import count
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import REST, Gang, Seat
 from tonnage.state.view import View
@@ -64,9 +65,7 @@ def _find_gang(view: View, name: str) -> Application:
         if name in (each.name, f"{each.namespace}/{each.name}")
     )
     if group := next(groups, None):
-        problem = (
-            f"PodGroup {name} needs {words.count(group.min_member, 'pod')}, and the input has none of them"
-        )
+        problem = f"PodGroup {name} needs {count(group.min_member, 'pod')}, and the input has none of them"
         raise InputError(problem, "Add its pods, or the workload that makes them")
     if any(each.name == name for each in view.ledger.applications.values()):
         raise InputError(
@@ -96,7 +95,7 @@ def _about_gang(decided: Decided, application: Application, gang: Gang) -> Json:
         status, message = "preempting", f"it starts once {words.pods(victims)} have been evicted"
     elif launches:
         price = words.usd(sum(launch.usd_per_hour for launch in launches), per_hour=True)
-        status, message = "launch", f"it needs {words.count(len(launches), 'new node')}, at {price}"
+        status, message = "launch", f"it needs {count(len(launches), 'new node')}, at {price}"
     elif any(bind.pod in keys for bind in plan.binds):
         status, message = "bind", "all of its room is Ready, so its pods are bound now"
     elif gang.gated and gang.is_live:

@@ -19,6 +19,7 @@ from tonnage.model.errors import InputError
 from tonnage.model.labels import INSTANCE_TYPE
 from tonnage.model.plan import Move, Stay
 from tonnage.model.resources import CPU, GPUS, MEMORY
+from tonnage.model.wording import count
 from tonnage.state.machines import Machine
 
 _NOT_OURS = Stay("NotOurs", "it belongs to no NodePool or node group of Tonnage's")
@@ -98,7 +99,7 @@ def _about(decided: Decided, machine: Machine) -> Json:
 def _why_it_goes(decided: Decided, move: Move | None, name: str) -> str:
     plan, pods = decided.plan, {pod.key for pod in tenants(decided.view, name)}
     if homeless := sum(wait.pod in pods for wait in plan.homeless):
-        return f"it goes although {words.count(homeless, 'pod')} of its would have no place"
+        return f"it goes although {count(homeless, 'pod')} of its would have no place"
     if new := next((each for each in plan.launches if each.claim.annotations.get(REPLACES) == name), None):
         return f"its static pool replaces it by a {new.instance_type}"
     if move and (left := sorted(pods - {pod.key for pod in move.pods})):
@@ -108,7 +109,7 @@ def _why_it_goes(decided: Decided, move: Move | None, name: str) -> str:
 
 def _instead(move: Move, name: str) -> str:
     others = [each for each in move.nodes if each != name]
-    company = f"with {words.count(len(others), 'other node')}, " if others else ""
+    company = f"with {count(len(others), 'other node')}, " if others else ""
     old, new = (words.usd(usd, per_hour=True) for usd in (move.old_usd_per_hour, move.new_usd_per_hour))
     if not move.launches:
         return (
@@ -119,5 +120,5 @@ def _instead(move: Move, name: str) -> str:
     sizes = ", ".join(launch.instance_type for launch in move.launches[:4]) + (
         ", ..." if move.launches[4:] else ""
     )
-    evictions = words.count(len(move.heirs), "eviction")
+    evictions = count(len(move.heirs), "eviction")
     return f"{company}it gives way to {sizes}: {new} in place of {old}, for {evictions}"

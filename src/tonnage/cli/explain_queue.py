@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tonnage.cli import options, words
+from tonnage.cli import options
 from tonnage.cli.console import show, show_json, show_table
 from tonnage.cli.explaining import Asked, Decided, Json, asked, decided_for, nearest_or
 from tonnage.cli.options import Format
@@ -16,6 +16,7 @@ from tonnage.decide.admit.tally import needs_of
 from tonnage.model.errors import InputError
 from tonnage.model.queues import ROOT, Queue
 from tonnage.model.resources import show_amount
+from tonnage.model.wording import count
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Holder
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import Seat
@@ -38,7 +39,7 @@ def queue(
     if output is Format.JSON:
         show_json(answer)
         return
-    show(f"{found.path}: {answer['kind']}, {words.count(len(within), 'application')}", "bold")
+    show(f"{found.path}: {answer['kind']}, {count(len(within), 'application')}", "bold")
     columns = {"Guaranteed": "guaranteed", "Max": "max", "In use": "used", "Admitted now": "admitted"}
     columns["Waiting"] = "notAdmitted"
     resources = sorted({resource for key in columns.values() for resource in answer[key]})

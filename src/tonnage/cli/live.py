@@ -30,6 +30,7 @@ from tonnage.kube.preflight import serves_karpenter
 from tonnage.kube.rivals import SignReader
 from tonnage.model.group_policy import Expander
 from tonnage.model.rivals import Rival
+from tonnage.model.wording import count
 from tonnage.ports import Cloud, GroupCloud
 from tonnage.web.site import Source
 
@@ -103,7 +104,8 @@ async def serve(live: Live, ready: Callable[[], None] = lambda: None) -> None:
             for part in (*parts, controller.run, rivals.run):
                 owner.create_task(part(), name=part.__qualname__)
             await hub.synced.wait()
-            log.info("ready: %s; %d nodes, %d pods", _duties(live), len(hub.view.nodes), len(hub.view.pods))
+            seen = count(len(hub.view.nodes), "node"), count(len(hub.view.pods), "pod")
+            log.info("ready: %s; %s, %s", _duties(live), *seen)
             ready()
 
 

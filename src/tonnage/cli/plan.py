@@ -10,7 +10,6 @@ from tonnage.cli.console import progress, say_warnings, show_json
 from tonnage.cli.offline import Offline, offline
 from tonnage.cli.options import Format
 from tonnage.cli.plan_savings import savings
-from tonnage.cli.words import count
 from tonnage.decide import cycle
 from tonnage.decide.consolidate.offline import with_moves
 from tonnage.decide.groups.claims import adopt_groups
@@ -20,6 +19,7 @@ from tonnage.decide.settings import Settings
 from tonnage.decide.static.plan import with_static_pools
 from tonnage.inputs.scenario import Inputs
 from tonnage.model.plan import Plan
+from tonnage.model.wording import count
 from tonnage.state.view import View
 
 _MANY_PODS = 3000

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from tonnage.cli import words
 from tonnage.cli.console import show, show_table
 from tonnage.cli.plan_savings import Saving
-from tonnage.cli.words import count, usd
+from tonnage.cli.words import usd
 from tonnage.inputs.scenario import Inputs
 from tonnage.model.buffers import Headroom
 from tonnage.model.plan import Launch, Plan, Wait, Yardstick
 from tonnage.model.resources import CPU, GPUS, MEMORY
+from tonnage.model.wording import count
 
 _MOST_ROWS, _MOST_NAMES = 20, 3
 _HOURS_A_MONTH = 730

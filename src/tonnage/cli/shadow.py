@@ -19,6 +19,7 @@ from tonnage.control.hub import Hub
 from tonnage.control.shadow.observer import Observer
 from tonnage.kube.read_only import ReadOnlyCluster
 from tonnage.model.pods import SCHEDULER_NAME
+from tonnage.model.wording import count
 from tonnage.web.site import Role, Source, Standing
 
 log = logging.getLogger(__name__)
@@ -53,9 +54,8 @@ async def observe(live: Live, output: Format) -> None:
                 owner.create_task(observer.run(), name="observer")
                 await observer.watching.wait()
                 view = hub.view
-                log.info(
-                    "ready: in shadow, changing nothing; %d nodes, %d pods", len(view.nodes), len(view.pods)
-                )
+                seen = count(len(view.nodes), "node"), count(len(view.pods), "pod")
+                log.info("ready: in shadow, changing nothing; %s, %s", *seen)
                 while True:
                     await asyncio.sleep(live.config.rounds_every)
                     log.info("so far: %s", headline(observer.summary()))

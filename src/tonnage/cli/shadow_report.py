@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from tonnage.cli.console import show, show_table
-from tonnage.cli.words import count, duration, saving, usd
+from tonnage.cli.words import duration, saving, usd
 from tonnage.control.shadow.summary import Binds, Nodes, Summary
+from tonnage.model.wording import count
 
 
 def headline(summary: Summary) -> str:

@@ -7,6 +7,7 @@ from tonnage.cli import words
 from tonnage.cli.console import show, show_table
 from tonnage.cli.plan_json import headroom_entry, wait_entry
 from tonnage.cli.plan_table import show_headroom, show_waits
+from tonnage.model.wording import count
 from tonnage.sim.simulation import Outcome
 from tonnage.sim.tally import Figures, percentile
 
@@ -65,7 +66,7 @@ def _figures(figures: Figures) -> dict[str, object]:
 def show_outcomes(outcomes: Sequence[Outcome], baseline: Baseline | None) -> None:
     """Tonnage's comes first."""
     ours = outcomes[0]
-    show(f"{words.count(ours.pods, 'pod')} over {words.duration(ours.seconds)} of virtual time", "bold")
+    show(f"{count(ours.pods, 'pod')} over {words.duration(ours.seconds)} of virtual time", "bold")
     show()
     headers = ["Tonnage", *([NAMES[baseline].capitalize()] if baseline else [])]
     show_table(["", *headers], total_rows(outcomes), right=headers)

@@ -15,9 +15,9 @@ import typer
 from tonnage.cli import go_values
 from tonnage.cli.console import say, say_warnings
 from tonnage.cli.flag_groups import takes
-from tonnage.cli.words import count
 from tonnage.inputs.snapshot import gap_note
 from tonnage.model.errors import InputError
+from tonnage.model.wording import count
 
 if TYPE_CHECKING:
     from tonnage.kube.snapshot import Snapshot

@@ -9,10 +9,6 @@ _REPLICA_SUFFIX = re.compile(
 )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
-
-
 def usd(amount: float, *, per_hour: bool = False) -> str:
     if not per_hour:
         return f"${amount:,.2f}"

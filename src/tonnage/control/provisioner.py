@@ -22,6 +22,7 @@ from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Launch, Placement, Plan, Reason, Wait
+from tonnage.model.wording import count
 from tonnage.ports import PortError
 
 log = logging.getLogger(__name__)
@@ -204,8 +205,8 @@ class Provisioner:
             self._unsent[name] = claim
             self.creator.enqueue(name)
         what, price = f"{launch.capacity_type} {launch.instance_type} in {launch.zone}", launch.usd_per_hour
-        log.info("buying %s: %s at $%.4f/h, for %d pods", name, what, price, len(pods))
-        message = f"{what}, for {len(pods)} {'pod' if len(pods) == 1 else 'pods'}" if pods else what
+        log.info("buying %s: %s at $%.4f/h, for %s", name, what, price, count(len(pods), "pod"))
+        message = f"{what}, for {count(len(pods), 'pod')}" if pods else what
         self._hub.journal.record(Kind.BOUGHT, name, reason, message, price, pool=claim.group or claim.pool)
         return name
 

@@ -12,6 +12,7 @@ from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import DRAIN_DEADLINE
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.taints import DISRUPTED
+from tonnage.model.wording import count
 from tonnage.ports import Cloud
 
 log = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class Termination:
         drain = self._drains.setdefault(claim.name, Drain(hub))
         if waves := drain.waves(node):
             await self._note(
-                claim, Condition(DRAINED, None, "Draining", f"{len(waves[0])} pods are to leave")
+                claim, Condition(DRAINED, None, "Draining", f"{count(len(waves[0]), 'pod')} must leave")
             )
             due = await drain.advance(claim, node, deadline)
             if hub.now() < deadline + LAST_SECONDS:

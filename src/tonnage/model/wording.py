@@ -1,8 +1,12 @@
-"""Pieces of the messages about an object that is wrong."""
+"""Pieces of messages."""
 
 import json
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
 def show_value(value: object) -> str:

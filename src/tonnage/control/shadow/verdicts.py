@@ -16,6 +16,7 @@ from tonnage.decide.cycle import plan
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Placement, Plan, Wait
+from tonnage.model.wording import count
 from tonnage.state.view import View
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,7 @@ class Verdicts:
         purchases.would_buy = purchases.would_buy.plus(launch.usd_per_hour)
         message = (
             f"would have bought {launch.capacity_type} {launch.instance_type} in {launch.zone}, "
-            f"for {len(launch.claim.planned_pods)} pods"
+            f"for {count(len(launch.claim.planned_pods), 'pod')}"
         )
         log.info("%s, at $%.4f/h", message, launch.usd_per_hour)
         self._hub.journal.record(Kind.BOUGHT, name, WOULD_HAVE, message, launch.usd_per_hour, pool=pool)
