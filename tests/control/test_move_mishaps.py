@@ -203,3 +203,15 @@ async def test_pods_that_must_share_a_node_move_together_or_not_at_all(budgets, 
         await asyncio.sleep(HOUR)
         assert (world.cluster.evictions, world.cloud.launched) == (evictions, evictions // 2)
         assert max(world.outcome(settled=True).waits, default=0) < 5
+
+
+@virtual
+async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for():
+    pods = [replica(name, "old", 1.5, "web") for name in "pq"]
+    pool = generous(limits={"cpu": 2000}, consolidate_after=None)
+    async with World(pool, bought("old", "D4"), *pods, budget("web", max_unavailable=1)) as world:
+        await asyncio.sleep(5)
+        world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now())
+        await asyncio.sleep(HOUR)
+        assert "old" not in names(world)
+        assert sorted(bool(each.node_name) for each in world.cluster.all(Pod).values()) == [False, True]

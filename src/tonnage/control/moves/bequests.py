@@ -106,15 +106,11 @@ class Bequests:
     def _let_go(self) -> list[float]:
         """Returns when the remaining heirs lapse."""
         hub, view, now = self._hub, self._hub.view, self._hub.now()
-        before, self._vacant_since = self._vacant_since, {}
+        before, self._vacant_since, disruptions = self._vacant_since, {}, Disruptions(view)
         for key in list(view.heirs):
             pods = view.awaited(view.holds[key])
             if pods and pods[0].deleted_at is None:
-                node = pods[0].node_name
-                is_going = node in view.moving or (
-                    node in view.nodes and view.fleet.stage[view.fleet.row_of[node]] == Stage.LEAVING
-                )
-                if not is_going:
+                if not (pods[0].node_name in view.moving or self._will_be_drained(pods[0], disruptions)):
                     hub.release(key)
                 continue
             since = (
@@ -125,3 +121,14 @@ class Bequests:
             else:
                 self._vacant_since[key] = since
         return [since + _SUCCESSOR_DUE for since in self._vacant_since.values()]
+
+    def _will_be_drained(self, pod: Pod, disruptions: Disruptions) -> bool:
+        """Not if its budget waits for a pod that has found no room, and that may need its heir's."""
+        view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
+        if not (machine and machine.node and machine.stage is Stage.LEAVING):
+            return False
+        has_deadline = machine.claim is not None and machine.claim.termination_grace is not None
+        if has_deadline or (budget := disruptions.blocker([pod])) is None:
+            return True
+        homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
+        return not any(view.fleet.census.finds(budget.pods, each) for each in homeless)

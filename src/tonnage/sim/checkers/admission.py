@@ -109,7 +109,8 @@ class AdmissionWatch:
             ):
                 self._start_afresh()
         elif before.pending and pod.node_name:
-            self.gangs.binding(before)
+            if not (sent and sent.joins_gang):
+                self.gangs.binding(before)
             if sent and sent.queues != self._world.ledger.config:
                 return
             for refusal in self._world.ledger.refusals([before]):

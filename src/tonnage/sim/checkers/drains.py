@@ -30,9 +30,9 @@ class DrainWatch:
         self._world, self._start = world, start
         self._over_budget: set[str] = set()  # Closed nodes. That does no harm if they are opened again.
         self._replacements: dict[str, str] = {}  # Heir -> the latest claim that was bought for it.
-        self._unused: set[str] = (
-            set()
-        )  # Replacements that no pod has reached. To give one back costs no budget.
+        # Replacements that no pod has reached. To give one back costs no budget.
+        self._unused: set[str] = set()
+        self._interrupted_at: float | None = None
 
     def observe(self, event: Event, now: float) -> Iterator[str]:
         world, obj = self._world, event.obj
@@ -49,7 +49,7 @@ class DrainWatch:
             self._unused.discard(obj.name)
         elif isinstance(obj, NodeClaim) and obj.name not in world.node_claims:
             heirs = {key: obj.name for key in obj.planned_pods if HEIR in key}
-            self._replacements |= heirs
+            self._replacements |= {} if now == self._interrupted_at else heirs  # It may be a former leader's.
             self._unused.update(heirs.values())
         elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and (node := world.node_of(obj)):
             yield from self._budget_faults(node, now)
@@ -64,9 +64,10 @@ class DrainWatch:
         for why in (*pod_objections(world, pod, self._start + now), *self._room_faults(pod)):
             yield f"eviction of {pod.key} to empty {node.name}: {why}"
 
-    def interrupted(self) -> None:
+    def interrupted(self, now: float) -> None:
         """The next controller may have other plans for the pods."""
         self._replacements.clear()
+        self._interrupted_at = now
 
     def _budget_faults(self, node: Node, now: float) -> Iterator[str]:
         if node.name in self._over_budget and (fault := self._overrun(node, now)):

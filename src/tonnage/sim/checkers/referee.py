@@ -14,6 +14,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeOverlay, NodePool
+from tonnage.model.queues import QueueConfig
 from tonnage.sim.checkers.admission import AdmissionWatch
 from tonnage.sim.checkers.caps import NO_CAPS, CapWatch
 from tonnage.sim.checkers.ceilings import (
@@ -126,6 +127,11 @@ class Referee:
         self._advance(bind.at)
         self._flights.send(bind)
 
+    def claiming(self, queues: QueueConfig, now: float) -> None:
+        """Told of the queues as its sender knows them, who cannot heed a change before hearing of it."""
+        if queues != self._world.ledger.config:
+            self.interrupted(now)
+
     def refused(self, bind: SentBind) -> None:
         self._flights.refuse(bind)
 
@@ -142,7 +148,7 @@ class Referee:
         """The controller was stopped, or a write of its failed. It must mend what that leaves half done."""
         self._advance(now)
         self._admission.interrupted()
-        self._drains.interrupted()
+        self._drains.interrupted(now)
 
     def upset(self, call: str, now: float, *, late: bool) -> None:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""

@@ -15,6 +15,7 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Pod
 from tonnage.model.queues import QueueConfig
+from tonnage.sim.checkers.gangs import gang_of
 from tonnage.sim.checkers.rules import breaches
 from tonnage.sim.checkers.world import World
 
@@ -30,6 +31,7 @@ class SentBind(NamedTuple):
     known_until: float  # Its sender had been told of every change before this. Infinite: of all.
     kept: frozenset[Reason]  # Those of the rules above that it kept, as far as its sender knew.
     queues: QueueConfig  # As its sender knew them.
+    joins_gang: bool = False  # Its sender took another member to be running still.
     stray: bool = False  # Another replica has taken over since.
 
 
@@ -40,6 +42,10 @@ class Sight:
         self._failed: dict[str, None] = {}  # Those of them that the sender may have given up.
         self._instant = 0.0
         self._undo: list[Event] = []  # For this instant's events. The decision may have come before them.
+
+    @property
+    def queues(self) -> QueueConfig:
+        return self._world.ledger.config
 
     def see(self, event: Event, now: float) -> None:
         obj, world = event.obj, self._world
@@ -70,9 +76,11 @@ class Sight:
         broken = self._broken(pod, node)
         for steps in (self._undo[::-1], given_up):
             broken = self._still_broken(pod, node, broken, steps)
+        gang = gang_of(world, world.ledger.application(pod))
+        joins = gang is not None and any(each.uid not in self._unconfirmed for each in gang.running())
         self._unconfirmed[pod.uid] = replace(pod, node_name=node)
         world.put(self._unconfirmed[pod.uid])
-        return SentBind(pod, node, now, known_until, _UP_TO_OTHERS - broken, world.ledger.config)
+        return SentBind(pod, node, now, known_until, _UP_TO_OTHERS - broken, self.queues, joins)
 
     def failed(self, pod: Pod) -> None:
         if pod.uid in self._unconfirmed:

@@ -91,6 +91,7 @@ class _Client:
         await self._watch.run(see, synced)
 
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
+        self._referee.claiming(self._sight.queues, self._now())
         stored = await self._port.create_claim(claim)
         self._watch.expect(stored)
         return stored
