@@ -24,6 +24,7 @@ from tonnage.model.pods import Pod
 
 T = TypeVar("T")
 
+WARM_UP = "warm-up"
 _IN_FLIGHT = 32
 _ADDED = b"\n\x05ADDED"  # How a watch event of that type begins, in protobuf.
 
@@ -64,7 +65,8 @@ class Cluster:
         await self.create("namespaces", [{"metadata": {"name": name}}])
         try:
             with contextlib.suppress(ChangedError):  # A controller manager was quicker.
-                await self.create("serviceaccounts", [{"metadata": {"name": "default"}}], name)
+                accounts = path_of("v1", "serviceaccounts", namespace=name)
+                await self._client.request("POST", accounts, {"metadata": {"name": "default"}})
             yield name
         finally:
             await self._delete_all("pods", name)
@@ -80,19 +82,20 @@ class Cluster:
         return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
     async def time_binds(self, namespace: str, times: list[float]) -> None:
-        """Until cancelled, adds the moment at which each pod is seen bound.
+        """Until cancelled, adds the moment at which each pod but the warm-up is seen bound.
 
         Counting protobuf frames costs the two cores a fraction of what a watch in JSON would.
         """
         access = self._credentials.access
         headers = {"Accept": "application/vnd.kubernetes.protobuf"}
         headers |= {"Authorization": access.authorization} if access.authorization else {}
+        bound = f"spec.nodeName!=,metadata.name!={WARM_UP}"
         async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout()) as session:
             while True:
                 seen = 0  # A new watch starts with all that are bound already.
                 async with session.get(
                     access.server + path_of("v1", "pods", namespace=namespace),
-                    params={"watch": "true", "resourceVersion": "0", "fieldSelector": "spec.nodeName!="},
+                    params={"watch": "true", "resourceVersion": "0", "fieldSelector": bound},
                     ssl=self._credentials.ssl,
                     server_hostname=access.server_name,
                     proxy=proxy_for(access),

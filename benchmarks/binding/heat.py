@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from msgspec import Struct
 
-from benchmarks.binding.cluster import BenchmarkError, Cluster
+from benchmarks.binding.cluster import WARM_UP, BenchmarkError, Cluster
 from benchmarks.binding.workloads import Burst, misplaced
 from benchmarks.processes import cpu_seconds
 from tonnage.sim.sandbox.processes import Child
@@ -34,7 +34,7 @@ class Heat:
     ) -> None:
         self._cluster, self._burst, self._scheduler, self._servers = cluster, burst, scheduler, servers
         self._bound_at: list[float] = []
-        self._warm_ups = self._early_events = 0
+        self._early_events = 0
 
     @contextlib.asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
@@ -46,12 +46,13 @@ class Heat:
     async def warm_up(self, *, events: bool) -> None:
         """A scheduler that has bound one pod has started, and has read the cluster."""
         cluster, namespace, pod = self._cluster, self._burst.namespace, self._burst.pod(0)
-        pod["metadata"]["name"] = "warm-up"
+        pod["metadata"]["name"] = WARM_UP
         await cluster.create("pods", [pod], namespace)
-        self._warm_ups = 1
-        await self._until(lambda: bool(self._bound_at))
+        began = time.monotonic()
+        while not any(each.node_name for each in await cluster.pods(namespace)):
+            await self._pause(began)
         self._early_events, _ = await self._await_events(int(events))
-        await cluster.delete("pods", ["warm-up"], namespace)
+        await cluster.delete("pods", [WARM_UP], namespace)
 
     async def stopped(self) -> None:
         await self._until(lambda: bool(os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WNOHANG)))
@@ -85,7 +86,7 @@ class Heat:
         self, began: float, before: tuple[float, float], created_s: float, events: bool
     ) -> Result:
         pods = self._burst.pods
-        await self._until(lambda: len(self._bound_at) >= self._warm_ups + pods)
+        await self._until(lambda: len(self._bound_at) >= pods)
         count, written_at = await self._await_events(self._early_events + pods * events)
         own, servers = (after - was for after, was in zip(self._cpu_s(), before, strict=True))
         bound_s = self._bound_at[-1] - began
@@ -106,14 +107,18 @@ class Heat:
     async def _until(self, condition: Callable[[], bool]) -> None:
         began = time.monotonic()
         while not condition():
-            for child in filter(None, (self._scheduler, *self._servers)):
-                child.check()
-            if time.monotonic() - max([began, *self._bound_at[-1:]]) > _STALLED_AFTER_S:
-                raise BenchmarkError(
-                    f"scheduler {self._burst.scheduler} has bound {len(self._bound_at)} pods, "
-                    f"and none for {_STALLED_AFTER_S} s. Is it running, under that schedulerName?"
-                )
-            await asyncio.sleep(0.02)
+            await self._pause(began)
+
+    async def _pause(self, waiting_since: float) -> None:
+        """Raises if there is no use in waiting on."""
+        for child in filter(None, (self._scheduler, *self._servers)):
+            child.check()
+        if time.monotonic() - max([waiting_since, *self._bound_at[-1:]]) > _STALLED_AFTER_S:
+            raise BenchmarkError(
+                f"scheduler {self._burst.scheduler} has bound {len(self._bound_at)} pods, "
+                f"and none for {_STALLED_AFTER_S} s. Is it running, under that schedulerName?"
+            )
+        await asyncio.sleep(0.02)
 
     @property
     def _pid(self) -> int:
