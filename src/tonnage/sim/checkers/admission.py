@@ -50,6 +50,7 @@ class AdmissionWatch:
 
     def evicting(self, pod: Pod) -> Iterator[str]:
         yield from budget_faults(self._world, [pod])
+        self.gangs.evicting(pod)
         node = self._world.nodes.get(pod.node_name)
         if not node or node.deleted_at is not None or pod.deleted_at is not None:
             return

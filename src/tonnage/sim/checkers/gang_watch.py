@@ -42,6 +42,12 @@ class GangWatch:
         elif app and pod.phase is Phase.SUCCEEDED:
             self._done.add(app.key)
 
+    def evicting(self, pod: Pod) -> None:
+        """A gang that has started whole may lose a member within the same instant."""
+        gang = gang_of(self._world, self._world.ledger.application(pod))
+        if gang and gang.app.key in self._starting and not self._start_fault(gang):
+            del self._starting[gang.app.key]
+
     def preempting(self, pod: Pod) -> None:
         if gang := gang_of(self._world, self._world.ledger.application(pod)):
             self._preempted[gang.app.key].append(pod)
