@@ -101,6 +101,9 @@ class Cluster(Protocol):
     async def read_claims(self) -> Sequence[NodeClaim]:
         """Straight from the API server, for decisions that must not rest on a cache."""
 
+    async def read_pods_on(self, node: str) -> Sequence[Pod]:
+        """Likewise."""
+
     async def update(self, old: Written, new: Written) -> Written:
         """Writes what differs, and returns the result. Raises ConflictError unless `old` is current."""
 

@@ -146,6 +146,13 @@ async def test_a_pause_that_is_turned_on_again_by_hand_inherits_nothing_from_the
     assert pause.decode(stored | {"paused": "true"}, 7) == Pause(since=7)
 
 
+@on_loop
+async def test_a_pause_that_was_made_by_hand_began_with_its_last_edit(tmp_path):
+    edits = [{"time": "1970-01-01T00:00:09Z"}, {"time": "1970-01-01T00:00:03Z"}]
+    async with fenced(tmp_path, None, {"metadata": {"managedFields": edits}}) as (_, client):
+        assert await pause.read(client, "ops") == Pause(since=9)
+
+
 @pytest.mark.parametrize(
     ("flag", "complaint"),
     [("--reason=a\nb", "--reason"), ("--namespace=a/b", "--namespace"), ("--wait=soon", "--wait")],

@@ -215,3 +215,15 @@ async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for():
         await asyncio.sleep(HOUR)
         assert "old" not in names(world)
         assert sorted(bool(each.node_name) for each in world.cluster.all(Pod).values()) == [False, True]
+
+
+@virtual
+async def test_a_protected_pod_gets_room_in_advance_once_a_deadline_is_noted():
+    protected = replica("p", "old", annotations=PROTECTED)
+    async with World(generous(consolidate_after=None), bought("old"), protected) as world:
+        await asyncio.sleep(5)
+        deadline = FrozenMap({keys.DRAIN_DEADLINE: "1970-01-01T00:10:00Z"})
+        world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now(), annotations=deadline)
+        await asyncio.sleep(HOUR)
+        assert world.pod("p").node_name != "old"
+        assert max(world.outcome(settled=True).waits) < 5

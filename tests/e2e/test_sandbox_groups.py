@@ -20,7 +20,7 @@ def test_its_scale_sets_grow_for_yunikorn_pods(binaries, tmp_path):
     spec = pod_spec({"cpu": "3"}, schedulerName="yunikorn")
     pods.write_text("".join(json.dumps(manifest("Pod", {"spec": spec}, name)) for name in "ab"))
     with running(binaries, tmp_path, "--scale-sets", sets, "--nodes=1:5:work") as sandbox:
-        script = '. "$1" && echo "$TONNAGE_ARM_ENDPOINT"'
+        script = '. "$1" && test -f "$KUBECONFIG" && echo "$TONNAGE_ARM_ENDPOINT"'
         address = subprocess.check_output(["sh", "-c", script, "sh", tmp_path / "tonnage-sandbox/azure.env"])
         assert f"Azure emulator: {address.decode()}" in sandbox.output
         sandbox.kubectl("apply", "-f", pods)

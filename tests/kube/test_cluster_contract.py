@@ -282,6 +282,12 @@ async def test_a_node_class_takes_annotations_and_a_finalizer(stage):
 
 
 @on_stage
+async def test_the_pods_on_a_node_are_read_directly(stage):
+    here, _ = await stage.add(pod(nodeName=(name := unique("node")))), await stage.add(pod(nodeName="other"))
+    assert await stage.cluster.read_pods_on(name) == [here]
+
+
+@on_stage
 async def test_a_node_without_pods_has_no_volumes_attached(stage):
     assert list(await stage.cluster.attached_volumes(await stage.add(node()))) == []
 

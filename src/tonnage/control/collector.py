@@ -84,6 +84,7 @@ class Collector:
         if (node := self._node_of(asset)) and not self._is_in_use(node):
             await close(hub, node)
             await asyncio.sleep(hub.config.closed_for)  # For a bind in flight to show.
+            await hub.confirm_pods_on(node.name)
         if (node := self._node_of(asset)) and self._is_in_use(node):
             await reopen(hub, node)
             message = "Its VM has no NodeClaim. It is kept while it runs pods; drain it to have it deleted"

@@ -19,7 +19,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Launch, Placement
 from tonnage.model.pods import Pod
-from tonnage.ports import Cluster, Written
+from tonnage.ports import Cluster, PortError, Written
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
@@ -105,6 +105,14 @@ class Hub:
             self.note_removed(machine, reason, message)
         if (known := self._known(obj)) and known.uid == obj.uid and known.deleted_at is None:
             self._show(Event(structs.replace(known, deleted_at=self.now())))
+
+    async def confirm_pods_on(self, node: str) -> None:
+        """Raises PortError if the node has a pod that the view lacks. A dead watch is not noticed at once."""
+        stored = await self.cluster.read_pods_on(node)
+        known = {(pod.key, pod.uid) for pod in self.view.pods_on(node)}
+        for pod in stored:
+            if not (pod.is_daemon or pod.finished or (pod.key, pod.uid) in known):
+                raise PortError(f"{pod.key} is on {node}, and the watch has not shown it")
 
     def note_removed(self, machine: Machine, reason: str, message: str = "") -> None:
         price = PriceList(self.view, self.market).usd_per_hour(machine)

@@ -152,8 +152,7 @@ class Lifecycle:
         return any(budget.used > budget.limit for budget in limits_of(view, pool, without=yielding))
 
     def _is_inherited(self, claim: NodeClaim) -> bool:
-        is_new = claim.launched_at is None and not self._hub.has_added(claim)
-        return is_new and bool(claim.planned_pods)
+        return claim.launched_at is None and not self._hub.has_added(claim)
 
     async def _check_vm(self, claim: NodeClaim) -> float | None:
         """With no Ready node, only the cloud can say whether there is still a VM."""

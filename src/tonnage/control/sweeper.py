@@ -134,6 +134,9 @@ class Sweeper:
             await close(hub, machine.node)
             self._closed_at[name] = hub.now()
         elif hub.now() >= self._closed_at[name] + hub.config.closed_for and hub.may_act:
+            await hub.confirm_pods_on(name)
+            if not (self._if_idle(name) and hub.may_act):
+                return
             await hub.delete(machine.claim, "Empty", "no pod needs it")
             hub.cluster.announce(machine.claim, "DisruptionTerminating", "Disrupting NodeClaim: Empty")
             log.info("removing node %s, which is empty", name)

@@ -107,6 +107,8 @@ class Termination:
         await self._note(
             claim, Condition(VOLUMES_DETACHED, not attached, "DetachTimeout" if attached else "")
         )
+        if hub.now() < deadline:
+            await hub.confirm_pods_on(node.name)
         return None if hub.cluster.current and not drain.waves(node) else math.inf  # The writes took time.
 
     async def _note(self, claim: NodeClaim, condition: Condition) -> None:

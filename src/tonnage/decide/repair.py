@@ -72,6 +72,14 @@ def drain_deadline(claim: NodeClaim, node: Node, now: float) -> float:
     return min(deadlines)
 
 
+def has_deadline(machine: Machine, now: float) -> bool:
+    """Whether its drain will end whatever budgets and annotations say."""
+    claim, node = machine.claim, machine.node
+    if claim is None or node is None:
+        return False
+    return claim.termination_grace is not None or drain_deadline(claim, node, now) < math.inf
+
+
 def noted_deadline(claim: NodeClaim) -> float:
     try:
         noted = datetime.fromisoformat(claim.annotations.get(DRAIN_DEADLINE, ""))

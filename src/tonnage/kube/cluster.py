@@ -208,6 +208,11 @@ class KubeCluster:
         listed = await list_all(self._client, path(_CLAIM)) if self._mode.karpenter else []
         return [cast(NodeClaim, self._decode(_CLAIM, raw)) for raw in listed]
 
+    async def read_pods_on(self, node: str) -> Sequence[Pod]:
+        kind = KINDS["Pod"]
+        listed = await list_all(self._client, path(kind), {"fieldSelector": f"spec.nodeName={node}"})
+        return [cast(Pod, self._decode(kind, raw)) for raw in listed]
+
     async def update(self, old: Written, new: Written) -> Written:
         kind = KINDS[type(old).__name__]
         stored = await self._store.find(kind, old)

@@ -44,9 +44,12 @@ def decode(data: Mapping[str, str], now: float) -> Pause:
 async def read(client: ApiClient, namespace: str) -> Pause | None:
     where = path_of("v1", "configmaps", NAME, namespace=namespace)
     try:
-        return decode(parse(where, await client.request("GET", where), Json).get("data", {}), time.time())
+        stored = parse(where, await client.request("GET", where), Json)
     except NotFoundError:
         return None
+    # A pause that was made by hand does not say when it began.
+    edits = [each.get("time") or "" for each in stored["metadata"].get("managedFields", ())]
+    return decode(stored.get("data", {}), _moment(max(edits, default=None), time.time()))
 
 
 async def write(client: ApiClient, namespace: str, pause: Pause) -> str:

@@ -223,6 +223,9 @@ class MemoryCluster:
     async def read_claims(self) -> Sequence[NodeClaim]:
         return list(self.all(NodeClaim).values())
 
+    async def read_pods_on(self, node: str) -> Sequence[Pod]:
+        return [pod for pod in self.all(Pod).values() if pod.node_name == node]
+
     async def attached_volumes(self, node: Node) -> Sequence[str]:
         """Volumes detach the moment that their pod is gone."""
         pods = (

@@ -38,14 +38,17 @@ async def delete(
 ) -> None:
     """Each try reads the group and asks whether they should `still` go. `force` crosses the minimum."""
     give_up_at, refusal = hub.now() + _PATIENCE, ""
-    judged = hub.view.groups.get(name)
+    judged, wanted = hub.view.groups.get(name), set(map(str.lower, provider_ids))
+    nodes = [node.name for node in hub.view.nodes.values() if node.provider_id.lower() in wanted]
     for failures in itertools.count(1):
         try:
+            for node in nodes:
+                await hub.confirm_pods_on(node)
             async with link.turn(name):
                 group = await link.read(name)
                 if not is_active(group):
                     raise NotDeletedError(f"node group {name} {why_inactive(group)}")
-                if not reborn(judged, group).isdisjoint(map(str.lower, provider_ids)):
+                if not reborn(judged, group).isdisjoint(wanted):
                     raise NotDeletedError("an instance's ID now belongs to another VM")
                 staying = _staying(group)
                 if not (left := [staying[key] for key in map(str.lower, provider_ids) if key in staying]):

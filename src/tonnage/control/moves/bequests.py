@@ -13,6 +13,7 @@ from tonnage.control.signals import Alarm
 from tonnage.decide.consolidate.replacing import forced_moves, orphans
 from tonnage.decide.consolidate.survey import Memory, Survey
 from tonnage.decide.disruptions import Disruptions
+from tonnage.decide.repair import has_deadline
 from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
@@ -127,8 +128,7 @@ class Bequests:
         view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
         if not (machine and machine.node and machine.stage is Stage.LEAVING):
             return False
-        has_deadline = machine.claim is not None and machine.claim.termination_grace is not None
-        if has_deadline or (budget := disruptions.blocker([pod])) is None:
+        if has_deadline(machine, self._hub.now()) or (budget := disruptions.blocker([pod])) is None:
             return True
         homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
         return not any(view.fleet.census.finds(budget.pods, each) for each in homeless)

@@ -9,6 +9,7 @@ from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.ties import rules_of
 from tonnage.decide.groups.pod_rules import goes_with_node
+from tonnage.decide.repair import has_deadline
 from tonnage.model.disruption import DRIFTED
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Move, Stay, Wait
@@ -60,14 +61,14 @@ def drift_moves(survey: Survey) -> list[Move]:
 
 def orphans(view: View, machine: Machine, now: float, disruptions: Disruptions) -> list[Pod]:
     """The pods of a node that is going whose successors will need room, and have none yet."""
-    has_deadline = machine.claim is not None and machine.claim.termination_grace is not None
+    is_forced = has_deadline(machine, now)
     return [
         pod
         for pod in view.pods_on(machine.name)
         if pod.owner and not goes_with_node(pod) and heir_key(pod) not in view.holds
         if pod.deleted_at is None or (pod.owner.kind not in _REPLACED_AT_ONCE and now < pod.deleted_at)
         # A pod that may stay for days would keep its new node idle for as long.
-        if has_deadline or not (now < protected_until(pod) or disruptions.blocker([pod]))
+        if is_forced or not (now < protected_until(pod) or disruptions.blocker([pod]))
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.pods import Owner, Phase, Pod
+from tonnage.model.pods import Owner, Pod
 from tonnage.model.queues import QueueConfig
 from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers.budgets import budget_faults, has_heir
@@ -50,7 +50,6 @@ class AdmissionWatch:
 
     def evicting(self, pod: Pod) -> Iterator[str]:
         yield from budget_faults(self._world, [pod])
-        self.gangs.evicting(pod)
         node = self._world.nodes.get(pod.node_name)
         if not node or node.deleted_at is not None or pod.deleted_at is not None:
             return
@@ -98,10 +97,7 @@ class AdmissionWatch:
                 self._start_afresh()
         if before is None or before.uid != pod.uid:
             return
-        if pod.phase is Phase.SUCCEEDED and not before.finished:
-            self.gangs.succeeding(before)
-        if gone:
-            self.gangs.leaving(before)
+        self.gangs.changing(before, pod, gone=gone)
         if gone or pod.finished:
             if (
                 self._hit

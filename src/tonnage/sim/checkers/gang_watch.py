@@ -31,20 +31,28 @@ class GangWatch:
         if (gang := gang_of(self._world, app)) and not (gang.running() or gang.app.key in self._ran):
             self._starting[gang.app.key] = None
 
-    def succeeding(self, pod: Pod) -> None:
+    def changing(self, before: Pod, pod: Pod, *, gone: bool) -> None:
+        if pod.phase is Phase.SUCCEEDED and not before.finished:
+            self._succeeding(before)
+        if gone or pod.deleted_at is not None:
+            self._losing(before)
+        if gone:
+            self._leaving(before)
+
+    def _succeeding(self, pod: Pod) -> None:
         if app := self._world.ledger.application(pod):
             self._ran.add(app.key)
 
-    def leaving(self, pod: Pod) -> None:
+    def _leaving(self, pod: Pod) -> None:
         app = self._world.ledger.application(pod)
         if app and len(app.pods) == 1:
             self._done.discard(app.key)
         elif app and pod.phase is Phase.SUCCEEDED:
             self._done.add(app.key)
 
-    def evicting(self, pod: Pod) -> None:
+    def _losing(self, pod: Pod) -> None:
         """A gang that has started whole may lose a member within the same instant."""
-        gang = gang_of(self._world, self._world.ledger.application(pod))
+        gang = gang_of(self._world, self._world.ledger.application(pod)) if self._starting else None
         if gang and gang.app.key in self._starting and not self._start_fault(gang):
             del self._starting[gang.app.key]
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 _TIMEOUT = 30.0  # The clients' own.
 _READS = frozenset(
     {"read_claims", "attached_volumes", "market", "inspect", "find", "standing", "outdated", "assets"}
-    | {"groups", "group"}
+    | {"groups", "group", "read_pods_on"}
 )
 
 

@@ -26,7 +26,8 @@ async def serve(
 ) -> NoReturn:
     """Until cancelled. Raises a SandboxError if a part dies."""
     async with environment:
-        folder.write_settings(environment.azure_settings)
+        # With the kubeconfig, so that the emulator is never taken for the Azure of a real cluster.
+        folder.write_settings(environment.azure_settings | {"KUBECONFIG": str(folder.kubeconfig)})
         with ExitStack() as stack:
             command, variables = environment.tonnage_command(*flags), environment.tonnage_environment
             tonnage = Child("tonnage run", command, folder.work / "tonnage.log", variables)
