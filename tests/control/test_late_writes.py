@@ -2,6 +2,7 @@
 
 from asyncio import get_running_loop, sleep
 
+import pytest
 from msgspec.structs import replace
 
 from tests.build import node, pod, pods, pool
@@ -12,13 +13,14 @@ from tonnage.model.plan import Placement
 from tonnage.ports import ConflictError, PortError
 
 
+@pytest.mark.parametrize("planned", [("default/p",), ()], ids=["for a pod", "for headroom"])
 @virtual
-async def test_a_former_leaders_claim_is_given_up_and_breaks_no_limit():
+async def test_a_former_leaders_claim_is_given_up_and_breaks_no_limit(planned):
     world, late = World(pool(limits=FrozenMap({"cpu": 4000})), pod("p", 3)), []
 
     async def hold_up_the_first(create, claim):
         if not late:
-            late.append(replace(claim, name="late"))
+            late.append(replace(claim, name="late", planned_pods=planned))
             await get_running_loop().create_future()
         return await create(claim)
 
