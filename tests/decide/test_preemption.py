@@ -120,6 +120,14 @@ def test_a_budget_is_debited_across_the_plan():
     assert len(victims(result)) == 1
 
 
+def test_a_stateful_pod_that_is_terminating_has_used_up_its_budget():
+    fields = {"labels": {"app": "db"}, "owner": Owner("StatefulSet", "db")}
+    replicas = [job("up", cpu=4, on="n", **fields), job("going", on="small", deleted_at=1e9, **fields)]
+    nodes = [node("n"), node("small", 1)]
+    result = planned(ONE, nodes, budget("db", max_unavailable=1), replicas, job("p", cpu=4, priority=1))
+    assert victims(result) == []
+
+
 def test_what_is_in_the_way_is_evicted_though_there_is_room():
     port, rival = (
         job("port", on="n", exclusives=(Exclusive("port 80/TCP"),)),

@@ -59,7 +59,7 @@ class Disruptions:
 
 def _allowed(budget: DisruptionBudget, pods: list[Pod]) -> int:
     """What the disruption controller would put in the status. Percentages round up."""
-    expected = sum(pod.deleted_at is None for pod in pods)
+    expected = sum(pod.deleted_at is None or not (pod.owner and pod.owner.replaces_at_once) for pod in pods)
     healthy = sum(pod.ready and pod.deleted_at is None for pod in pods)
 
     def count(amount: int | str) -> int:

@@ -156,6 +156,11 @@ class Owner(Struct, frozen=True):
     kind: str
     name: str
 
+    @property
+    def replaces_at_once(self) -> bool:
+        """Whether it makes a new pod while the old one is still terminating."""
+        return self.kind in ("ReplicaSet", "ReplicationController", "Deployment")
+
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
     namespace: str

@@ -5,12 +5,9 @@ from collections.abc import Iterable
 from tonnage.model.pods import DisruptionBudget, Phase, Pod
 from tonnage.model.selectors import matches
 
-_REPLACE_AT_ONCE = ("ReplicaSet", "Deployment", "ReplicationController")
-
 
 def replaced_at_once(pod: Pod) -> bool:
-    """Whether its controller makes another while it is still terminating."""
-    return pod.owner is not None and pod.owner.kind in _REPLACE_AT_ONCE
+    return pod.owner is not None and pod.owner.replaces_at_once
 
 
 def objection(pod: Pod, budgets: Iterable[DisruptionBudget], pods: Iterable[Pod]) -> str:

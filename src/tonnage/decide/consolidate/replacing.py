@@ -21,7 +21,6 @@ from tonnage.state.view import View
 
 _TRY_AGAIN = 5 * 60.0
 _ROUNDS = 3
-_REPLACED_AT_ONCE = ("ReplicaSet", "ReplicationController", "Deployment")
 
 
 def drift_moves(survey: Survey) -> list[Move]:
@@ -66,7 +65,7 @@ def orphans(view: View, machine: Machine, now: float, disruptions: Disruptions) 
         pod
         for pod in view.pods_on(machine.name)
         if pod.owner and not goes_with_node(pod) and heir_key(pod) not in view.holds
-        if pod.deleted_at is None or (pod.owner.kind not in _REPLACED_AT_ONCE and now < pod.deleted_at)
+        if pod.deleted_at is None or (not pod.owner.replaces_at_once and now < pod.deleted_at)
         # A pod that may stay for days would keep its new node idle for as long.
         if is_forced or not (now < protected_until(pod) or disruptions.blocker([pod]))
     ]
