@@ -15,7 +15,7 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Plan
 from tonnage.model.pods import Owner, Phase
 from tonnage.model.pools import Consolidation, NodeBudget, NodeClass, NodeOverlay
-from tonnage.model.taints import DISRUPTED
+from tonnage.model.taints import DISRUPTED, UNREGISTERED
 from tonnage.sim.checkers import Referee, check_plan
 from tonnage.sim.checkers.restraints import SAFE_TO_EVICT
 from tonnage.sim.checkers.supply import fixed_labels
@@ -72,6 +72,7 @@ HARMLESS = {
     "a budget for another reason": [limited(nodes=0, reasons=("Drifted", "Empty"))],
     "a schedule that has just ended": [limited(nodes=0, schedule="0 11 * * *", duration=3600)],
     "a share that rounds up": [limited(nodes=70, percent=True)],
+    "a node that has yet to register": [replace(large("c"), ready=False, taints=(UNREGISTERED,))],
 }
 
 

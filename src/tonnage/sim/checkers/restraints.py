@@ -12,6 +12,7 @@ from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeBudget, NodePool
+from tonnage.model.taints import UNREGISTERED
 from tonnage.sim.checkers.gangs import gang_of
 from tonnage.sim.checkers.world import World
 
@@ -49,6 +50,7 @@ def pod_objections(world: World, pod: Pod, now: float | None) -> Iterator[str]:
 def overrun(world: World, pool: NodePool, going: Collection[str], reason: str, now: float | None) -> str:
     """Why these nodes may not all be going, if so. Without `now`, no schedule is active."""
     nodes = [node for node in world.nodes.values() if node.pool == pool.name]
+    nodes = [node for node in nodes if UNREGISTERED not in node.taints]  # Its claim may not name it yet.
     starting = {claim.provider_id for claim in world.node_claims.values() if claim.initialized_at is None}
     nodes = [node for node in nodes if not node.provider_id or node.provider_id not in starting]
     out = sum(node.name in going or not node.ready or is_deleting(world, node) for node in nodes)
