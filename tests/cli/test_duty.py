@@ -1,5 +1,6 @@
 """The fence on both sessions, what closes it, and roles that are older than the election."""
 
+import asyncio
 import contextlib
 import time
 from types import SimpleNamespace
@@ -151,6 +152,20 @@ async def test_a_pause_that_was_made_by_hand_began_with_its_last_edit(tmp_path):
     edits = [{"time": "1970-01-01T00:00:09Z"}, {"time": "1970-01-01T00:00:03Z"}]
     async with fenced(tmp_path, None, {"metadata": {"managedFields": edits}}) as (_, client):
         assert await pause.read(client, "ops") == Pause(since=9)
+
+
+@on_loop
+async def test_a_new_leader_knows_when_a_pause_by_hand_began(tmp_path):
+    metadata = {"name": pause.NAME, "namespace": "ops", "managedFields": [{"time": "1970-01-01T00:00:09Z"}]}
+    listing = {"metadata": {"resourceVersion": "1"}, "items": [{"metadata": metadata}]}
+    async with fenced(tmp_path, None, listing) as (_, client):
+        brake, paused = Brake(), asyncio.Event()
+        brake.listeners.append(paused.set)
+        feed = asyncio.create_task(pause.PauseFeed(client, "ops", brake, events=False).run())
+        await asyncio.wait_for(paused.wait(), 30)
+        feed.cancel()
+        await asyncio.wait([feed])
+    assert brake.pause == Pause(since=9)
 
 
 @pytest.mark.parametrize(

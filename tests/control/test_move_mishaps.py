@@ -205,13 +205,14 @@ async def test_pods_that_must_share_a_node_move_together_or_not_at_all(budgets, 
         assert max(world.outcome(settled=True).waits, default=0) < 5
 
 
+@pytest.mark.parametrize("grace", [None, 6 * HOUR])
 @virtual
-async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for():
+async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for(grace):
     pods = [replica(name, "old", 1.5, "web") for name in "pq"]
     pool = generous(limits={"cpu": 2000}, consolidate_after=None)
     async with World(pool, bought("old", "D4"), *pods, budget("web", max_unavailable=1)) as world:
         await asyncio.sleep(5)
-        world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now())
+        world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now(), termination_grace=grace)
         await asyncio.sleep(HOUR)
         assert "old" not in names(world)
         assert sorted(bool(each.node_name) for each in world.cluster.all(Pod).values()) == [False, True]
@@ -226,4 +227,18 @@ async def test_a_protected_pod_gets_room_in_advance_once_a_deadline_is_noted():
         world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now(), annotations=deadline)
         await asyncio.sleep(HOUR)
         assert world.pod("p").node_name != "old"
+        assert max(world.outcome(settled=True).waits) < 5
+
+
+@virtual
+async def test_a_pod_that_stays_until_a_distant_deadline_gets_its_room_only_shortly_before():
+    kept = replica("p", "old", 1.5, "web", annotations=PROTECTED)
+    async with World(generous(consolidate_after=None), bought("old", "D4"), kept) as world:
+        await asyncio.sleep(5)
+        world.change(world.cluster.all(NodeClaim)["old"], deleted_at=world.now(), termination_grace=6 * HOUR)
+        await asyncio.sleep(5 * HOUR)
+        assert world.cloud.launched == 0
+        await asyncio.sleep(2 * HOUR)
+        assert "old" not in names(world)
+        assert world.cloud.launched == 1
         assert max(world.outcome(settled=True).waits) < 5

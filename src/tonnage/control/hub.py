@@ -107,12 +107,11 @@ class Hub:
             self._show(Event(structs.replace(known, deleted_at=self.now())))
 
     async def confirm_pods_on(self, node: str) -> None:
-        """Raises PortError if the node has a pod that the view lacks. A dead watch is not noticed at once."""
-        stored = await self.cluster.read_pods_on(node)
+        """Raises PortError if the node has a pod that the caller did not see. A watch may die unnoticed."""
         known = {(pod.key, pod.uid) for pod in self.view.pods_on(node)}
-        for pod in stored:
+        for pod in await self.cluster.read_pods_on(node):
             if not (pod.is_daemon or pod.finished or (pod.key, pod.uid) in known):
-                raise PortError(f"{pod.key} is on {node}, and the watch has not shown it")
+                raise PortError(f"{pod.key} is on {node}, and the watch had not shown it")
 
     def note_removed(self, machine: Machine, reason: str, message: str = "") -> None:
         price = PriceList(self.view, self.market).usd_per_hour(machine)

@@ -1,6 +1,7 @@
 """Removes nodes that have run empty. A node is closed first, and kept after all if a pod still reaches it."""
 
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from tonnage.control.hub import Hub
@@ -25,7 +26,8 @@ class Sweeper:
         self._suspects: dict[str, None] = {}  # Nodes that may have become empty, or have ceased to be.
         self._empty_since: dict[str, float] = {}
         self._closed_at: dict[str, float] = {}
-        self._failures: dict[str, tuple[int, float]] = {}  # How many in a row, and when to try again.
+        self._failures: Counter[str] = Counter()  # While the node has been empty.
+        self._retry_at: dict[str, float] = {}
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._notice())
         hub.nudge_listeners.append(self._notice)
@@ -70,13 +72,13 @@ class Sweeper:
             await self._reopen_all()
             self._empty_since, self._suspects = {}, self._suspects | dict.fromkeys(self._empty_since)
             return hub.now() + hub.config.empty_for
-        for name in [*self._suspects, *self._empty_since, *self._failures]:
+        for name in [*self._suspects, *self._empty_since, *self._retry_at]:
             self._suspects.pop(name, None)
             await self._attempt(self._track, name)
         ripe_at = {name: since + hub.config.empty_for for name, since in self._empty_since.items()}
         # A pod whose bind failed comes back for its node. Were that gone, each retry would buy another.
         ripe_at.update((name, hub.now() + hub.config.empty_for) for name in hub.resting.values())
-        for name, (_, retry_at) in self._failures.items():
+        for name, retry_at in self._retry_at.items():
             ripe_at[name] = max(ripe_at.get(name, retry_at), retry_at)
         wake_ups = [at for at in ripe_at.values() if at > hub.now()]
         if self._empty_since:
@@ -89,9 +91,9 @@ class Sweeper:
                 await self._attempt(self._remove, name)
             wake_ups += [] if shrink.changes_at is None else [shrink.changes_at]
         wake_ups += [
-            at + hub.config.closed_for for name, at in self._closed_at.items() if name not in self._failures
+            at + hub.config.closed_for for name, at in self._closed_at.items() if name not in self._retry_at
         ]
-        return min([*wake_ups, *(retry_at for _, retry_at in self._failures.values())], default=None)
+        return min([*wake_ups, *self._retry_at.values()], default=None)
 
     async def _reopen_all(self) -> None:
         """A pause leaves no node closed, even if an earlier run closed it."""
@@ -102,17 +104,19 @@ class Sweeper:
 
     async def _attempt(self, step: Callable[[str], Awaitable[None]], name: str) -> None:
         """A node whose writes fail backs off alone, and leaves its share of the budget to the others."""
-        failures, retry_at = self._failures.get(name, (0, 0))
-        if self._hub.now() < retry_at:
+        if self._hub.now() < self._retry_at.get(name, 0):
             return
         try:
             await step(name)
         except PortError as error:
             log.log(severity(error), "removing empty node %s: %s", name, error)
-            self._failures[name] = failures + 1, self._hub.now() + backoff(failures + 1)
+            self._failures[name] += 1
+            self._retry_at[name] = self._hub.now() + backoff(self._failures[name])
             self._alarm.ring()
         else:
-            self._failures.pop(name, None)
+            self._retry_at.pop(name, None)
+            if name not in self._empty_since:
+                del self._failures[name]
 
     async def _track(self, name: str) -> None:
         machine = self._if_idle(name)

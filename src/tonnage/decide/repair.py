@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import EXPIRED, UNHEALTHY
 from tonnage.model.labels import DRAIN_DEADLINE
 from tonnage.model.nodes import NODE_HEALTHY, READY, Node, NodeClaim, NodeCondition
+from tonnage.model.pods import Pod
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
@@ -18,6 +19,7 @@ from tonnage.state.view import View
 _TOLERATED = {READY: 10 * 60, NODE_HEALTHY: 0}  # Seconds, by condition.
 _BRAKE_PERCENT = 20
 _NOTICE_SECONDS = 30
+_TIME_TO_BUY = 10 * 60
 _LONGEST_GRACE = 100 * 365 * 86400
 
 
@@ -72,12 +74,13 @@ def drain_deadline(claim: NodeClaim, node: Node, now: float) -> float:
     return min(deadlines)
 
 
-def has_deadline(machine: Machine, now: float) -> bool:
-    """Whether its drain will end whatever budgets and annotations say."""
+def is_soon_forced(pod: Pod, machine: Machine, now: float) -> bool:
+    """Whether the drain of its node is about to delete it, whatever budgets and annotations say."""
     claim, node = machine.claim, machine.node
     if claim is None or node is None:
         return False
-    return claim.termination_grace is not None or drain_deadline(claim, node, now) < math.inf
+    deleted = claim if claim.deleted_at is not None else structs.replace(claim, deleted_at=now)
+    return drain_deadline(deleted, node, now) - pod.spec.grace_seconds <= now + _TIME_TO_BUY
 
 
 def noted_deadline(claim: NodeClaim) -> float:

@@ -16,6 +16,7 @@ class NamedMap:
     ) -> None:
         self.namespace, self.name, self._changed = namespace, name, changed
         self.stored: ConfigMap | None = None
+        self.raw = b""
         where, named = path_of("v1", "configmaps", namespace=namespace), f"metadata.name={name}"
         self.watcher = Watcher(client, where, self._take, params={"fieldSelector": named}, pace=pace)
 
@@ -26,4 +27,5 @@ class NamedMap:
     def _take(self, change: Change) -> None:
         # A server has checked the data, so a fault can only be in metadata that is not used.
         self.stored = None if change.gone else schema.parse(ConfigMap, change.raw, on_fault=lambda _: None)
+        self.raw = change.raw
         self._changed()

@@ -47,9 +47,7 @@ async def read(client: ApiClient, namespace: str) -> Pause | None:
         stored = parse(where, await client.request("GET", where), Json)
     except NotFoundError:
         return None
-    # A pause that was made by hand does not say when it began.
-    edits = [each.get("time") or "" for each in stored["metadata"].get("managedFields", ())]
-    return decode(stored.get("data", {}), _moment(max(edits, default=None), time.time()))
+    return decode(stored.get("data", {}), _edited_at(stored))
 
 
 async def write(client: ApiClient, namespace: str, pause: Pause) -> str:
@@ -101,7 +99,11 @@ class PauseFeed:
 
     def _reload(self) -> None:
         before, stored, now = self._brake.pause, self._map.stored, time.time()
-        latest = decode(stored.data, before.since if before else now) if stored else None
+        latest = None
+        if stored:
+            latest = decode(
+                stored.data, before.since if before else _edited_at(parse(NAME, self._map.raw, Json))
+            )
         if before and (latest is None or latest.until is not None):
             latest = structs.replace(before, until=now)
         self._brake.set(latest)
@@ -119,6 +121,12 @@ class PauseFeed:
 def stopped(pause: Pause) -> str:
     pods = "no pod is evicted or bound" if pause.everything else "no pod is evicted, but pods are still bound"
     return f"no node is bought or removed and {pods}"
+
+
+def _edited_at(stored: Json) -> float:
+    """A pause that was made by hand does not say when it began."""
+    edits = [each.get("time") or "" for each in stored["metadata"].get("managedFields", ())]
+    return _moment(max(edits, default=None), time.time())
 
 
 def _text(moment: float) -> str:

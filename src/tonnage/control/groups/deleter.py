@@ -59,7 +59,7 @@ async def delete(
                     )
                 if not still():
                     raise NotDeletedError("an instance has come into use")
-                if hub.now() >= give_up_at:
+                if refusal and hub.now() >= give_up_at:
                     raise NotDeletedError(f"Azure did not accept the deletion: {refusal}")
                 await link.remove(group, left, 0 if force else group.min_size)
                 return

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cache
 
 from msgspec import structs
 
@@ -13,13 +14,13 @@ from tonnage.control.signals import Alarm
 from tonnage.decide.consolidate.replacing import forced_moves, orphans
 from tonnage.decide.consolidate.survey import Memory, Survey
 from tonnage.decide.disruptions import Disruptions
-from tonnage.decide.repair import has_deadline
+from tonnage.decide.repair import is_soon_forced
 from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Move
-from tonnage.model.pods import Phase, Pod
+from tonnage.model.pods import DisruptionBudget, Phase, Pod
 from tonnage.ports import PortError
 from tonnage.state.fleet import Stage
 from tonnage.state.heirs import heir_key
@@ -108,10 +109,11 @@ class Bequests:
         """Returns when the remaining heirs lapse."""
         hub, view, now = self._hub, self._hub.view, self._hub.now()
         before, self._vacant_since, disruptions = self._vacant_since, {}, Disruptions(view)
+        is_starved = cache(self._waits_for_room)
         for key in list(view.heirs):
             pods = view.awaited(view.holds[key])
             if pods and pods[0].deleted_at is None:
-                if not (pods[0].node_name in view.moving or self._will_be_drained(pods[0], disruptions)):
+                if not self._will_be_drained(pods[0], disruptions, is_starved):
                     hub.release(key)
                 continue
             since = (
@@ -123,12 +125,20 @@ class Bequests:
                 self._vacant_since[key] = since
         return [since + _SUCCESSOR_DUE for since in self._vacant_since.values()]
 
-    def _will_be_drained(self, pod: Pod, disruptions: Disruptions) -> bool:
+    def _will_be_drained(
+        self, pod: Pod, disruptions: Disruptions, is_starved: Callable[[DisruptionBudget], bool]
+    ) -> bool:
         """Not if its budget waits for a pod that has found no room, and that may need its heir's."""
         view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
+        if pod.node_name in view.moving:
+            return True
         if not (machine and machine.node and machine.stage is Stage.LEAVING):
             return False
-        if has_deadline(machine, self._hub.now()) or (budget := disruptions.blocker([pod])) is None:
+        if is_soon_forced(pod, machine, self._hub.now()) or (budget := disruptions.blocker([pod])) is None:
             return True
+        return not is_starved(budget)
+
+    def _waits_for_room(self, budget: DisruptionBudget) -> bool:
+        view = self._hub.view
         homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
-        return not any(view.fleet.census.finds(budget.pods, each) for each in homeless)
+        return any(view.fleet.census.finds(budget.pods, each) for each in homeless)

@@ -7,7 +7,7 @@ from tonnage.control.groups import marks
 from tonnage.control.groups.deleter import NotDeletedError, delete
 from tonnage.control.groups.link import Link
 from tonnage.control.hub import Hub
-from tonnage.decide.consolidate.eligibility import tenants
+from tonnage.decide.consolidate.eligibility import Eligibility, tenants
 from tonnage.decide.groups.markers import TO_BE_DELETED, has_taint
 from tonnage.model.taints import DISRUPTED
 from tonnage.ports import ConflictError, PortError
@@ -40,6 +40,9 @@ class Doors:
         if machine is None or machine.claim is None or machine.stage is Stage.LEAVING:
             return
         if not machine.group:
+            await hub.confirm_pods_on(name)
+            if tenants(hub.view, name) and not Eligibility.overrides_pods(machine, reason):
+                raise ConflictError(f"a pod has come to node {name}")
             await hub.delete(machine.claim, reason)
             hub.cluster.announce(machine.claim, "DisruptionTerminating", f"Disrupting NodeClaim: {reason}")
         elif self._groups and machine.node:

@@ -44,6 +44,8 @@ class StaticKeeper:
             self._provisioner.buy(launch, (), "StaticPool")
         self._say(plan.held_up)
         for removal in plan.removals:
+            if removal.node in hub.view.nodes:
+                await hub.confirm_pods_on(removal.node)
             machine = hub.view.machine(removal.node)
             # One that is not stored yet cannot be deleted. Its arrival starts another round.
             if machine and machine.claim and machine.claim.uid and hub.may_act:

@@ -9,7 +9,7 @@ from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.ties import rules_of
 from tonnage.decide.groups.pod_rules import goes_with_node
-from tonnage.decide.repair import has_deadline
+from tonnage.decide.repair import is_soon_forced
 from tonnage.model.disruption import DRIFTED
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Move, Stay, Wait
@@ -60,14 +60,13 @@ def drift_moves(survey: Survey) -> list[Move]:
 
 def orphans(view: View, machine: Machine, now: float, disruptions: Disruptions) -> list[Pod]:
     """The pods of a node that is going whose successors will need room, and have none yet."""
-    is_forced = has_deadline(machine, now)
     return [
         pod
         for pod in view.pods_on(machine.name)
         if pod.owner and not goes_with_node(pod) and heir_key(pod) not in view.holds
         if pod.deleted_at is None or (not pod.owner.replaces_at_once and now < pod.deleted_at)
         # A pod that may stay for days would keep its new node idle for as long.
-        if is_forced or not (now < protected_until(pod) or disruptions.blocker([pod]))
+        if is_soon_forced(pod, machine, now) or not (now < protected_until(pod) or disruptions.blocker([pod]))
     ]
 
 

@@ -85,10 +85,10 @@ class Roster:
 
     def _pinned(self, machine: Machine) -> bool:
         """With a terminationGracePeriod, the operator has said that pods may not keep a drifted node."""
-        return _is_marked(machine) if _has_deadline(machine) else self._is_protected(machine)
+        return _is_marked(machine) if _has_grace_period(machine) else self._is_protected(machine)
 
     def _is_blocked(self, machine: Machine) -> bool:
-        return not _has_deadline(machine) and self._eligibility.to_pods(machine, DRIFTED) is not None
+        return not _has_grace_period(machine) and self._eligibility.to_pods(machine, DRIFTED) is not None
 
     def _worth(self, machine: Machine) -> tuple[bool, bool, bool, bool, float, str]:
         """The least is the first to go."""
@@ -108,5 +108,5 @@ def _is_marked(machine: Machine) -> bool:
     return is_kept or any(part and is_protected(part.annotations) for part in parts)
 
 
-def _has_deadline(machine: Machine) -> bool:
+def _has_grace_period(machine: Machine) -> bool:
     return machine.claim is not None and machine.claim.termination_grace is not None
