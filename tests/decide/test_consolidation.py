@@ -182,6 +182,13 @@ def test_pods_that_spread_keep_their_zones():
     ]
 
 
+def test_under_a_tight_budget_nodes_of_one_zone_are_merged():
+    nodes = [bought(f"n{n}", "D4", zone=n % 3 + 1) for n in range(9)]
+    pods = [replica(f"p{n}", f"n{n}", 2.5, "web", spread=[spread("web")]) for n in range(9)]
+    result = decided(pool(budgets=[NodeBudget(nodes=3)]), nodes, pods)
+    assert outcome(result) == (["n0", "n3", "n6"], ["D8"])
+
+
 def test_an_empty_node_is_no_free_room():
     result = decided(generous(), bought("empty"), bought("a", "D2"), replica("p", "a"))
     assert (outcome(result), result.evictions) == ((["empty"], []), ())

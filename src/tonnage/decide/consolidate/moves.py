@@ -9,7 +9,7 @@ from msgspec import structs
 from tonnage.decide.consolidate.appraisal import Ideal, Price
 from tonnage.decide.consolidate.scene import Trial
 from tonnage.model.disruption import UNDERUTILIZED, DisruptionPolicy
-from tonnage.model.labels import CAPACITY_TYPE, SPOT
+from tonnage.model.labels import CAPACITY_TYPE, SPOT, ZONE
 from tonnage.model.plan import Launch, Move, Placement
 from tonnage.model.pods import Pod
 from tonnage.state.heirs import heir_key
@@ -28,6 +28,10 @@ class Candidate(NamedTuple):
     @property
     def name(self) -> str:
         return self.machine.name
+
+    @property
+    def zone(self) -> str:
+        return self.machine.labels.get(ZONE, "")
 
     @property
     def waste(self) -> float:

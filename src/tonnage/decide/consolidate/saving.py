@@ -15,7 +15,7 @@ from tonnage.model.pools import Consolidation
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR
 
-_DELETIONS_TRIED, _SINGLES_TRIED, _SHRINKINGS = 100, 3, 2
+_DELETIONS_TRIED, _SINGLES_TRIED, _ZONES_TRIED, _SHRINKINGS = 100, 3, 3, 2
 _ACCEPTED_FOR = 6 * HOUR  # Limits and quotas change without a word.
 _BALANCED = 0.5
 
@@ -116,6 +116,11 @@ class Saving:
             return
         widest = list(self.rations.first([*seeds, *partners]))
         found = list(self._repack(widest))
+        if len(widest) < len(seeds) + len(partners):
+            # Pods that keep their zones need a new node in each, so those of one zone fill larger nodes.
+            for zone in list(dict.fromkeys(each.zone for each in seeds))[:_ZONES_TRIED]:
+                neighbours = (each for each in (*seeds, *partners) if each.zone == zone)
+                found += self._repack(list(self.rations.first(neighbours)))
         if not any(found):
             found += self._repack(list(self.rations.first(seeds))[: -(-len(widest) // 4)])
         for seed in seeds[: 1 if any(found) else _SINGLES_TRIED]:
