@@ -215,6 +215,35 @@ async def test_a_max_that_is_lowered_while_a_gangs_nodes_boot_binds_none_of_it()
 
 
 @virtual
+async def test_a_max_that_is_lowered_while_its_node_boots_binds_no_driver_without_its_executors():
+    driver = member("driver", task_groups(driver=(1, 1), work=(3, 2)), "driver", created_at=0)
+    async with World(QUEUES, POOL, driver) as world:
+        await sleep(30)
+        assert world.cloud.vms
+        world.cluster.put(tree(queue("a", 4)))
+        await sleep(TIMEOUT)
+        assert (bound(world), world.cloud.vms, world.referee.violations) == ([], {}, [])
+
+
+@virtual
+async def test_what_is_left_of_a_pod_group_starts_together_again():
+    group, *members = gang("PodGroup", 3, 2)
+    async with World(QUEUES, node("n", 8), group, members) as world:
+        await sleep(10)
+        world.change(members[0], phase=Phase.SUCCEEDED)
+        world.change(world.nodes[0], cordoned=True)
+        for each in members[1:]:
+            world.cluster.remove(Pod, each.key)
+            world.cluster.put(each)
+        world.cluster.put(node("small", 3))
+        await sleep(60)
+        assert bound(world) == ["g-0"]
+        world.cluster.put(node("other", 3))
+        await sleep(60)
+        assert (bound(world), world.referee.violations) == (["g-0", "g-1", "g-2"], [])
+
+
+@virtual
 async def test_a_removed_queue_keeps_its_running_pods_and_takes_no_new_application():
     async with World(QUEUES, node("n"), job("old", on="n", app_id="old")) as world:
         await sleep(5)

@@ -16,6 +16,7 @@ from tonnage.model.plan import Placement, Reason
 from tonnage.model.pods import Pod
 from tonnage.state.fleet import Stage
 from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import Seat
 from tonnage.state.table import NodeTable
 from tonnage.state.view import View
 
@@ -141,18 +142,20 @@ class _Binding:
             return
         # Members beyond the minimum need not wait for each other, so they follow in the next pass.
         core = gang.core(ask.pod for ask in members)
-        self._settle([ask for ask in members if ask.key in core or not core])
+        stand_ins = [pod for pod in application.seated(Seat.HELD) if pod.is_stand_in]
+        self._settle([ask for ask in members if ask.key in core or not core], stand_ins)
 
-    def _settle(self, asks: list[Ask]) -> bool:
-        """Binds or releases them, unless they are to wait on."""
+    def _settle(self, asks: list[Ask], stand_ins: Sequence[Pod] = ()) -> bool:
+        """Binds or releases them, unless they are to wait on. Their stand-ins need quota too."""
         fit, application = self._fit, self._view.ledger.application(asks[0].pod)
         if not all(_is_open_to(fit, ask) for ask in asks):
             return False
-        needs = needs_of(ask.pod for ask in asks)
+        pods = [*(ask.pod for ask in asks), *stand_ins]
+        needs = needs_of(pods)
         is_rejected = application and any(rejection(self._view.ledger, application, ask.pod) for ask in asks)
         if is_rejected or self._tally.block(application, needs):
             if not self._blind:
-                self._review.released += [fit.fleet.unseat(ask.key).pod.key for ask in asks]
+                self._review.released += [fit.fleet.unseat(pod.key).pod.key for pod in pods]
             return True
         binds = bind_together(fit, asks)
         self._review.binds += binds

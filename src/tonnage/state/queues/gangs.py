@@ -123,8 +123,17 @@ class Gang:
             return not self.is_live
         if self.evicted:
             return not self.members(Seat.BOUND)
-        is_run = self.has_run and self.terms.style is not Style.BOOKING
-        return is_run and not self.members(Seat.BOUND, Seat.SUCCEEDED)
+        if not self.has_run or self.terms.style is Style.BOOKING or self.members(Seat.BOUND):
+            return False
+        return not self.members(Seat.SUCCEEDED) or self._is_back_in_line
+
+    @property
+    def _is_back_in_line(self) -> bool:
+        """A PodGroup has lost members beside those that succeeded, and all of them have come again."""
+        has_lost = self._most_served[None] > self.members(Seat.SUCCEEDED)
+        seats, tasks = (Seat.SUCCEEDED, Seat.WAITING, Seat.HELD), (None, *self.terms.minima)
+        is_whole = all(self.members(*seats, task=task) >= self.minimum(task) for task in tasks)
+        return self.terms.style is Style.POD_GROUP and has_lost and is_whole
 
     @property
     def started(self) -> bool:

@@ -64,8 +64,9 @@ class Ledger(QueueTree):
             after.pods[key] = pod, seat
             self._count(after, pod, seat, 1)
             self._review(after, pod, seat)
-        if before and before.gang and before.gang.is_spent:
-            before.gang.restart()
+        for application in (before, after):
+            if application and application.gang and application.gang.is_spent:
+                application.gang.restart()
         if before and key == before.first.key and key not in before.pods:
             self._refound(before)
         if before:
