@@ -20,6 +20,7 @@ from tonnage.decide.settings import Settings
 from tonnage.model.groups import NodeGroup
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import Pod
+from tonnage.model.pools import NodeBudget
 from tonnage.model.trace import TracedPod
 from tonnage.sim.checkers import check_plan
 from tonnage.sim.checkers.leftovers import leftovers
@@ -123,6 +124,16 @@ def test_an_endless_stream_of_small_pods_does_not_starve_a_large_gang(scarce, se
     # Five minutes' patience or the end of the older pods, then the longest pod in its way, then a boot.
     older = max(world.bound_at[each.pod.name] + each.runs_for for each in stream if each.arrives <= arrives)
     assert world.bound_at["big-0"] <= max(arrives + 300, older) + longest + 240, f"seed {seed}"
+
+
+def test_nothing_is_reserved_for_ever_on_a_node_that_may_not_go():
+    frozen = pool(limits={"cpu": 8000}, consolidate_after=30, budgets=[NodeBudget(nodes=0)])
+    stream = [TracedPod(job(f"small-{index}"), 200 * index, None, 300) for index in range(10)]
+    large = TracedPod(job("large", cpu=7), 50, None, 300)
+    world = rehearse(ONE_QUEUE, frozen, trace=[*stream, large])
+    assert world.result.violations == ()
+    assert sorted(world.bound_at) == [each.pod.name for each in stream]
+    assert world.bound_at["small-9"] > 3600
 
 
 @pytest.mark.parametrize("preemption", [True, False])

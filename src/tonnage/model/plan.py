@@ -112,6 +112,7 @@ class Reservation(Struct, frozen=True, kw_only=True):
     priority: int
     since: float  # When it was submitted.
     confirmed_at: float  # When it was last found that there is something to wait for.
+    cleared_at: float | None = None  # Since when it waits only for empty nodes to go.
     needs: Resources  # Of its queue's quota.
     nodes: tuple[str, ...] = ()
     # A purchase is barred if both its size and its pool are among these: they draw on what it lacks.

@@ -31,6 +31,7 @@ from tonnage.state.view import View
 PATIENCE = 5 * 60.0
 _QUOTA_LAG = 5 * 60.0  # A node that has gone draws on Azure's quota until its VM has too.
 _LOOK_AGAIN = 3600.0
+_TIME_TO_GO = 3600.0  # An empty node that is so long overdue is being kept, as by a budget of none.
 _MOST_TRIED = 16
 _NEVER_FINISH = ("ReplicaSet", "StatefulSet", "ReplicationController", "Deployment", "RayCluster")
 _LONGEST_JOB = 12 * 3600.0  # A pod that has run for longer may be a service, whatever its owner.
@@ -57,7 +58,7 @@ def reserve(
         if (kind := (turn.queue, tuple(map(draft.fit.likeness, turn.asks)))) not in tried:
             tried.add(kind)
             before = standing.get(turn.key)
-            if reservation := _reservation(view, draft, tally, turn, now, recent, before is not None):
+            if reservation := _reservation(view, draft, tally, turn, now, recent, before):
                 reservations[turn.queue] = reservation
                 recent += (ask.pod for ask in turn.asks)  # It may have been seated.
             elif before and before.sizes and now < (ends := before.confirmed_at + _QUOTA_LAG):
@@ -66,14 +67,25 @@ def reserve(
 
 
 def _reservation(
-    view: View, draft: Draft, tally: Tally, turn: Turn, now: float, recent: Sequence[Pod], is_standing: bool
+    view: View,
+    draft: Draft,
+    tally: Tally,
+    turn: Turn,
+    now: float,
+    recent: Sequence[Pod],
+    stood: Reservation | None,
 ) -> Reservation | None:
     """One that stands may outlast its overtakers: their nodes have yet to go."""
     assert turn.application is not None
     seated = draft.fleet.census.residents
     overtakers, later = _overtakers(view, tally, turn, now, (pod for pod in recent if pod.key in seated))
-    if not (overtakers or is_standing) or later.block(turn.application, turn.needs):
+    if not (overtakers or stood) or later.block(turn.application, turn.needs):
         return None
+    cleared_at = None
+    if stood and not overtakers:
+        cleared_at = now if stood.cleared_at is None else stood.cleared_at
+        if now >= cleared_at + _longest_empty(view, stood.pools) + _TIME_TO_GO:
+            return None
     reservation = Reservation(
         holder=turn.key,
         title=title(turn.application) if turn.is_gang else f"pod {turn.key}",
@@ -81,6 +93,7 @@ def _reservation(
         priority=turn.priority,
         since=turn.since or 0,
         confirmed_at=now,
+        cleared_at=cleared_at,
         needs=FrozenMap(turn.needs),
     )
     victims = [Victim((pod,), None) for pod in overtakers]
@@ -104,6 +117,11 @@ def _reservation(
         sizes=tuple(sorted({offer.size.name for offer in drawing})),
         pools=tuple(sorted({offer.pool.name for offer in drawing})),
     )
+
+
+def _longest_empty(view: View, pools: Iterable[str]) -> float:
+    """How long these may keep an empty node before it is due to go."""
+    return max((view.pools[name].consolidate_after or 0 for name in pools if name in view.pools), default=0)
 
 
 def _overtakers(
