@@ -20,6 +20,7 @@ from tonnage.model.plan import Placement
 from tonnage.model.pods import GroupRef, Owner, Phase, Pod, Submission
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED, Taint, Toleration
+from tonnage.ports import PortError
 from tonnage.state.heirs import heir_key, inheritance
 
 HOUR = 3600
@@ -91,6 +92,24 @@ async def test_a_pod_that_comes_back_to_the_closed_node_undoes_the_move():
                 world.change(each, node_name="old", phase=Phase.RUNNING, ready=True)
         assert world.cluster.evictions == 1
         assert not world.cluster.all(Node)["old"].taints
+
+
+@virtual
+async def test_a_node_that_an_undone_move_cannot_open_is_opened_later():
+    world = World(generous(consolidate_after=None), bought("old"), replica("p", "old", 1.8))
+
+    async def refuse_to_open(real, old, new):
+        if isinstance(old, Node) and DISRUPTED in old.taints and world.now() < HOUR:
+            raise PortError("internal error")
+        return await real(old, new)
+
+    world.intercept(world.cluster, "update", refuse_to_open)
+    async with world:
+        await drift(world)
+        await until(lambda: world.cluster.all(Node)["old"].taints)
+        world.change(world.pod("p"), annotations=PROTECTED)
+        await asyncio.sleep(2 * HOUR)
+        assert (world.cluster.evictions, world.cluster.all(Node)["old"].taints) == (0, ())
 
 
 @virtual

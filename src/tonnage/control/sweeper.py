@@ -42,11 +42,12 @@ class Sweeper:
             await self._alarm.wait(None if due is None else due - hub.now())
 
     def _notice(self) -> None:
-        """Looks at the nodes that pods have left, if there are any."""
-        vacated = self._hub.view.vacated
+        """Looks at the nodes that pods have left, and those that a move may have failed to open again."""
+        vacated, nodes = self._hub.view.vacated, self._hub.view.nodes
         for name in vacated:
             self._empty_since.pop(name, None)  # It was in use a moment ago, so its time starts anew.
-            if name in self._closed_at or self._if_idle(name):
+            is_closed = name in self._closed_at or (name in nodes and DISRUPTED in nodes[name].taints)
+            if is_closed or self._if_idle(name):
                 self._suspects[name] = None
                 self._alarm.ring()
         vacated.clear()
