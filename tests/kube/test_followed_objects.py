@@ -74,7 +74,7 @@ def config_map(namespace, name, data):
 def namespace_with(server, **maps):
     name = unique("yunikorn")
     objects = [config_map(name, f"yunikorn-{which}", {"queues.yaml": text}) for which, text in maps.items()]
-    server.plane.apply("\n".join(map(json.dumps, [manifest("Namespace", name=name), *objects])))
+    server.plane.apply("\n---\n".join(map(json.dumps, [manifest("Namespace", name=name), *objects])))
     return name, objects
 
 

@@ -117,7 +117,7 @@ def test_missing_crds_are_named_at_the_start_but_overlays_may_come_later(server)
     assert "no CRD for NodePool, NodeClaim, AKSNodeClass" in start(server.kubeconfig)
     crds = {crd["spec"]["names"]["kind"]: json.dumps(crd) for crd in yaml.safe_load_all(install.crds())}
     overlays = crds.pop("NodeOverlay")
-    server.plane.apply("\n".join(crds.values()))
+    server.plane.apply("\n---\n".join(crds.values()))
     overlay = {"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "cheap"}}
 
     async def main():
