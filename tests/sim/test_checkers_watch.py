@@ -9,6 +9,7 @@ from tests.sim.queueing import budget, grouped, job, member, pod_group, queue, t
 from tests.sim.test_checkers_admission import group
 from tests.sim.test_checkers_referee import claim, gone, run, settle
 from tonnage.model.objects import Event
+from tonnage.model.plan import Placement, Plan
 from tonnage.model.pods import Namespace, Owner
 from tonnage.model.queues import NamespaceQuota, PlacementRule, RuleKind
 from tonnage.model.taints import DISRUPTED
@@ -73,6 +74,11 @@ def buy(*keys):
     return claim(planned_pods=[f"default/{key}" for key in keys])
 
 
+def plan_to_evict(victim):
+    plan = Plan(holds=(Placement("default/p", "c", after=(victim,)),))
+    return lambda referee, now: referee.planned(plan, now)
+
+
 def grow(target):
     return lambda referee, now: referee.group_grown(group(), target, now)
 
@@ -100,6 +106,11 @@ CASES = {
         "1.0s: claim c is for default/p, which is not admitted",
         lambda: run([*BASE, V, job("p", cpu=3)], buy("p"), end),
         lambda: run([*BASE, V, job("p", cpu=3)], at_once(buy("p"), replace(V, deleted_at=31)), end),
+    ),
+    "a node is bought for more quota than its victims have": (
+        "2.0s: claim c is for default/p, which is not admitted",
+        lambda: run([*BASE, V, job("p", cpu=3.5)], plan_to_evict(V), buy("p"), end),
+        lambda: run([*BASE, V, job("p", cpu=3)], plan_to_evict(V), buy("p"), end),
     ),
     "a gang's members are bound a second apart": (
         "1.0s: gang default/g started in part: default/q is not bound",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.signals import Reconciler, backoff
-from tonnage.decide.holds import counting_on
+from tonnage.decide.holds import counting_on, holds_with
 from tonnage.decide.preempt.victims import victims_among
 from tonnage.decide.quick import bind_now
 from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Eviction
@@ -68,7 +68,7 @@ class Evictor:
             log.warning("giving up evictions for %s: %s", key, error)
             for gang in gangs:
                 gang.evicted = False
-            for held in (*self._holds_of(beneficiary), *counting_on(hub.view, (pod for _, pod in victims))):
+            for held in (*holds_with(hub.view, beneficiary), *counting_on(hub.view, (p for _, p in victims))):
                 hub.release(held)
             hub.nudge()
         finally:
@@ -100,20 +100,12 @@ class Evictor:
             return False
         if pod is None or pod.is_daemon:
             return pod is None or pod.pending
-        gang, holds = view.ledger.gang_of(pod), self._holds_of(beneficiary)
+        gang, holds = view.ledger.gang_of(pod), holds_with(view, beneficiary)
         if beneficiary not in holds or (gang and gang.gated and gang.lacks_room):
             return False
         nodes = {view.holds[key].node for key in holds}
         beside = [key for key, hold in view.holds.items() if hold.node in nodes]
         return set(holds).isdisjoint(bind_now(view, [], beside, hub.config.settings, hub.now()).released)
-
-    def _holds_of(self, beneficiary: str) -> list[str]:
-        view = self._hub.view
-        pod = view.pods.get(beneficiary)
-        application = view.ledger.application(pod) if pod else None
-        if application and application.gang and application.gang.gated:
-            return [member.key for member in application.seated(Seat.HELD)]
-        return [beneficiary] if beneficiary in view.holds else []
 
     def _would_break_a_gang(self, victims: list[Pod]) -> bool:
         view, keys = self._hub.view, {pod.key for pod in victims}

@@ -12,6 +12,7 @@ from tonnage.control.evictor import Evictor
 from tonnage.control.failures import DecisionError, Planner
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind, Purchase
+from tonnage.control.postponed import Postponed
 from tonnage.control.reports import GangReports
 from tonnage.control.signals import Alarm, Reconciler, backoff
 from tonnage.control.supply import Supply
@@ -49,12 +50,13 @@ class Provisioner:
         self._wait_reports = WaitReports(hub)
         self._rests_until = 0.0
         self._changes_at: float | None = None
-        self._evictor, self._reports = Evictor(hub), GangReports(hub)
-        timekeeper = Timekeeper(hub, self._evictor)
+        evictor, self._reports = Evictor(hub), GangReports(hub)
+        self._postponed, timekeeper = Postponed(hub, evictor), Timekeeper(hub, evictor)
         self.parts = {
             "provision": self.run,
             "report": self._wait_reports.reconciler.run,
-            "evict": self._evictor.reconciler.run,
+            "evict": evictor.reconciler.run,
+            "postpone": self._postponed.run,
             "keep time": timekeeper.run,
             "fail": timekeeper.failer.run,
             "report pod groups": self._reports.pod_groups.run,
@@ -92,6 +94,7 @@ class Provisioner:
             except PortError as error:
                 log.warning("buying nothing for now: %s", error)
                 market, complete = Market(), False
+            self._postponed.review()
             held, claims, began = set(view.holds), set(view.claims), hub.now()
             try:
                 plan = await self._planner(view, market, began)
@@ -144,6 +147,7 @@ class Provisioner:
         hub, view = self._hub, self._hub.view
         for key in [key for key in plan.released if key in view.holds]:
             hub.release(key)
+        self._postponed.review()
         admitted = still_admitted(view, plan, blind=hub.config.settings.blind) - hub.resting.keys()
         admitted -= held.difference(plan.released)  # Only kept, and taken back since.
         admitted -= set() if complete else {hold.pod for hold in plan.holds if hold.after}
@@ -174,7 +178,7 @@ class Provisioner:
         victims = {hold.pod: hold.after for hold in plan.holds if hold.after}
         for beneficiary, evictions in groupby(plan.evictions, key=lambda each: each.beneficiary):
             if beneficiary in admitted:
-                self._evictor.evict(beneficiary, evictions, victims[beneficiary])
+                self._postponed.evict_when_due(beneficiary, list(evictions), victims[beneficiary])
         for key in [key for key in plan.yielded if key in view.holds]:
             hub.release(key)
         lifted = {each.holder for each in view.reservations} - {each.holder for each in plan.reservations}

@@ -75,6 +75,14 @@ def gated_in(view: View, pod: Pod) -> Application | None:
     return application if application and application.gang and application.gang.gated else None
 
 
+def holds_with(view: View, key: str) -> list[str]:
+    """The pod's hold, or all of its gang's if they must start together."""
+    application = gated_in(view, view.pods[key]) if key in view.pods else None
+    if application:
+        return [member.key for member in application.seated(Seat.HELD)]
+    return [key] if key in view.holds else []
+
+
 def counting_on(view: View, victims: Iterable[Pod]) -> list[str]:
     """The holds that wait for one of these to be preempted, which has not happened."""
     staying = {(pod.key, pod.uid) for pod in victims}

@@ -261,6 +261,7 @@ class Simulation:
         settings = self._scenario.config.settings
         result = await think(view, lambda seen: plan(seen, market, now, settings, self._offers))
         self._warnings.update(dict.fromkeys(result.warnings))
+        self.referee.planned(result, self._elapsed())
         return result
 
     def _observe(self, event: Event) -> None:

@@ -29,7 +29,7 @@ class Preempted(NamedTuple):
     after: tuple[Pod, ...]  # Its victims, and others that are leaving and whose room it counts on.
 
 
-def _doomed(view: View) -> set[str]:
+def doomed_in(view: View) -> set[str]:
     """The victims of earlier plans."""
     holds = (hold for key, hold in view.holds.items() if key not in view.heirs)
     return {pod.key for hold in holds for pod in view.awaited(hold)}
@@ -37,7 +37,7 @@ def _doomed(view: View) -> set[str]:
 
 def evictable(view: View, now: float) -> Iterator[Victim]:
     """A gang with a member that may not be evicted now stays whole."""
-    doomed = _doomed(view)
+    doomed = doomed_in(view)
     pods = (
         resident.pod
         for key, resident in view.fleet.census.residents.items()
@@ -145,7 +145,7 @@ class Preemptor:
 
     def _already_leaving(self) -> dict[str, Resident]:
         view = self._view
-        doomed = _doomed(view)
+        doomed = doomed_in(view)
         return {
             key: resident
             for key, resident in view.fleet.census.residents.items()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
+from tonnage.model.plan import Plan
 from tonnage.model.pods import Owner, Pod
 from tonnage.model.queues import QueueConfig
 from tonnage.model.taints import DISRUPTED
@@ -16,7 +17,6 @@ from tonnage.sim.checkers.ledger import AppKey
 from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.world import World
 
-_LONGEST_CALL = 60.0
 _LOOP = 3  # Preempted this often while nothing else changed, a pod is going round in circles.
 
 
@@ -33,7 +33,7 @@ class AdmissionWatch:
         self._unreplaced: defaultdict[tuple[str, Owner | None], list[int]] = defaultdict(list)
         self._bought_for: dict[str, str] = {}  # Pod -> claim, in this instant.
         self._is_interrupted = False
-        self._owes_eviction_until = 0.0
+        self._victims_of: dict[str, tuple[Pod, ...]] = {}  # By pending pod, as last planned.
 
     def seeded(self) -> None:
         self._seen.update(self._world.pods)
@@ -71,12 +71,13 @@ class AdmissionWatch:
         self._is_interrupted = True
         self._start_afresh()
 
-    def eviction_upset(self, now: float) -> None:
-        """It may be what was to free the quota for a purchase."""
-        self._owes_eviction_until = now + _LONGEST_CALL
+    def planned(self, plan: Plan) -> None:
+        """A preemptor's node is bought before its victims have freed the quota for it."""
+        known = self._victims_of | {hold.pod: hold.after for hold in plan.holds}
+        self._victims_of = {key: pods for key, pods in known.items() if pods and key in self._world.pods}
 
     def close_instant(self, now: float) -> Iterator[str]:
-        if not self._is_interrupted and now >= self._owes_eviction_until:
+        if not self._is_interrupted:
             yield from self._purchase_faults()
         self._is_interrupted = False
         self._bought_for.clear()
@@ -114,7 +115,7 @@ class AdmissionWatch:
                 yield f"bind of {pod.key} to {pod.node_name}: {refusal}"
 
     def _purchase_faults(self) -> Iterator[str]:
-        """What is bought for an application must fit its quota, once the pods that are leaving have gone."""
+        """What is bought for an application must fit its quota, once its victims and others have left."""
         world, by_application = self._world, defaultdict(list)
         for key in self._bought_for:
             if (pod := world.pods.get(key)) and pod.pending and (app := world.ledger.application(pod)):
@@ -122,7 +123,8 @@ class AdmissionWatch:
         for pods in by_application.values():
             if not any(world.ledger.refusals(pods)):
                 continue
-            leaving = [pod for pod in world.pods.values() if pod.deleted_at is not None]
+            victims = {victim.key for pod in pods for victim in self._victims_of.get(pod.key, ())}
+            leaving = [pod for pod in world.pods.values() if pod.deleted_at is not None or pod.key in victims]
             for pod in leaving:
                 world.remove(pod)
             refusals, last = list(world.ledger.refusals(pods)), pods[-1].key

@@ -12,6 +12,7 @@ from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
+from tonnage.model.plan import Plan
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
@@ -127,6 +128,10 @@ class Referee:
         self._advance(bind.at)
         self._flights.send(bind)
 
+    def planned(self, plan: Plan, now: float) -> None:
+        self._advance(now)
+        self._admission.planned(plan)
+
     def claiming(self, queues: QueueConfig, now: float) -> None:
         """Told of the queues as its sender knows them, who cannot heed a change before hearing of it."""
         if queues != self._world.ledger.config:
@@ -154,9 +159,7 @@ class Referee:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
         if call in ("bind", "evict") or (call == "create_claim" and late):
             self.interrupted(now)
-        if call == "evict":
-            self._admission.eviction_upset(now)
-        elif call == "launch" and late:
+        if call == "launch" and late:
             self._late_launch_at = now
 
     def group_grown(self, group: NodeGroup, target: int, now: float) -> None:
