@@ -1,13 +1,18 @@
 import asyncio
+import gc
 import threading
+import weakref
 
 import pytest
 
+from benchmarks.campaign.trial import trial
 from tests.build import pod, pool
 from tests.random_cluster import small_market
 from tonnage.control import background
 from tonnage.control.background import BackgroundPlanner
 from tonnage.decide.settings import Settings
+from tonnage.sim.faults.replica import Replica
+from tonnage.state.fleet import Fleet
 from tonnage.state.view import View
 
 
@@ -43,3 +48,29 @@ def test_the_loop_runs_on_during_an_endless_solve_and_cancelling_ends_it(monkeyp
     monkeypatch.setattr(background, "plan", endless)
     asyncio.run(cancel_it())
     assert "planner" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_decision_leaves_no_copy_of_the_fleet_in_a_cycle(monkeypatch, seed):
+    """Only a full collection would free it, and that stops every thread for as long as it takes."""
+    copies, left, copy = [], [], Fleet.copy
+
+    def noting_copy(fleet):
+        twin = copy(fleet)
+        copies.append(weakref.ref(twin))
+        return twin
+
+    async def think(replica, view, decide):
+        copies.clear()
+        gc.disable()
+        try:
+            result = decide(view.snapshot())
+            left.append(sum(each() is not None for each in copies))
+        finally:
+            gc.enable()
+        return result
+
+    monkeypatch.setattr(Fleet, "copy", noting_copy)
+    monkeypatch.setattr(Replica, "think", think)
+    trial(seed)
+    assert set(left) == {0}

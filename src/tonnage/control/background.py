@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import gc
 import threading
 import time
 from collections.abc import Callable
@@ -62,7 +61,7 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
             except Exception as error:
                 result = error
             if time.thread_time() > _LONG_CPU_SECONDS:
-                _give_back_memory()
+                _trim_heap(0)  # Or its arrays would stay in its thread's arena.
             with lock:
                 outcome.append(result)
                 loop.call_soon_threadsafe(finished.set)
@@ -81,12 +80,6 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
-
-
-def _give_back_memory() -> None:
-    """Or each long decision would leave its snapshot in a cycle, and its arrays in its thread's arena."""
-    gc.collect()
-    _trim_heap(0)
 
 
 def _interrupt(thread: threading.Thread) -> None:

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -106,8 +106,8 @@ class _Entrant:
 
 class _Tree:
     def __init__(self, view: View, tally: Tally, turns: Sequence[Turn]) -> None:
-        self._view, self._tally, self._turns = view, tally, turns
-        self._capacity = cache(self._cluster_capacity)
+        self._view, self._tally = view, tally
+        self._capacity = cache(partial(_cluster_capacity, view, turns))
         applications: dict[Application, _Entrant] = {}
         for turn in turns:
             assert turn.application is not None
@@ -174,8 +174,9 @@ class _Tree:
         shares = (n / (leaf.guaranteed.get(name) or max(self._capacity(name), 1)) for name, n in used.items())
         return sorted(shares, reverse=True)
 
-    def _cluster_capacity(self, resource: str) -> float:
-        """What queues could have on the nodes that there are or, with none, what they ask for."""
-        free = float(np.maximum(self._view.fleet.table.free(resource), 0).sum(dtype=np.float64))
-        used = self._view.ledger.used[Account(ROOT)].get(resource, 0)
-        return free + used or sum(turn.needs.get(resource, 0) for turn in self._turns)
+
+def _cluster_capacity(view: View, turns: Sequence[Turn], resource: str) -> float:
+    """What queues could have on the nodes that there are or, with none, what they ask for."""
+    free = float(np.maximum(view.fleet.table.free(resource), 0).sum(dtype=np.float64))
+    used = view.ledger.used[Account(ROOT)].get(resource, 0)
+    return free + used or sum(turn.needs.get(resource, 0) for turn in turns)

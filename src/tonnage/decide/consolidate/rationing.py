@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
 
 from tonnage.decide import budgets
 from tonnage.decide.consolidate.eligibility import Eligibility
@@ -31,10 +30,12 @@ class Rations:
         for machine in view.machines():
             self._members.setdefault((machine.pool, machine.group), []).append(machine)
         self.deletions, self.deletions_rise_at = budgets.deletions_left(view, settings.caps, now)
-        self._allowed = cache(self._count_allowed)
+        self._allowed: dict[tuple[str, str], int] = {}
 
     def allowed(self, machine: Machine) -> int:
-        return self._allowed(machine.pool, machine.group)
+        if (key := (machine.pool, machine.group)) not in self._allowed:
+            self._allowed[key] = self._count_allowed(*key)
+        return self._allowed[key]
 
     def members(self, machine: Machine) -> list[Machine]:
         return self._members[machine.pool, machine.group]

@@ -43,6 +43,12 @@ class Clearing:
         `legal` judges pods on top of those that are lifted.
         """
         self._tally, self._legal, self.lifted = tally, legal, {}
+        try:
+            return self._seat_or_undo(turn, quota)
+        finally:
+            del self._legal  # It refers to this, and the cycle would keep the draft until a full collection.
+
+    def _seat_or_undo(self, turn: Turn, quota: bool) -> bool:
         keep = len(self._draft.steps)
         if (not quota or self._free_quota(turn)) and self._seat_all(turn.asks):
             self._reprieve(turn, quota)
