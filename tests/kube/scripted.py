@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import json
+import socket
 from collections import deque
 from types import SimpleNamespace
 
@@ -65,18 +66,42 @@ class Scripted:
         return web.json_response(answer) if isinstance(answer, dict) else answer
 
 
+class Listener(socket.socket):
+    """aiohttp does not wait for a connection in which TLS still awaits the peer's goodbye."""
+
+    def __init__(self):
+        super().__init__()
+        self.accepted = []
+
+    def accept(self):
+        connection, address = super().accept()
+        self.accepted.append(connection)
+        return connection, address
+
+    async def hang_up_on_all(self):
+        for connection in self.accepted:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        async with asyncio.timeout(30):
+            while any(connection.fileno() >= 0 for connection in self.accepted):  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+
+
 @contextlib.asynccontextmanager
 async def serving(*answers, ssl=None):
     server = Scripted()
     server.answers += answers
     runner = web.ServerRunner(web.Server(server.answer, handler_cancellation=True), shutdown_timeout=0.01)
     await runner.setup()
+    listener = Listener()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=ssl).start()
+        listener.bind(("127.0.0.1", 0))
+        await web.SockSite(runner, listener, ssl_context=ssl).start()
         server.url = f"{'https' if ssl else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
         yield server
     finally:
         await runner.cleanup()
+        await listener.hang_up_on_all()
 
 
 @contextlib.asynccontextmanager
