@@ -14,6 +14,7 @@ from tonnage.model.pods import Namespace, Owner
 from tonnage.model.queues import NamespaceQuota, PlacementRule, RuleKind
 from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers import Referee
+from tonnage.sim.checkers.sight import SentBind
 
 BASE = [tree(queue("a", 3)), node("n")]
 SPARK = task_groups(driver=(1, 1), work=(2, 1))
@@ -79,6 +80,11 @@ def plan_to_evict(victim):
     return lambda referee, now: referee.planned(plan, now)
 
 
+def refuse(pod, ago):
+    bind = SentBind(pod, "n", 0, 0, frozenset(), BASE[0])
+    return lambda referee, now: referee.refused(bind, now - ago)
+
+
 def grow(target):
     return lambda referee, now: referee.group_grown(group(), target, now)
 
@@ -111,6 +117,11 @@ CASES = {
         "2.0s: claim c is for default/p, which is not admitted",
         lambda: run([*BASE, V, job("p", cpu=3.5)], plan_to_evict(V), buy("p"), end),
         lambda: run([*BASE, V, job("p", cpu=3)], plan_to_evict(V), buy("p"), end),
+    ),
+    "a gang starts without a member whose bind was refused long ago": (
+        "2.0s: gang default/g started in part: default/q is not bound",
+        lambda: run(PAIR, refuse(Q, ago=10), bound(P), end),
+        lambda: run(PAIR, refuse(Q, ago=0), bound(P), end),
     ),
     "a gang's members are bound a second apart": (
         "1.0s: gang default/g started in part: default/q is not bound",

@@ -19,7 +19,7 @@ class GangWatch:
         self._done: set[AppKey] = set()  # A member has succeeded, and was deleted since.
         self._ran: set[AppKey] = set()  # A member succeeded in this instant, so the next only takes over.
         self._disturbed = False
-        self.was_sent: Callable[[Pod], bool] = lambda pod: False  # Its bind, which has not landed.
+        self.is_being_bound: Callable[[Pod], bool] = lambda pod: False
 
     def seeded(self) -> None:
         for key in self._world.ledger.applications:
@@ -71,7 +71,7 @@ class GangWatch:
             self._half_evicted.discard(key)
             gang = self._gang(key)
             if gang and gang.running() and not gang.is_loose(now) and (fault := self._start_fault(gang)):
-                if self._disturbed or any(map(self.was_sent, gang.next_members())):
+                if self._disturbed or any(map(self.is_being_bound, gang.next_members())):
                     self._half_bound.add(key)
                 else:
                     yield f"{gang} started in part: {fault}"

@@ -65,7 +65,7 @@ class Referee:
         self._drains = DrainWatch(self._world, start)
         self._instant = 0.0
         self._flights = Flights()
-        self._admission.gangs.was_sent = self._flights.was_sent
+        self._admission.gangs.is_being_bound = lambda pod: self._flights.is_being_bound(pod, self._instant)
         self._late_launch_at: float | None = None
         self._released: set[str] = set()  # Provider IDs of groups' instances that are gone or going.
         self._supply = Supply(self._world, market)
@@ -137,8 +137,8 @@ class Referee:
         if queues != self._world.ledger.config:
             self.interrupted(now)
 
-    def refused(self, bind: SentBind) -> None:
-        self._flights.refuse(bind)
+    def refused(self, bind: SentBind, now: float) -> None:
+        self._flights.refuse(bind, now)
 
     def handed_over(self) -> None:
         self._flights.hand_over()

@@ -109,5 +109,5 @@ class _Client:
         except PortError as error:
             self._sight.failed(pod)
             if not isinstance(error, UnansweredError):
-                self._referee.refused(sent)
+                self._referee.refused(sent, self._now())
             raise
