@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from aiohttp import web
 
 from tonnage.kube.client import connect
+from tonnage.kube.sockets import Sockets
 
 
 def on_loop(test):
@@ -67,24 +68,13 @@ class Scripted:
 
 
 class Listener(socket.socket):
-    """aiohttp does not wait for a connection in which TLS still awaits the peer's goodbye."""
-
     def __init__(self):
         super().__init__()
-        self.accepted = []
+        self.accepted = Sockets()
 
     def accept(self):
         connection, address = super().accept()
-        self.accepted.append(connection)
-        return connection, address
-
-    async def hang_up_on_all(self):
-        for connection in self.accepted:
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
-        async with asyncio.timeout(30):
-            while any(connection.fileno() >= 0 for connection in self.accepted):  # noqa: ASYNC110
-                await asyncio.sleep(0.001)
+        return self.accepted.add(connection), address
 
 
 @contextlib.asynccontextmanager
@@ -101,7 +91,7 @@ async def serving(*answers, ssl=None):
         yield server
     finally:
         await runner.cleanup()
-        await listener.hang_up_on_all()
+        await listener.accepted.aclose()
 
 
 @contextlib.asynccontextmanager

@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import math
 import random
-import socket
-import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from urllib.parse import quote
 
@@ -18,6 +16,7 @@ from tonnage.control.fence import Fence, FencedError
 from tonnage.kube.access import Access, proxy_for
 from tonnage.kube.credentials import Credentials
 from tonnage.kube.errors import ApiError, ThrottledError, UnauthorizedError, UnreachableError, refusal
+from tonnage.kube.sockets import Sockets
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -45,7 +44,7 @@ async def connect(
     """With no kubeconfig: KUBECONFIG, the pod's service account, then ~/.kube/config. Sends nothing."""
     credentials = await Credentials.load(kubeconfig, context)
     async with (
-        contextlib.aclosing(_Sockets()) as sockets,
+        contextlib.aclosing(Sockets()) as sockets,
         aiohttp.ClientSession(
             # Callers bound their own writes. With a limit here, watches could take every connection.
             connector=aiohttp.TCPConnector(limit=0, socket_factory=sockets.open),
@@ -56,27 +55,6 @@ async def connect(
         ) as session,
     ):
         yield ApiClient(session, credentials, fence or Fence())
-
-
-class _Sockets:
-    """aiohttp forgets the connection of a cancelled call while TLS still waits for the server's goodbye."""
-
-    def __init__(self) -> None:
-        self._made: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-
-    def open(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        self._made.add(made := socket.socket(*address[:3]))
-        return made
-
-    async def aclose(self) -> None:
-        for made in self._made:
-            with contextlib.suppress(OSError):
-                made.shutdown(socket.SHUT_RDWR)
-        # Each transport now reads the end of its stream and closes its socket, within a few turns.
-        for _ in range(100):
-            if all(made.fileno() < 0 for made in self._made):
-                return
-            await asyncio.sleep(0)
 
 
 class ApiClient:
