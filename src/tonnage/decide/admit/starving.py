@@ -99,7 +99,7 @@ def _reservation(
     victims = [Victim((pod,), None) for pod in overtakers]
     clearing = Clearing(draft, Prices(view, newest_first=False), victims)
     before = draft.left.copy()
-    if overtakers and clearing.make_room(turn, tally, lambda pods: True, quota=False):
+    if overtakers and clearing.make_room(turn, tally, lambda pods, lifted: True, quota=False):
         rows = dict.fromkeys(draft.fleet.census.residents[ask.key].row for ask in turn.asks)
         nodes = [draft.fleet.table[row].name for row in rows if row not in draft.nodes]
         # What it would buy must still be there to buy, if little else is.

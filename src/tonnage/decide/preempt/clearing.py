@@ -1,6 +1,6 @@
 """Finds the cheapest pods to lift so that a whole turn fits, and proves it through the fit."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from tonnage.decide.arrange.draft import Draft, Move
 from tonnage.decide.arrange.greedy import place_all
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.topology import PLANNED
-from tonnage.decide.preempt.victims import Cost, Legal, Pods, Prices, Victim
+from tonnage.decide.preempt.victims import Cost, Pods, Prices, Victim
+from tonnage.model.pods import Pod
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Stage
 from tonnage.state.queues.accounts import APPLICATIONS
@@ -18,6 +19,8 @@ from tonnage.state.table import attach_driver
 
 # As kube-scheduler does, it settles for the best of some nodes. Those with the cheapest pods come first.
 _NODES_COMPARED = 100
+
+MayLift = Callable[[Sequence[Pod], Iterable[Pod]], bool]  # These pods, on top of those that are lifted.
 
 
 class Clearing:
@@ -37,18 +40,9 @@ class Clearing:
                     self._on_row.setdefault(row, []).append(victim)
         self._options: dict[Hashable, dict[int, tuple[Cost, Pods] | None]] = {}
 
-    def make_room(self, turn: Turn, tally: Tally, legal: Legal, *, quota: bool = True) -> bool:
-        """Seats all of the turn, buying where that is possible, or leaves everything as it was.
-
-        `legal` judges pods on top of those that are lifted.
-        """
-        self._tally, self._legal, self.lifted = tally, legal, {}
-        try:
-            return self._seat_or_undo(turn, quota)
-        finally:
-            del self._legal  # It refers to this, and the cycle would keep the draft until a full collection.
-
-    def _seat_or_undo(self, turn: Turn, quota: bool) -> bool:
+    def make_room(self, turn: Turn, tally: Tally, may_lift: MayLift, *, quota: bool = True) -> bool:
+        """Seats all of the turn, buying where that is possible, or leaves everything as it was."""
+        self._tally, self._may_lift, self.lifted = tally, may_lift, {}
         keep = len(self._draft.steps)
         if (not quota or self._free_quota(turn)) and self._seat_all(turn.asks):
             self._reprieve(turn, quota)
@@ -58,6 +52,9 @@ class Clearing:
             self._options.clear()
         self._put_back(list(self.lifted))
         return False
+
+    def _legal(self, pods: Sequence[Pod]) -> bool:
+        return self._may_lift(pods, (resident.pod for resident in self.lifted.values()))
 
     def _free_quota(self, turn: Turn) -> bool:
         tally, ledger = self._tally, self._tally.ledger

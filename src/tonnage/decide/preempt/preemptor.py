@@ -1,7 +1,7 @@
 """Preemption over one plan, in which no pod is a victim twice and every budget is debited once."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tonnage.decide.admit.tally import Tally
@@ -101,16 +101,12 @@ class Preemptor:
         for key in () if self._is_lifted else self._leaving:
             draft.fleet.unseat(key)
         self._is_lifted = True
+        # A clearing keeps `may_lift`, so `self` in it would be a cycle that holds on to the draft.
+        disruptions, has_budgets = self._disruptions, bool(self._view.disruption_budgets)
 
-        def legal(pods: Sequence[Pod]) -> bool:
-            taken = (
-                [resident.pod for resident in clearing.lifted.values()]
-                if self._view.disruption_budgets
-                else []
-            )
-            return spares_guarantees(later, turn.queue, pods) and not self._disruptions.blocker(
-                [*taken, *pods]
-            )
+        def may_lift(pods: Sequence[Pod], lifted: Iterable[Pod]) -> bool:
+            is_blocked = has_budgets and disruptions.blocker([*lifted, *pods])
+            return not is_blocked and spares_guarantees(later, turn.queue, pods)
 
         # Askers that the laws treat alike share what has been worked out about each node.
         shared = self._asker(later, turn), id(draft), len(self._helped)
@@ -120,7 +116,7 @@ class Preemptor:
             ]
             self._clearings = {shared: Clearing(draft, self._prices, allowed)}
         clearing = self._clearings[shared]
-        if not clearing.make_room(turn, later, legal):
+        if not clearing.make_room(turn, later, may_lift):
             self._failed.add(kind)
             return False
         beneficiary = next((ask.key for ask in turn.asks if not ask.pod.is_stand_in), turn.asks[0].key)
