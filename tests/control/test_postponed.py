@@ -19,9 +19,9 @@ CLOSED, TOLERANT = Taint("closed", Effect.NO_SCHEDULE), Toleration("closed")
 class NeedsQuotaAndANode(World):
     """The queue is full, and its pods run on a node that the urgent ones may not use."""
 
-    def __init__(self, *askers, **config):
+    def __init__(self, askers):
         victims = running(4, owner=Owner("ReplicaSet", "low"), tolerations=(TOLERANT,))
-        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), victims, *askers, **config)
+        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), victims, askers)
         self.cluster.graceful = True
 
 

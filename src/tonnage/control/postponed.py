@@ -8,7 +8,7 @@ from msgspec import structs
 from tonnage.control.evictor import Evictor
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm
-from tonnage.decide.holds import gated_in, holds_with
+from tonnage.decide.holds import gated_in, holds_by_victim, holds_with
 from tonnage.decide.preempt.recheck import breaks_a_guarantee, needless
 from tonnage.model.plan import Eviction, Placement
 from tonnage.model.pods import Pod
@@ -43,11 +43,7 @@ class Postponed:
     def review(self) -> None:
         """Also to be called before a plan is made or carried out, lest it count on victims that will stay."""
         view = self._hub.view
-        awaiting: dict[str, list[str]] = {}
-        for key, hold in view.holds.items() if self._waiting else ():
-            for pod in () if key in view.heirs else view.awaited(hold):
-                if pod.deleted_at is None:
-                    awaiting.setdefault(pod.key, []).append(key)
+        awaiting = holds_by_victim(view) if self._waiting else {}
         for beneficiary, preemption in list(self._waiting.items()):
             keys = dict.fromkeys(key for each in preemption.evictions for key in awaiting.get(each.pod, ()))
             holds = [view.holds[key] for key in keys if key in view.holds]

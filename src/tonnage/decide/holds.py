@@ -83,16 +83,21 @@ def holds_with(view: View, key: str) -> list[str]:
     return [key] if key in view.holds else []
 
 
+def holds_by_victim(view: View) -> dict[str, list[str]]:
+    """For each pod that is yet to be preempted, the holds that wait for it."""
+    holds: dict[str, list[str]] = {}
+    for key, hold in view.holds.items():
+        for pod in view.awaited(hold) if hold.after and key not in view.heirs else ():
+            if pod.deleted_at is None:
+                holds.setdefault(pod.key, []).append(key)
+    return holds
+
+
 def counting_on(view: View, victims: Iterable[Pod]) -> list[str]:
     """The holds that wait for one of these to be preempted, which has not happened."""
-    staying = {(pod.key, pod.uid) for pod in victims}
-    return [
-        key
-        for key, hold in (view.holds.items() if staying else ())
-        if hold.after
-        and key not in view.heirs
-        and any((pod.key, pod.uid) in staying and pod.deleted_at is None for pod in view.awaited(hold))
-    ]
+    staying = [pod.key for pod in victims if pod.key in view.pods and view.pods[pod.key].uid == pod.uid]
+    holds = holds_by_victim(view) if staying else {}
+    return list(dict.fromkeys(key for victim in staying for key in holds.get(victim, ())))
 
 
 def still_allowed(view: View, key: str) -> bool:
