@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.signals import Reconciler, backoff
+from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.holds import counting_on, holds_with
 from tonnage.decide.preempt.victims import victims_among
 from tonnage.decide.quick import bind_now
@@ -55,8 +56,8 @@ class Evictor:
                 await self._evict(pod, dry_run=True)
             if not self._is_worthwhile(beneficiary):
                 raise PortError("the pod that they were to make way for no longer fits there")
-            if victims[0][0].reason != BROKEN_GANG and self._would_break_a_gang([pod for _, pod in victims]):
-                raise PortError("a victim's gang has grown since the plan")
+            if victims[0][0].reason != BROKEN_GANG:
+                self._check_as_a_whole([pod for _, pod in victims])
             gangs = self._close_gangs([pod for _, pod in victims])
             for eviction, pod in victims:
                 if await self._evict(pod, dry_run=False):
@@ -106,6 +107,15 @@ class Evictor:
         nodes = {view.holds[key].node for key in holds}
         beside = [key for key, hold in view.holds.items() if hold.node in nodes]
         return set(holds).isdisjoint(bind_now(view, [], beside, hub.config.settings, hub.now()).released)
+
+    def _check_as_a_whole(self, victims: list[Pod]) -> None:
+        """Dry runs debit no budget, so each may pass where the set would not."""
+        view = self._hub.view
+        if self._would_break_a_gang(victims):
+            raise PortError("a victim's gang has grown since the plan")
+        present = (now for pod in victims if (now := view.pods.get(pod.key)) and now.uid == pod.uid)
+        if budget := Disruptions(view).blocker(pod for pod in present if not pod.finished):
+            raise PortError(f"the budget {budget.key} no longer allows them all")
 
     def _would_break_a_gang(self, victims: list[Pod]) -> bool:
         view, keys = self._hub.view, {pod.key for pod in victims}
