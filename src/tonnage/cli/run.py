@@ -169,7 +169,7 @@ class Manifest(StrEnum):
 def manifests(
     what: Annotated[Manifest, typer.Argument(help="The CRDs, or the ServiceAccount and its roles.")],
 ) -> None:
-    """Print what a fresh cluster needs, for `kubectl apply -f -`."""
+    """Print what a fresh cluster needs. Add CRDs with `kubectl create -f -`, which replaces none."""
     from tonnage.kube import install
 
     sys.stdout.write(install.crds() if what is Manifest.CRDS else install.rbac())

@@ -151,7 +151,7 @@ async def check(client: ApiClient, mode: Mode) -> frozenset[str]:
             remedy += ". Give its Role tonnage-autoscaler the namespace and the status ConfigMap that you use"
         raise InputError(f"Tonnage is not allowed to {_listed(denied)}", remedy, obj=place)
     if mode.karpenter and (missing := await _missing_kinds(client)):
-        remedy = f"Run `kubectl apply -f {install.CRDS}`, or use --scheduler-only"
+        remedy = f"Run `kubectl create -f {install.CRDS}`, or use --scheduler-only"
         raise InputError(f"the cluster has no CRD for {', '.join(missing)}", remedy, obj=place)
     for duty in (duty for duty in _LOSSES if duty in forgone):
         lacks = _listed(right for right in denied if _dispensable_for(right) == duty)
