@@ -16,12 +16,20 @@ from tonnage.model.taints import Effect, Taint, Toleration
 CLOSED, TOLERANT = Taint("closed", Effect.NO_SCHEDULE), Toleration("closed")
 
 
+def low(count=4):
+    return running(count, owner=Owner("ReplicaSet", "low"), tolerations=(TOLERANT,))
+
+
+def never_ready(world):
+    world.alter_joining_nodes(lambda joining: replace(joining, ready=False))
+    return world
+
+
 class NeedsQuotaAndANode(World):
     """The queue is full, and its pods run on a node that the urgent ones may not use."""
 
     def __init__(self, askers):
-        victims = running(4, owner=Owner("ReplicaSet", "low"), tolerations=(TOLERANT,))
-        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), victims, askers)
+        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), low(), askers)
         self.cluster.graceful = True
 
 
@@ -126,9 +134,7 @@ async def test_a_queue_that_has_shrunk_meanwhile_is_not_taken_below_its_guarante
 
 @virtual
 async def test_a_node_that_joins_and_never_turns_ready_costs_no_pod():
-    world = NeedsQuotaAndANode(urgent_alone())
-    world.alter_joining_nodes(lambda joining: replace(joining, ready=False))
-    async with world:
+    async with never_ready(NeedsQuotaAndANode(urgent_alone())) as world:
         await sleep(600)
         assert (len(world.nodes), world.cluster.evictions) == (2, 0)
 

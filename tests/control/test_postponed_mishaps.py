@@ -12,6 +12,8 @@ from tests.control.test_postponed import (
     TOLERANT,
     NeedsQuotaAndANode,
     are_served,
+    low,
+    never_ready,
     urgent_alone,
     urgent_gang,
 )
@@ -21,18 +23,15 @@ from tests.sim.queueing import budget, job, queue, tree
 from tonnage.model.gangs import Booking, BookingState
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, ZONE
-from tonnage.model.pods import Owner, Phase, Pod, TaskGroup
+from tonnage.model.pods import Phase, Pod, TaskGroup
 from tonnage.model.taints import Effect, Taint
 
 ASKERS = pytest.mark.parametrize("askers", [urgent_alone, urgent_gang])
+SURPRISE = Taint("surprise", Effect.NO_SCHEDULE)
 
 
-def low(count=4):
-    return running(count, owner=Owner("ReplicaSet", "low"), tolerations=(TOLERANT,))
-
-
-def never_ready(world):
-    world.alter_joining_nodes(lambda joining: replace(joining, ready=False))
+def surprised(world):
+    world.alter_joining_nodes(lambda joining: replace(joining, taints=(*joining.taints, SURPRISE)))
     return world
 
 
@@ -163,9 +162,7 @@ async def test_a_queue_that_is_over_a_limit_that_the_preemptor_does_not_draw_on_
 @ASKERS
 @virtual
 async def test_a_node_that_joins_with_a_taint_that_keeps_the_preemptor_out_costs_no_pod(askers):
-    world, taint = NeedsQuotaAndANode(askers()), Taint("surprise", Effect.NO_SCHEDULE)
-    world.alter_joining_nodes(lambda joining: replace(joining, taints=(*joining.taints, taint)))
-    async with world:
+    async with surprised(NeedsQuotaAndANode(askers())) as world:
         await sleep(3600)
         assert (are_served(world), world.cluster.evictions) == (False, 0)
 
@@ -173,12 +170,10 @@ async def test_a_node_that_joins_with_a_taint_that_keeps_the_preemptor_out_costs
 @ASKERS
 @virtual
 async def test_a_taint_that_the_new_node_sheds_only_delays_the_preemptor(askers):
-    world, taint = NeedsQuotaAndANode(askers()), Taint("surprise", Effect.NO_SCHEDULE)
-    world.alter_joining_nodes(lambda joining: replace(joining, taints=(*joining.taints, taint)))
-    async with world:
+    async with surprised(NeedsQuotaAndANode(askers())) as world:
         await sleep(120)
         new = next(each for each in world.nodes if each.name != "n")
-        world.change(new, taints=tuple(each for each in new.taints if each != taint))
+        world.change(new, taints=tuple(each for each in new.taints if each != SURPRISE))
         await sleep(10 + GRACE)
         assert (are_served(world), world.cloud.launched, world.cluster.evictions) == (True, 1, 2)
 
