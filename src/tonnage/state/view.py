@@ -25,6 +25,7 @@ from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Po
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import NamespaceQuota, QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.state.avoidance import Avoidance
 from tonnage.state.census import QueryIndex, Resident
 from tonnage.state.daemon_room import DaemonRoom
 from tonnage.state.fleet import Fleet, Stage
@@ -99,6 +100,7 @@ class View:
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()
+        self.avoided = Avoidance()
         self.heirs: dict[str, None] = {}  # Those of the holds that are for the successors of running pods.
         self.moving: dict[str, str] = {}  # Nodes that a move has chosen and not deleted yet, and why.
         self.scaling_down: set[str] = set()  # The same, for those that are empty or unneeded.

@@ -1,0 +1,94 @@
+"""Remembers what to avoid after a failure, and for how long."""
+
+import copy
+from collections.abc import Hashable
+from enum import StrEnum, auto
+from math import inf
+from typing import Any, Self
+
+from msgspec import Struct
+
+MOST_OF_A_KIND = 2**14  # Beyond this, the oldest are forgotten early.
+_MOST_DOUBLINGS = 32  # Keeps the power within a float's range.
+
+
+class Backoff(Struct, frozen=True):
+    """How many seconds to wait after each of a series of failures."""
+
+    first: float
+    longest: float | None = None  # None: the wait does not double.
+    reset_after: float = inf  # A failure this long after the last one begins a new series.
+    tolerated: int = 0  # So many failures are only counted, and nothing is avoided for them.
+
+    def seconds(self, failures: int) -> float:
+        if self.longest is None:
+            return self.first
+        return min(self.first * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), self.longest)
+
+
+class Avoid(StrEnum):
+    NODE = auto()  # A node whose removal was undone. Key: its name.
+    UNMOVABLE = auto()  # A node whose pods were found to have no other place. Key: its name.
+    GROUP = auto()  # A node group that failed to grow. Key: its name.
+    GROUP_ZONE = auto()  # A zone that Azure did not put a group's VMs in. Key: (group, zone).
+    GROUP_COOLDOWN = auto()  # A node group that is not to shrink yet. Key: (group, cause).
+    BUFFER = auto()  # A buffer for which nothing is bought. Key: its key.
+    CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: (namespace, spec, submission).
+    VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
+    PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
+    LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).
+
+
+class Entry(Struct, frozen=True):
+    until: float
+    failures: int  # In this series.
+    reason: str = ""
+    message: str = ""
+    since: float = 0.0  # The time of the latest failure.
+    kept_until: float = inf  # A further failure before this continues the series.
+
+
+class Avoidance:
+    def __init__(self) -> None:
+        self._entries: dict[Avoid, dict[Any, Entry]] = {kind: {} for kind in Avoid}  # Oldest first.
+
+    def add(
+        self, kind: Avoid, key: Hashable, now: float, backoff: Backoff, reason: str = "", message: str = ""
+    ) -> Entry:
+        """Counts a failure, and avoids the thing from now on for as long as the back-off says."""
+        entries = self._entries[kind]
+        last = entries.pop(key, None)
+        continues = last is not None and now < min(last.kept_until, last.since + backoff.reset_after)
+        failures = last.failures + 1 if last and continues else 1
+        until = now + backoff.seconds(failures) if failures > backoff.tolerated else now
+        count_matters = backoff.longest is not None or backoff.tolerated > 0
+        kept_until = max(until, now + backoff.reset_after) if count_matters else until
+        while entries:
+            oldest = next(iter(entries))
+            if now < entries[oldest].kept_until and len(entries) < MOST_OF_A_KIND:
+                break
+            del entries[oldest]
+        entries[key] = Entry(until, failures, reason, message, now, kept_until)
+        return entries[key]
+
+    def get(self, kind: Avoid, key: Hashable, now: float) -> Entry | None:
+        """Returns the entry only while the thing is to be avoided."""
+        entry = self._entries[kind].get(key)
+        return entry if entry and now < entry.until else None
+
+    def active(self, kind: Avoid, now: float) -> dict[Any, Entry]:
+        return {key: entry for key, entry in self._entries[kind].items() if now < entry.until}
+
+    def forget(self, kind: Avoid, key: Hashable) -> None:
+        """Stops avoiding the thing, and ends its series of failures."""
+        self._entries[kind].pop(key, None)
+
+    def next_change(self, now: float, *kinds: Avoid) -> float | None:
+        """When the next entry of these kinds ends. With no kinds, of any."""
+        ends = (entry.until for kind in kinds or Avoid for entry in self._entries[kind].values())
+        return min((end for end in ends if now < end < inf), default=None)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin._entries = {kind: entries.copy() for kind, entries in self._entries.items()}
+        return twin
