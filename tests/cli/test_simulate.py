@@ -66,7 +66,8 @@ def test_only_the_blind_baseline_pays_for_pods_that_are_over_quota(tonnage, trac
     assert "Blind buying is a model" in tonnage("simulate", *flags).out
 
 
-def test_a_violation_exits_1(tonnage, traced, monkeypatch):
+def test_a_violation_exits_1(tonnage, traced, monkeypatch, expect_violation):
+    expect_violation("planted")
     monkeypatch.setattr(Referee, "finish", lambda self, now, settled: self.violations.append("0s: planted"))
     result = tonnage("simulate", *traced)
     assert result.status == 1

@@ -207,7 +207,7 @@ async def test_a_static_pool_fills_up_to_its_limit_across_zones_and_stays(restar
         assert "StaticPoolHeldUp" in world.reasons()
         await world.cluster.delete(world.claims[0])
         await sleep(UP)
-        assert (world.cloud.launched, len(world.nodes), world.referee.violations) == (4, 3, [])
+        assert (world.cloud.launched, len(world.nodes)) == (4, 3)
 
 
 @virtual
@@ -254,7 +254,6 @@ async def test_drifted_static_nodes_are_replaced_one_for_one_within_the_budget(r
         await run_for(world, 600, restart_every)
         assert (len(world.nodes), old & {node.uid for node in world.nodes}) == (3, set())
         assert (min(serving), world.cloud.most_vms, world.cloud.launched) == (3, 4, 6)
-        assert world.referee.violations == []
 
 
 @pytest.mark.parametrize("keeper", ["budget", "limit", "pdb", "protection"])

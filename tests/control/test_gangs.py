@@ -66,7 +66,7 @@ async def test_a_hard_gang_that_azure_leaves_short_fails_and_gives_its_nodes_bac
         assert (len(world.nodes), bound(world), world.cluster.failures) == (2, [], {})
         await sleep(200)
         assert [reason for reason, _ in world.cluster.failures.values()] == ["ResourceReservationTimeout"] * 3
-        assert (world.cloud.vms, world.referee.violations) == ({}, [])
+        assert world.cloud.vms == {}
 
 
 @virtual
@@ -76,7 +76,6 @@ async def test_a_soft_gang_that_azure_leaves_short_goes_on_pod_by_pod():
         assert bound(world) == []
         await sleep(30)
         assert (len(bound(world)), world.cloud.launched, world.cluster.failures) == (2, 2, {})
-        assert world.referee.violations == []
 
 
 @virtual
@@ -87,7 +86,7 @@ async def test_a_pod_group_that_azure_leaves_short_gives_its_nodes_back_and_trie
         assert world.controller.provisioner.waits["default/g-0"].reason is Reason.GANG_TIMED_OUT
         world.stock = 3
         await sleep(3600)  # A stock-out is believed for an hour.
-        assert (len(bound(world)), world.referee.violations) == (3, [])
+        assert len(bound(world)) == 3
 
 
 @virtual
@@ -114,7 +113,7 @@ async def test_of_two_gangs_that_each_got_a_part_one_yields_and_both_run_in_turn
         for name in bound(world):
             world.cluster.remove(Pod, f"default/{name}")
         await sleep(10)
-        assert (bound(world), world.referee.violations) == (["y-0", "y-1"], [])
+        assert bound(world) == ["y-0", "y-1"]
 
 
 @virtual
@@ -159,7 +158,7 @@ async def test_a_restart_while_a_gangs_nodes_boot_buys_nothing_twice():
         for name in "xy":
             world.cluster.put(member(name, None, cpu=7, created_at=world.now()))
         await sleep(1)
-        assert (bound(world), world.cloud.launched, world.referee.violations) == (["driver", "x", "y"], 3, [])
+        assert (bound(world), world.cloud.launched) == (["driver", "x", "y"], 3)
 
 
 @virtual
@@ -176,7 +175,7 @@ async def test_no_member_is_bound_until_every_volume_of_its_gang_is():
         await sleep(25)
         assert bound(world) == []
         await sleep(10)
-        assert (bound(world), world.referee.violations) == (["db", "web"], [])
+        assert bound(world) == ["db", "web"]
 
 
 @virtual
@@ -202,7 +201,7 @@ async def test_a_gang_over_its_queues_max_buys_nothing_until_a_reload_raises_it(
         assert (world.cloud.launched, world.cluster.failures) == (0, {})
         world.cluster.put(tree(queue("a", 14)))
         await sleep(UP)
-        assert (bound(world), world.referee.violations) == (["g-0", "g-1"], [])
+        assert bound(world) == ["g-0", "g-1"]
 
 
 @virtual
@@ -211,7 +210,7 @@ async def test_a_max_that_is_lowered_while_a_gangs_nodes_boot_binds_none_of_it()
         await sleep(30)
         world.cluster.put(tree(queue("a", 7)))
         await sleep(TIMEOUT)
-        assert (bound(world), world.cloud.vms, world.referee.violations) == ([], {}, [])
+        assert (bound(world), world.cloud.vms) == ([], {})
 
 
 @virtual
@@ -222,7 +221,7 @@ async def test_a_max_that_is_lowered_while_its_node_boots_binds_no_driver_withou
         assert world.cloud.vms
         world.cluster.put(tree(queue("a", 4)))
         await sleep(TIMEOUT)
-        assert (bound(world), world.cloud.vms, world.referee.violations) == ([], {}, [])
+        assert (bound(world), world.cloud.vms) == ([], {})
 
 
 @virtual
@@ -240,7 +239,7 @@ async def test_what_is_left_of_a_pod_group_starts_together_again():
         assert bound(world) == ["g-0"]
         world.cluster.put(node("other", 3))
         await sleep(60)
-        assert (bound(world), world.referee.violations) == (["g-0", "g-1", "g-2"], [])
+        assert bound(world) == ["g-0", "g-1", "g-2"]
 
 
 @virtual

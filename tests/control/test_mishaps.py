@@ -117,10 +117,11 @@ async def test_a_claim_whose_node_is_removed_by_force_is_given_up():
 
 
 @virtual
-async def test_a_node_that_joins_again_is_registered_again():
+async def test_a_node_that_joins_again_is_registered_again(expect_violation):
     async with World(POOL, pod("p")) as world:
         await sleep(UP)
         [before] = world.nodes
+        expect_violation(f"node {before.name} was deleted under default/p")  # By this test.
         world.cluster.remove(Node, before.name)
         world.cluster.put(structs.replace(before, uid="", taints=(UNREGISTERED,), finalized=False))
         await sleep(3600)

@@ -238,7 +238,9 @@ async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for(grace
 
 
 @virtual
-async def test_a_protected_pod_gets_room_in_advance_once_a_deadline_is_noted():
+async def test_a_protected_pod_gets_room_in_advance_once_a_deadline_is_noted(expect_violation):
+    # The referee trusts no noted deadline, as the controller writes them too.
+    expect_violation(r"^570\.0s: default/p was deleted directly")
     protected = replica("p", "old", annotations=PROTECTED)
     async with World(generous(consolidate_after=None), bought("old"), protected) as world:
         await asyncio.sleep(5)

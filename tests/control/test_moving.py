@@ -43,7 +43,7 @@ async def test_the_old_node_is_closed_only_once_the_new_one_is_ready_and_no_pod_
         await asyncio.sleep(DONE)
         assert (sizes(world), world.cluster.evictions) == (["D2"], 2)
         outcome = world.outcome(settled=True)
-        assert (outcome.violations, outcome.waits) == ((), (0, 0))
+        assert outcome.waits == (0, 0)
 
 
 @virtual

@@ -53,7 +53,6 @@ async def test_victims_give_up_their_quota_only_once_the_preemptors_new_node_is_
         assert (len(world.claims), world.cluster.evictions) == (1, 0)
         await sleep(20 + GRACE)
         assert (are_served(world), world.cloud.launched, world.cluster.evictions) == (True, 1, 2)
-        assert world.referee.violations == []
 
 
 @pytest.mark.parametrize("askers", [urgent_alone, urgent_gang])
@@ -66,7 +65,7 @@ async def test_purchases_that_fail_cost_no_pod(askers):
         assert (are_served(world), world.cluster.evictions) == (False, 0)
         world.cloud.azure.restock()
         await sleep(3600)
-        assert (are_served(world), world.cluster.evictions, world.referee.violations) == (True, 2, [])
+        assert (are_served(world), world.cluster.evictions) == (True, 2)
 
 
 @pytest.mark.parametrize(("most", "evictions"), [(5, 1), (6, 0)])
@@ -76,7 +75,7 @@ async def test_quota_that_comes_while_the_node_starts_spares_victims(most, evict
         await sleep(60)
         world.cluster.put(tree(queue("a", most)))
         await sleep(40 + GRACE)
-        assert (are_served(world), world.cluster.evictions, world.referee.violations) == (True, evictions, [])
+        assert (are_served(world), world.cluster.evictions) == (True, evictions)
 
 
 @virtual
@@ -116,7 +115,7 @@ async def test_pods_that_end_while_the_node_starts_spare_victims(ended, eviction
             world.change(world.pod(name), owner=None)
             world.cluster.remove(Pod, f"default/{name}")
         await sleep(40 + GRACE)
-        assert (are_served(world), world.cluster.evictions, world.referee.violations) == (True, evictions, [])
+        assert (are_served(world), world.cluster.evictions) == (True, evictions)
 
 
 @virtual

@@ -75,10 +75,6 @@ async def run_for(world, seconds, restart_every=None):
     await sleep(0 if restart_every else seconds)
 
 
-def assert_clean(world):
-    assert world.referee.violations == []
-
-
 with_restarts = pytest.mark.parametrize("restart_every", [None, 4])
 
 
@@ -93,7 +89,6 @@ async def test_an_expired_node_is_replaced_whatever_the_budget(restart_every):
         await run_for(world, 200, restart_every)
         [new], [moved] = world.claims, running(world)
         assert (new.name != old.name, moved.node_name, len(world.cloud.vms)) == (True, new.node_name, 1)
-        assert_clean(world)
 
 
 @with_restarts
@@ -105,7 +100,6 @@ async def test_the_pods_of_an_expired_node_stay_until_their_new_node_is_ready(re
         await sleep(995)
         await run_for(world, 200, restart_every)
         assert (ready_nodes, len(running(world)), world.cloud.launched) == ([2, 2, 2], 3, 2)
-        assert_clean(world)
 
 
 @pytest.mark.parametrize(
@@ -121,20 +115,18 @@ def test_a_simulation_ends_though_nodes_expire(expire_after, times, launched, cu
     objects = [NodeClass(name="default"), pool(expire_after=expire_after)]
     trace = [TracedPod(pod("p"), 0, **times)]
     outcome = simulate(Scenario(objects=objects, market=ONE_SIZE, trace=trace))
-    assert (outcome.violations, any("expiring" in each for each in outcome.warnings)) == ((), cut_off)
+    assert any("expiring" in each for each in outcome.warnings) == cut_off
     assert cut_off or outcome.nodes_launched == launched
 
 
 @virtual
-async def test_the_referee_objects_to_force_that_has_no_cause():
+async def test_the_referee_objects_to_force_that_has_no_cause(expect_violation):
     async with World(pool(**STILL), pods("p", 2, 0.5), GUARD) as world:
         await sleep(UP)
         await world.cluster.delete_pod(world.pod("p-0"), 1)
         await world.cloud.delete(world.claims[0])
-        assert [fault.split(": ")[1][:34] for fault in world.referee.violations] == [
-            "default/p-0 was deleted directly, ",
-            f"VM {world.claims[0].name} was deleted under"[:34],
-        ]
+        expect_violation("default/p-0 was deleted directly")
+        expect_violation(f"VM {world.claims[0].name} was deleted under default/p-1")
 
 
 @virtual
@@ -169,7 +161,6 @@ async def test_an_unhealthy_node_is_replaced_past_budgets_and_protection(
         await run_for(world, 120, restart_every)
         [new], [moved] = world.nodes, running(world)
         assert new.name == moved.node_name != old.name
-        assert_clean(world)
 
 
 @pytest.mark.parametrize(
@@ -237,7 +228,6 @@ async def test_each_pod_is_deleted_its_own_grace_before_the_deadline(restart_eve
         assert log == [(200, "slow", 200), (340, "job", 60), (380, "quick", 20)]
         await sleep(10)
         assert claim.name not in names(world.claims)
-        assert_clean(world)
 
 
 @virtual
@@ -309,7 +299,6 @@ async def test_a_spot_notice_is_met_whatever_else_says_no(restart_every):
         assert names(world.claims) == {new.name}
         await sleep(UP)
         assert [each.node_name for each in running(world)] == [new.name]
-        assert_clean(world)
 
 
 @pytest.mark.parametrize("pinned", ["pool", "pod"])
@@ -352,7 +341,6 @@ async def test_a_vm_that_vanishes_is_noticed_while_its_node_still_looks_ready(re
         assert (offering(new), world.nodes, world.pod("db-0").pending) == ("on-demand", [], True)
         await sleep(UP)
         assert world.pod("db-0").node_name == new.name
-        assert_clean(world)
 
 
 @virtual

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -129,12 +130,15 @@ def test_the_checker_catches_a_plan_that_ignores_a_cap(caps, fault):
 
 
 @pytest.mark.parametrize("obeys", [True, False])
-@pytest.mark.parametrize(("caps", "fault"), [*PLANTED, (Caps(deletions_per_hour=5), "6 nodes were deleted")])
+@pytest.mark.parametrize(
+    ("caps", "fault"), [*PLANTED, (Caps(deletions_per_hour=5), "an hour, and the cap is 5")]
+)
 @virtual
-async def test_the_referee_catches_a_controller_that_ignores_a_cap(caps, fault, obeys):
+async def test_the_referee_catches_a_controller_that_ignores_a_cap(caps, fault, obeys, expect_violation):
     burst = pods("web", 12, 3.5, scheduler_name="tonnage")
     world = World(pool(), burst, market=SPOT, settings=Settings(caps=caps))
     if not obeys:
+        expect_violation(re.escape(fault))
         world._scenario = replace(
             world._scenario, config=replace(world._scenario.config, settings=Settings())
         )
@@ -144,7 +148,6 @@ async def test_the_referee_catches_a_controller_that_ignores_a_cap(caps, fault, 
             world.cluster.remove(type(each), each.key)
         await world.settle()
     assert not world.nodes
-    assert world.referee.violations == [] if obeys else fault in world.referee.violations[0]
 
 
 @virtual
@@ -156,4 +159,3 @@ async def test_groups_shrink_no_faster_than_the_cap_on_deletions():
             await asyncio.sleep(3600)
             left.append(len(world.nodes))
     assert left == [3, 1, 0]
-    assert world.referee.violations == []

@@ -88,18 +88,12 @@ def bought(result):
 
 
 class GroupWorld(World):
-    """On leaving, the referee must have seen nothing wrong."""
-
     def __init__(self, *objects, market=None, **policy):
         settings = Settings(scheduler_names=frozenset({"tonnage"}), groups=GroupPolicy(**policy))
         super().__init__(*objects, market=market, settings=settings)
         self.azure = self.groups.azure
         self.grows = []
         self.intercept(self.groups, "grow", self._note_grow)
-
-    async def __aexit__(self, kind, *failure):
-        await super().__aexit__()
-        assert kind or self.referee.violations == []
 
     async def _note_grow(self, grow, group, target):
         await grow(group, target)

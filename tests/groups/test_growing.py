@@ -261,7 +261,7 @@ async def test_an_instance_that_never_joins_is_deleted_and_its_pod_moves_on():
 
 @pytest.mark.parametrize(("force", "size"), [(False, 1), (True, 0)])
 @virtual
-async def test_an_unregistered_instance_crosses_the_minimum_only_if_forced(force, size):
+async def test_an_unregistered_instance_crosses_the_minimum_only_if_forced(force, size, expect_violation):
     a, _ = running(structs.replace(CHEAP, min_size=1), 1)
     world = GroupWorld(a, force_delete_unregistered_nodes=force)
     world.cluster.put = lambda obj: obj  # No node joins.
@@ -269,8 +269,8 @@ async def test_an_unregistered_instance_crosses_the_minimum_only_if_forced(force
     async with world:
         await sleep(1100)
         assert world.sizes() == {"a": size}
-        assert bool(world.referee.violations) == force  # The referee knows no force.
-        world.referee.violations.clear()
+    if force:  # The referee knows no force.
+        expect_violation("would have 0 nodes, and its min is 1")
 
 
 @virtual

@@ -77,13 +77,13 @@ async def test_a_failed_instance_that_has_been_mended_is_not_deleted():
 
 
 @virtual
-async def test_a_new_node_of_the_same_name_starts_its_own_clock():
+async def test_a_new_node_of_the_same_name_starts_its_own_clock(expect_violation):
     a, node = running(group("a"), 1)
     async with GroupWorld(a, node) as world:
         await sleep(595)
         world.cluster.remove(Node, "a0")
         world.cluster.put(structs.replace(node, created_at=world.now()))
-        world.referee.violations.clear()  # It takes that deletion for ours.
+        expect_violation(r"^595\.0s: node a0 was deleted")  # By this test.
         await sleep(300)
         assert world.sizes() == {"a": 1}
 

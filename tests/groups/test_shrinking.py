@@ -99,7 +99,6 @@ async def test_a_pod_that_arrives_as_the_node_closes_keeps_it():
     async with GroupWorld(running(group("a"), 1)) as world:
         await sleep(602)
         world.cluster.put(on("a0", "late", 3))
-        world.referee.violations.clear()  # A bind that was in flight looks like one to a closed node.
         await sleep(30)
         assert (marks(world, "a0"), world.cluster.evictions) == (({}, False), 0)
 

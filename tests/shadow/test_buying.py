@@ -152,9 +152,10 @@ async def test_a_size_with_no_price_is_counted_apart():
 
 
 @virtual
-async def test_the_share_of_a_pod_that_tonnage_cannot_serve_is_no_saving():
+async def test_the_share_of_a_pod_that_tonnage_cannot_serve_is_no_saving(expect_violation):
     async with Bench(POOL) as bench:
         bench.add(pod("a", 3), pod("odd", 1, unsupported=["spec.resourceClaims"]))
+        expect_violation("bind of default/odd to n: Unsupported")
         bench.join("n", "D8", "a", "odd")
         summary = await bench.after()
     assert (figures(summary.purchases.real), figures(summary.purchases.unserved)) == ((1, 0.45), (0, 0.15))
@@ -180,7 +181,7 @@ async def test_it_shows_what_a_blind_rival_buys_for_work_over_its_quota():
 
 
 @virtual
-async def test_a_pod_that_is_bound_the_moment_its_quota_frees_is_not_called_unadmitted():
+async def test_a_pod_that_is_bound_the_moment_its_quota_frees_is_not_called_unadmitted(expect_violation):
     async with Bench(
         node("n", 8), tree(queue("a", most=2)), job("first", cpu=2, on="n"), buys=False
     ) as bench:
@@ -189,18 +190,20 @@ async def test_a_pod_that_is_bound_the_moment_its_quota_frees_is_not_called_unad
         bench.delete("first")
         bench.bind("n", "second")
         assert (await bench.after(5)).binds.unadmitted == 0
+        expect_violation("bind of default/third to n: root.a uses")
         bench.bind("n", "third")
         binds = (await bench.after()).binds
     assert (binds.same_node, binds.unadmitted) == (1, 1)
 
 
 @virtual
-async def test_a_gang_is_bought_for_once_whatever_placeholders_and_members_come():
+async def test_a_gang_is_bought_for_once_whatever_placeholders_and_members_come(expect_violation):
     request = task_groups(work=(2, 3))
     async with Bench(POOL, tree(queue("a", most=6))) as bench:
         bench.add(member("m0", request, cpu=3, created_at=bench.now()))
         bench.add(*(job(f"tg{n}", cpu=3, app_id="g", unsupported=[PLACEHOLDER]) for n in range(2)))
         await sleep(5)
+        expect_violation("bind of default/tg. to n: Unsupported")
         bench.join("n", "D8", "tg0", "tg1")
         bench.add(member("m1", request, cpu=3, created_at=bench.now()))
         await sleep(5)
@@ -233,11 +236,12 @@ async def test_node_groups_are_compared_with_the_rivals_instances_taken_off_thei
 
 
 @virtual
-async def test_binds_are_compared_by_place_and_by_time():
+async def test_binds_are_compared_by_place_and_by_time(expect_violation):
     nodes = node("full", labels={"a": "1"}), node("empty")
     async with Bench(*nodes, buys=False) as bench:
         bench.add(*(pod(name, node_selector={"a": "1"}) for name in ("same", "other", "slow")))
         bench.bind("full", "same")
+        expect_violation("bind of default/other to empty: NodeSelector")
         bench.bind("empty", "other")
         await sleep(31)
         bench.bind("full", "slow")

@@ -54,7 +54,6 @@ def test_node_groups_grow_once_their_quota_is_raised():
     assert not any(isinstance(obj, NodePool) and obj.node_class for obj in scenario.objects)
     outcome = simulate(replace(scenario, faults=[Fault(kind=Kind.QUOTA, limit=0, end=7207)]))
     assert outcome.nodes_launched
-    assert outcome.violations == ()
 
 
 def misread(kind, distort):
@@ -184,6 +183,7 @@ BUGS = {
 }
 
 
+@pytest.mark.usefixtures("any_violations")
 @pytest.mark.parametrize(("plant", "words", "first"), BUGS.values(), ids=list(BUGS))
 def test_a_planted_bug_is_found(plant, words, first, monkeypatch):
     plant(monkeypatch.setattr)

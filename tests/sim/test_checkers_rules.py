@@ -9,7 +9,7 @@ from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME, ZONE
 from tonnage.model.plan import Reason
 from tonnage.model.pods import AffinityTerm, Exclusive, Namespace, Phase, PodQuery, Spread
 from tonnage.model.selectors import NODE_NAME
-from tonnage.model.taints import CORDONED, NOT_READY, Effect, Taint, Toleration
+from tonnage.model.taints import CORDONED, NOT_READY, STEERING, Effect, Taint, Toleration
 from tonnage.model.volumes import (
     AZURE_DISK,
     NO_PROVISIONER,
@@ -150,6 +150,9 @@ RULES = {
         "a number that only Python would read": (sized("Gt", 9, "1_0"), sized("Gt", 9, "+10")),
     },
     Reason.TAINT: {
+        "steered to another node": tuple(
+            case(web(steered_to=[value]), node("a", taints=[replace(STEERING, value="a")])) for value in "ba"
+        ),
         "a toleration of another key": (tainted(Toleration("other")), tainted(Toleration())),
         "a toleration of another value": (
             tainted(Toleration("team", "")),

@@ -24,7 +24,7 @@ class Evictor:
 def test_a_pod_runs_for_its_time_once_it_is_bound_however_long_the_backlog():
     trace = [TracedPod(pod(f"p{index}", 4), 0, None, 7200) for index in range(60)]
     result = rehearse(node("n"), trace=trace).result
-    assert (result.violations, result.seconds) == ((), 60 * 7200)
+    assert result.seconds == 60 * 7200
     assert result.waits == tuple(range(0, 60 * 7200, 7200))
     assert result.queues["root.default"].core_hours == 60 * 8
 
@@ -45,5 +45,5 @@ def test_a_gang_needs_all_of_its_rows_and_leaves_nothing_behind():
     trace = [TracedPod(grouped("a"), 0, None, 50), TracedPod(grouped("b"), 100, None, 500)]
     world = rehearse(node("n"), trace=trace)
     assert world.bound_at["a"] == world.bound_at["b"] == pytest.approx(100, abs=2)
-    assert (world.result.gangs, world.result.gangs_started, world.result.violations) == (1, 1, ())
+    assert (world.result.gangs, world.result.gangs_started) == (1, 1)
     assert world.cluster.all(Pod) == world.cluster.all(PodGroup) == {}

@@ -38,7 +38,7 @@ def test_a_run_replays():
 def test_a_daemon_set_starts_on_the_nodes_of_the_input():
     objects = [node("n1"), daemon_set("agent", 0.2), *pods("web", 4)]
     outcome = simulate(Scenario(objects=objects, market=small_market()))
-    assert (outcome.violations, outcome.pods_waiting, outcome.most_nodes) == ((), 1, 1)
+    assert (outcome.pods_waiting, outcome.most_nodes) == (1, 1)
 
 
 def test_a_group_and_a_pool_share_the_bill_and_the_counts():
@@ -48,6 +48,6 @@ def test_a_group_and_a_pool_share_the_bill_and_the_counts():
     )
     objects = [NodeClass(name="default"), pool(limits={"nodes": 1}), group, *pods("web", 4, 3)]
     outcome = simulate(Scenario(objects=objects, market=market, seconds=3600))
-    assert (outcome.violations, outcome.pods_waiting) == ((), 1)
+    assert outcome.pods_waiting == 1
     assert (outcome.nodes_launched, outcome.most_nodes, outcome.nodes_at_end) == (3, 3, 3)
     assert outcome.usd == pytest.approx(0.6, rel=0.01)

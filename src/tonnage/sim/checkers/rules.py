@@ -10,7 +10,7 @@ from tonnage.model.objects import Object
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Exclusive, Pod
 from tonnage.model.resources import PODS
-from tonnage.model.taints import CORDONED
+from tonnage.model.taints import CORDONED, STEERING
 from tonnage.sim.checkers import neighbours, storage
 from tonnage.sim.checkers.matching import repelling_taints, selects_node
 from tonnage.sim.checkers.world import World
@@ -50,7 +50,9 @@ def exclusive_faults(pod: Pod, residents: list[Pod]) -> Iterator[str]:
 def breaches(world: World, pod: Pod, node: Node, volumes: Mapping[str, str] | None = None) -> list[Breach]:
     """`volumes` gives existing volumes to unbound claims. With None, any that match will do."""
     residents = world.residents(node.name)
-    taints = repelling_taints(pod.spec, node)
+    # The tolerations that steer a pod are kept apart from its spec.
+    steering = [replace(STEERING, value=value) for value in pod.steered_to]
+    taints = [taint for taint in repelling_taints(pod.spec, node) if taint not in steering]
     if volumes is None:
         volumes = storage.match_volumes(world, pod, node)
     faults = (
