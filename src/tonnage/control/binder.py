@@ -12,7 +12,8 @@ from msgspec import Struct
 from tonnage.control.bind_queue import BindQueue
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
-from tonnage.control.signals import Reconciler, backoff
+from tonnage.control.signals import backoff
+from tonnage.control.supervisor import Reconciler
 from tonnage.decide.holds import still_allowed
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
@@ -48,7 +49,7 @@ class Binder:
         self._attempts: dict[str, _Attempt] = {}
         self._undone: dict[str, int] = {}  # How often, for pods that are still pending.
         self.reconciler = Reconciler(
-            "bind", self._reconcile, hub.config.writes_in_flight, BindQueue(hub.view)
+            hub, "bind", self._reconcile, hub.config.writes_in_flight, BindQueue(hub.view)
         )
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._forget(pod.key))

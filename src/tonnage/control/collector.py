@@ -5,7 +5,8 @@ import logging
 from collections.abc import Iterable, Sequence
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import severity
+from tonnage.control.signals import Alarm, severity
+from tonnage.control.supervisor import always, rounds
 from tonnage.control.termination import close, reopen
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.ports import Asset, Cloud, PortError
@@ -21,17 +22,12 @@ class Collector:
         self._unclaimed_since: dict[str, float] = {}
 
     async def run(self) -> None:
-        await self._hub.synced.wait()
-        while True:
-            try:
-                await self._collect()
-            except PortError as error:
-                log.warning("looking for leaked VMs: %s", error)
-            await asyncio.sleep(
-                max(self._hub.config.rounds_every, len(self._hub.view.claims) / _CLAIMS_A_SECOND)
-            )
+        hub = self._hub
+        await rounds(
+            hub, "looking for leaked VMs", Alarm(), self._collect, rest=hub.config.rounds_every, ready=always
+        )
 
-    async def _collect(self) -> None:
+    async def _collect(self) -> float:
         hub = self._hub
         assets = await self._cloud.assets()
         await self._release_orphans(assets)
@@ -54,6 +50,7 @@ class Collector:
                 await self._discard(asset)
             except PortError as error:
                 log.log(severity(error), "deleting leaked %s: %s", asset.id, error)
+        return hub.now() + len(hub.view.claims) / _CLAIMS_A_SECOND
 
     def _is_ours(self, pool_name: str) -> bool:
         pool = self._hub.view.pools.get(pool_name)

@@ -27,4 +27,4 @@ class Config(Struct, frozen=True, kw_only=True):
     rounds_every: float = 2 * 60  # Looking for leaked VMs, and at the health of node classes.
     leaked_for: float = 5 * 60  # How long an asset must be seen without a claim before it is deleted.
     writes_in_flight: int = 32
-    survives: type[Exception] = Exception  # In a decision. A simulation lets real bugs out, to be seen.
+    survives: type[Exception] = Exception  # In any loop. A simulation lets real bugs out, to be seen.

@@ -1,12 +1,8 @@
 """All the reconcilers, wired together under one owner."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
-
 from tonnage.control.background import Thinker, at_once
 from tonnage.control.collector import Collector
-from tonnage.control.failures import Planner, Quarantine, guarded
+from tonnage.control.failures import Planner, Quarantine
 from tonnage.control.futility import Futility
 from tonnage.control.groups.autoscaler import Autoscaler
 from tonnage.control.headroom import HeadroomKeeper
@@ -21,6 +17,7 @@ from tonnage.control.provisioner import Provisioner
 from tonnage.control.scheduler import Scheduler
 from tonnage.control.statuses import Statuses
 from tonnage.control.steering import Steering
+from tonnage.control.supervisor import Part, supervise
 from tonnage.control.supply import Supply
 from tonnage.control.sweeper import Sweeper
 from tonnage.control.upkeep import Upkeep
@@ -42,16 +39,14 @@ class Controller:
     ) -> None:
         """`cloud` serves NodePools. With neither it nor `groups`, it only schedules, and touches no node."""
         self.hub, self._planner = hub, Quarantine(hub, planner)
-        self.think = think = guarded(hub, think)
         supply = self._supply = Supply(hub, cloud) if cloud else None
         self.provisioner = Provisioner(hub, supply, self._plan, self._held)
         self._scheduler = Scheduler(hub, self.provisioner.trigger)
         self._steering = Steering(hub) if cloud or groups else None
         self.groups = Autoscaler(hub, groups, self.provisioner, self._held, think) if groups else None
         self.headroom = HeadroomKeeper(hub, self.provisioner, self.market, think) if cloud or groups else None
-        self._parts: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
+        self._parts: dict[str, Part] = {
             **(self.headroom.parts if self.headroom else {}),  # First to hear of the sync.
-            "watch": hub.run,
             **self._scheduler.parts,
             **self.provisioner.parts,
         }
@@ -82,10 +77,8 @@ class Controller:
             }
 
     async def run(self) -> None:
-        """Until cancelled. If one part fails, the rest stop and the error reaches the caller."""
-        async with asyncio.TaskGroup() as owner:
-            for name, part in self._parts.items():
-                owner.create_task(part(), name=name)
+        """Until cancelled, or until the watch of the cluster fails."""
+        await supervise(self.hub, self._parts)
 
     async def market(self) -> Market:
         """All that can be bought. Raises PortError if that or the view is in doubt, and during a pause."""

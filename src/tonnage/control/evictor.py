@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
-from tonnage.control.signals import Reconciler, backoff
+from tonnage.control.signals import backoff
+from tonnage.control.supervisor import Reconciler, report
 from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.holds import counting_on, holds_with
 from tonnage.decide.preempt.victims import victims_among
@@ -32,7 +33,7 @@ class Evictor:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._sets: dict[str, list[tuple[Eviction, Pod]]] = {}
-        self.reconciler = Reconciler("evict", self._reconcile, max(1, hub.config.writes_in_flight // 4))
+        self.reconciler = Reconciler(hub, "evict", self._reconcile, max(1, hub.config.writes_in_flight // 4))
 
     @property
     def is_busy(self) -> bool:
@@ -65,8 +66,8 @@ class Evictor:
                     log.info("%s: %s", pod.key, message)
                     hub.cluster.announce(pod, "Preempted", message)
                     hub.journal.record(Kind.PREEMPTED, pod.key, eviction.reason, message, node=eviction.node)
-        except PortError as error:
-            log.warning("giving up evictions for %s: %s", key, error)
+        except (PortError, hub.config.survives) as error:
+            report(hub, f"evicting for {key}", error)
             for gang in gangs:
                 gang.evicted = False
             for held in (*holds_with(hub.view, beneficiary), *counting_on(hub.view, (p for _, p in victims))):

@@ -1,57 +1,25 @@
-"""A bug in one decision, or a solver's error, must not end the controller: it would meet it again at once."""
+"""Finds the pods that make a decision fail, so that the others can be served without them."""
 
-import contextlib
-import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 from msgspec import structs
 
-from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
+from tonnage.control.supervisor import DecisionError, surviving
 from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.quick import QuickPlan, bind_now
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.model.plan import Plan, Reason, Wait
 from tonnage.model.pods import Pod
-from tonnage.ports import PortError
 from tonnage.state.view import View
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 # Plans for a view that may change while it works. The simulator answers at once; a live run uses a thread.
 Planner = Callable[[View, Market, float], Awaitable[Plan]]
 
-DECISION_FAILED = "DecisionFailed"
 _ASIDE_FOR = 5 * 60.0
 _FIX = "This is a fault in Tonnage. Please report it, with the traceback from its log"
-
-
-class DecisionError(PortError):
-    """Nothing came of it, and it has been logged and counted. Like a failed call, it may be tried again."""
-
-
-@contextlib.contextmanager
-def surviving(hub: Hub) -> Iterator[None]:
-    """Only for decisions, which change nothing. After any other bug it is safer to start anew."""
-    try:
-        yield
-    except hub.config.survives as error:
-        what = f"{type(error).__name__}: {error}"
-        log.exception("a decision has failed, and will be tried again")
-        hub.journal.record(Kind.REFUSED, "tonnage", DECISION_FAILED, what)
-        raise DecisionError(what) from error
-
-
-def guarded(hub: Hub, think: Thinker) -> Thinker:
-    async def think_safely(view: View, decide: Callable[[View], T]) -> T:
-        with surviving(hub):
-            return await think(view, decide)
-
-    return think_safely
 
 
 def bind_now_safely(hub: Hub, pods: Sequence[Pod], holds: Sequence[str], **options: Any) -> QuickPlan:

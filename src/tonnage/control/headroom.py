@@ -6,10 +6,10 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from tonnage.control.background import Thinker
-from tonnage.control.failures import DecisionError
 from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
-from tonnage.control.signals import Alarm, Reconciler, backoff
+from tonnage.control.signals import Alarm, backoff
+from tonnage.control.supervisor import DecisionError, Reconciler, surviving
 from tonnage.decide.headroom.refill import Refill, Seats, by_node, refill, room_at_hand
 from tonnage.decide.headroom.seating import idle_nodes
 from tonnage.decide.supply.shop import OfferCache
@@ -35,7 +35,7 @@ class HeadroomKeeper:
         self._paused: dict[str, float] = {}  # Until when nothing is bought for a buffer.
         self._spent, self._counted_at = 0.0, hub.now()
         self.headroom: dict[str, Headroom] = {}
-        self._reporter = Reconciler("report buffer", self._report, 2)
+        self._reporter = Reconciler(hub, "report buffer", self._report, 2)
         self.parts = {"keep headroom": self._run, "report buffers": self._reporter.run}
         hub.listeners.append(lambda event: self._notice())
         hub.brake.listeners.append(self._notice)
@@ -60,13 +60,14 @@ class HeadroomKeeper:
             await self._alarm.wait(backoff(failures) if failures else _LOOK_AGAIN if lacks else None)
             await self._let_real_pods_go_first()
             try:
-                await self._refill(await self._market())
+                with surviving(hub):
+                    await self._refill(await self._market())
                 failures = 0
             except PortError as error:
                 log.warning("buying no headroom for now: %s", error)
                 failures += 1
                 if hub.cluster.current:
-                    with contextlib.suppress(DecisionError):
+                    with contextlib.suppress(DecisionError), surviving(hub):
                         self._show(await self._think(hub.view, room_at_hand))
 
     async def _let_real_pods_go_first(self) -> None:

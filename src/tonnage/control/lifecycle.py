@@ -10,7 +10,8 @@ from itertools import takewhile
 
 from tonnage.control.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Reconciler, backoff
+from tonnage.control.signals import backoff
+from tonnage.control.supervisor import Reconciler
 from tonnage.control.supply import Supply
 from tonnage.control.termination import Termination
 from tonnage.decide.launches import with_offering
@@ -42,7 +43,7 @@ class Lifecycle:
         self._node_lost_at: dict[str, float] = {}  # By claim.
         self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.refusal_listeners: list[Callable[[NodeClaim], None]] = []  # The cloud could not make its VM.
-        self.reconciler = Reconciler("lifecycle", self._reconcile, hub.config.writes_in_flight)
+        self.reconciler = Reconciler(hub, "lifecycle", self._reconcile, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
 
     def hurry(self, claim: NodeClaim) -> None:

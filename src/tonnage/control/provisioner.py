@@ -9,12 +9,13 @@ from itertools import groupby
 from msgspec import structs
 
 from tonnage.control.evictor import Evictor
-from tonnage.control.failures import DecisionError, Planner
+from tonnage.control.failures import Planner
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind, Purchase
 from tonnage.control.postponed import Postponed
 from tonnage.control.reports import GangReports
-from tonnage.control.signals import Alarm, Reconciler, backoff
+from tonnage.control.signals import Alarm, backoff
+from tonnage.control.supervisor import Reconciler, always, report, retried, rounds
 from tonnage.control.supply import Supply
 from tonnage.control.timekeeper import Timekeeper
 from tonnage.control.wait_reports import WaitReports
@@ -46,7 +47,7 @@ class Provisioner:
         self._warned: set[str] = set()
         # Told of each claim on a node group, which is in the view by then and is never stored.
         self.group_buyers: list[Callable[[NodeClaim], None]] = []
-        self.creator = Reconciler("claim", self._create, hub.config.writes_in_flight)
+        self.creator = Reconciler(hub, "claim", self._create, hub.config.writes_in_flight)
         self._wait_reports = WaitReports(hub)
         self._rests_until = 0.0
         self._changes_at: float | None = None
@@ -73,43 +74,38 @@ class Provisioner:
             self._new_pod.ring()
 
     async def run(self) -> None:
-        hub, supply, failures = self._hub, self._supply, 0
-        await hub.synced.wait()
-        while True:
-            changes = (self._changes_at, supply.next_change if supply and hub.view.unplaced else None)
-            due = hub.now() + backoff(failures) if failures else min(filter(None, changes), default=None)
-            await self._trigger.wait(due - hub.now() if due else None)
-            await self._gather()
-            view, self._changes_at = hub.view, None
-            if not (
-                any(map(hub.config.settings.plans_for, view.unplaced.values()))
-                or view.ledger.has_short_gang()
-            ):
-                view.reservations, view.stranded, failures = [], set(), 0
-                self._wait_reports.planned({})
-                hub.journal.stand_in_waits = ()
-                continue
-            try:
-                market, complete = await self._market(), True
-            except PortError as error:
-                log.warning("buying nothing for now: %s", error)
-                market, complete = Market(), False
-            self._postponed.review()
-            held, claims, began = set(view.holds), set(view.claims), hub.now()
-            try:
-                plan = await self._planner(view, market, began)
-            except DecisionError:
-                failures += 1
-                continue
-            failures = 0 if complete else failures + 1
-            seconds = hub.now() - began
-            self._rests_until = hub.now() + min(_REST_FACTOR * seconds, hub.config.batch_max)
-            for listener in hub.journal.plan_listeners:
-                listener(seconds)
-            if hub.can_still_buy(plan.launches, market, claims):
-                self._carry_out(plan, held, complete=complete)
-            else:
-                self.trigger()
+        await rounds(self._hub, "provisioning", self._trigger, self._provision, rest=0, ready=always)
+
+    async def _provision(self) -> float | None:
+        hub, view = self._hub, self._hub.view
+        await self._gather()
+        self._changes_at = None
+        if not (
+            any(map(hub.config.settings.plans_for, view.unplaced.values())) or view.ledger.has_short_gang()
+        ):
+            view.reservations, view.stranded = [], set()
+            self._wait_reports.planned({})
+            hub.journal.stand_in_waits = ()
+            return None
+        try:
+            market, outage = await self._market(), None
+        except PortError as error:
+            market, outage = Market(), error
+        self._postponed.review()
+        held, claims, began = set(view.holds), set(view.claims), hub.now()
+        plan = await self._planner(view, market, began)
+        seconds = hub.now() - began
+        self._rests_until = hub.now() + min(_REST_FACTOR * seconds, hub.config.batch_max)
+        for listener in hub.journal.plan_listeners:
+            listener(seconds)
+        if hub.can_still_buy(plan.launches, market, claims):
+            self._carry_out(plan, held, complete=not outage)
+        else:
+            self.trigger()
+        if outage:
+            raise PortError(f"buying nothing for now: {outage}")
+        changes = (self._changes_at, self._supply.next_change if self._supply and view.unplaced else None)
+        return min(filter(None, changes), default=None)
 
     async def _market(self) -> Market:
         if not self._hub.cluster.current:
@@ -222,17 +218,18 @@ class Provisioner:
 
     async def _create(self, name: str) -> None:
         hub, claim = self._hub, self._unsent.pop(name)
-        for failures in range(1, _CREATE_TRIES + 1):
-            if hub.view.claims.get(name) is not claim:  # The watch has shown it, and it may have gone again.
-                return
-            try:
-                stored = await hub.cluster.create_claim(claim)
-            except PortError as error:
-                log.warning("cannot create claim %s: %s", name, error)
-                await asyncio.sleep(backoff(failures))
-            else:
-                if hub.view.claims.get(name) is claim:
-                    hub.deliver(Event(stored))
-                return
-        if hub.view.claims.get(name) is claim:  # Had it been stored after all, the watch would have shown it.
-            hub.deliver(Event(claim, gone=True))
+
+        async def send() -> NodeClaim | None:
+            # Once the watch has shown it, it may have gone again, and must not come back.
+            return await hub.cluster.create_claim(claim) if hub.view.claims.get(name) is claim else None
+
+        try:
+            stored = await retried(send, _CREATE_TRIES)
+        except (PortError, hub.config.survives) as error:
+            report(hub, f"creating claim {name}", error)
+            stored = None
+            await asyncio.sleep(
+                backoff(_CREATE_TRIES)
+            )  # Had it been stored after all, the watch would show it.
+        if hub.view.claims.get(name) is claim:
+            hub.deliver(Event(stored or claim, gone=stored is None))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Reconciler
+from tonnage.control.supervisor import Reconciler
 from tonnage.decide.admit.deadlines import has_ready_room
 from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
 from tonnage.model.objects import Event
@@ -23,8 +23,8 @@ class GangReports:
         self._hub = hub
         self._waits: dict[str, Wait] = {}  # By the gang's tag: why the latest plan gave it no room.
         self._told: dict[str, tuple[object, ...]] = {}  # By booking.
-        self.pod_groups = Reconciler("pod group", self._report_pod_group, 2)
-        self.bookings = Reconciler("booking", self._report_booking, 2)
+        self.pod_groups = Reconciler(hub, "pod group", self._report_pod_group, 2)
+        self.bookings = Reconciler(hub, "booking", self._report_booking, 2)
         hub.listeners.append(self._on_event)
         hub.hold_listeners.append(self._on_hold)
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from itertools import islice
 
 from tonnage.control.binder import Binder
-from tonnage.control.failures import DecisionError, bind_now_safely, unbindable
+from tonnage.control.failures import bind_now_safely, unbindable
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import DecisionError, report
 from tonnage.control.waiting.backlog import Backlog
 from tonnage.control.waiting.holds import DueHolds
 from tonnage.control.waiting.rows import RowWatch
@@ -62,7 +63,8 @@ class Scheduler:
                 elif self._slice():
                     await asyncio.sleep(_REST_S)
                     continue
-            except DecisionError:
+            except (DecisionError, hub.config.survives) as error:
+                report(hub, "scheduling", error)
                 self._start_over()
                 await asyncio.sleep(_AFTER_FAILURE_S)
             due = min(self._held_until.values(), default=None)

@@ -1,13 +1,12 @@
 """Keeps the status of pools and node classes current, and a node class in place while claims use it."""
 
-import asyncio
-import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm, backoff, severity
+from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import always, rounds
 from tonnage.control.supply import LEARNED, Supply
 from tonnage.model.disruption import NO_SCALE_DOWN
 from tonnage.model.frozen import FrozenMap
@@ -16,9 +15,6 @@ from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.resources import total
 from tonnage.model.status import ClassStatus, PoolStatus
-from tonnage.ports import PortError
-
-log = logging.getLogger(__name__)
 
 _AT_MOST_EVERY = 2.0
 
@@ -38,17 +34,8 @@ class Statuses:
         hub.ownership.listeners.append(self._reported.clear)  # A rival writes statuses of its own.
 
     async def run(self) -> None:
-        hub, failures = self._hub, 0
-        await hub.synced.wait()
-        while True:
-            try:
-                await self._report()
-                failures = 0
-            except PortError as error:
-                log.log(severity(error), "reporting on pools and node classes: %s", error)
-                failures += 1
-            await asyncio.sleep(backoff(failures) if failures else _AT_MOST_EVERY)
-            await self._alarm.wait(0 if failures else hub.config.rounds_every)
+        doing = "reporting on pools and node classes"
+        await rounds(self._hub, doing, self._alarm, self._report, rest=_AT_MOST_EVERY, ready=always)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event.obj, NodeClaim | NodePool | NodeClass):
@@ -56,7 +43,7 @@ class Statuses:
             if event.gone:
                 self._reported.pop((type(event.obj), event.obj.name), None)
 
-    async def _report(self) -> None:
+    async def _report(self) -> float:
         cluster, view = self._hub.cluster, self._hub.view
         classes = await self._supply.inspect()
         for node_class, status in classes:
@@ -75,6 +62,7 @@ class Statuses:
             ):
                 await cluster.report_pool(pool, pool_status)
                 self._reported[NodePool, pool.name] = pool.generation, pool_status
+        return self._hub.now() + _AT_MOST_EVERY + self._hub.config.rounds_every
 
     def _is_ours(self, node_class: NodeClass) -> bool:
         """Where pools are shared out, a class goes with those that use it."""

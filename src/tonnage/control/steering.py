@@ -13,7 +13,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Reconciler
+from tonnage.control.supervisor import Reconciler
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
@@ -36,8 +36,10 @@ class Steering:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._stale: dict[str, str] = {}  # Pod -> a nomination of ours that no longer holds.
-        self.reconciler = Reconciler("steer", self._steer, hub.config.writes_in_flight // _WRITES_AT_ONCE + 1)
-        self.withdrawer = Reconciler("withdraw", self._withdraw, 2)
+        self.reconciler = Reconciler(
+            hub, "steer", self._steer, hub.config.writes_in_flight // _WRITES_AT_ONCE + 1
+        )
+        self.withdrawer = Reconciler(hub, "withdraw", self._withdraw, 2)
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(self._on_release)
 

@@ -1,13 +1,13 @@
 """What time does to gangs and to queues that are over their max, and what is reported about gangs."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Iterator
 
 from tonnage.control.evictor import Evictor
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm, Reconciler
+from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import Reconciler, rounds
 from tonnage.decide.admit.deadlines import Fate, is_half_bound, next_fate
 from tonnage.decide.admit.wording import title
 from tonnage.decide.preempt.unasked import for_daemons, queues_over_max, to_get_under_max
@@ -31,7 +31,7 @@ class Timekeeper:
         self._alarm = Alarm()
         self._over_since: dict[str, float] = {}
         self._daemons: dict[str, float] = {}  # Pending, and ours to bind: when to make room for each.
-        self.failer = Reconciler("fail", self._fail, max(1, hub.config.writes_in_flight // 8))
+        self.failer = Reconciler(hub, "fail", self._fail, max(1, hub.config.writes_in_flight // 8))
         hub.listeners.append(self._on_event)
         hub.brake.listeners.append(self._restart_clocks)
         hub.hold_listeners.append(lambda placement: self._wake())
@@ -51,15 +51,10 @@ class Timekeeper:
         self._wake()
 
     async def run(self) -> None:
-        hub = self._hub
-        await hub.synced.wait()
-        while True:
-            if hub.may_act:
-                due = min((*self._gangs(), *self._queues(), *self._daemon_room()), default=None)
-            else:  # Nothing is failed or evicted on what may be stale, nor during a pause.
-                due = hub.now() + _AGAIN
-            await asyncio.sleep(_AT_MOST_EVERY)
-            await self._alarm.wait(None if due is None else due - hub.now())
+        await rounds(self._hub, "keeping deadlines", self._alarm, self._step, rest=_AT_MOST_EVERY)
+
+    async def _step(self) -> float | None:
+        return min((*self._gangs(), *self._queues(), *self._daemon_room()), default=None)
 
     def _on_event(self, event: Event) -> None:
         pod, hub = event.obj, self._hub

@@ -4,7 +4,7 @@ import contextlib
 
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
-from tonnage.control.signals import Reconciler
+from tonnage.control.supervisor import Reconciler
 from tonnage.model.plan import Wait
 from tonnage.ports import ConflictError
 
@@ -16,7 +16,7 @@ class WaitReports:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._told_at: dict[str, float] = {}  # Of the pod's present reason.
-        self.reconciler = Reconciler("report", self._report, max(1, hub.config.writes_in_flight // 8))
+        self.reconciler = Reconciler(hub, "report", self._report, max(1, hub.config.writes_in_flight // 8))
 
     def planned(self, waits: dict[str, Wait]) -> None:
         """Takes all the waits of the latest plan."""

@@ -1,10 +1,10 @@
 """The parts that serve node groups, and the scan that drives those that go by the clock."""
 
 import asyncio
+import functools
 import logging
 from collections import Counter
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -20,6 +20,7 @@ from tonnage.control.groups.strays import Strays
 from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import Part, always, rounds
 from tonnage.decide.groups.delay import is_young
 from tonnage.decide.groups.health import cluster_fault, group_fault, members, resource_unready, tally
 from tonnage.decide.groups.stock import INVALID_PRIORITIES, priority_faults, why_inactive
@@ -59,7 +60,7 @@ class Autoscaler:
         self._alarm = Alarm()
         self._young: set[str] = set()
         self._told: set[tuple[str, ...]] = set()
-        self.parts: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
+        self.parts: dict[str, Part] = {
             "list groups": self.link.run,
             "poll groups": self.link.poller.run,
             "show groups": self._roster.run,
@@ -88,20 +89,13 @@ class Autoscaler:
             self._provisioner.trigger()
 
     async def _run(self) -> None:
-        hub = self._hub
         await self.link.listed.wait()
         async with asyncio.TaskGroup() as owner:
-            while True:
-                began = hub.now()
-                await self._scan(owner)
-                self.last_activity = hub.now()
-                self.metrics.durations.labels("main").observe(hub.now() - began)
-                ticking = bool(self.shrinker.candidates or self.shrinker.going or self._young)
-                await asyncio.sleep(self._policy.scan_interval)
-                await self._alarm.wait(0 if ticking else max(_QUIET_SCAN - self._policy.scan_interval, 0))
+            scan, rest = functools.partial(self._scan, owner), self._policy.scan_interval
+            await rounds(self._hub, "scanning node groups", self._alarm, scan, rest=rest, ready=always)
 
-    async def _scan(self, owner: asyncio.TaskGroup) -> None:
-        hub, roster = self._hub, self._roster
+    async def _scan(self, owner: asyncio.TaskGroup) -> float:
+        hub, roster, began = self._hub, self._roster, self._hub.now()
         if (halted := cluster_fault(hub.view, self._policy)) != roster.halted:
             roster.halted = halted
             for name in list(roster.groups):
@@ -123,6 +117,10 @@ class Autoscaler:
         self.metrics.observe(census)
         if self._policy.write_status_configmap and not hub.ownership.ceded.status_map:
             await self._status.write(census)
+        self.last_activity = hub.now()
+        self.metrics.durations.labels("main").observe(hub.now() - began)
+        ticking = self.shrinker.candidates or self.shrinker.going or self._young
+        return hub.now() + (0 if ticking else _QUIET_SCAN)
 
     def _announce(self) -> None:
         """Each thing once, for as long as it stays true."""

@@ -9,7 +9,8 @@ from tonnage.control.groups.metrics import Metrics
 from tonnage.control.groups.roster import Roster
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
-from tonnage.control.signals import Reconciler, backoff, severity
+from tonnage.control.signals import backoff, severity
+from tonnage.control.supervisor import Reconciler
 from tonnage.decide.groups.claims import claims_of, is_unsent
 from tonnage.decide.groups.minimums import top_ups
 from tonnage.model.groups import NodeGroup, StatusMap
@@ -38,7 +39,7 @@ class Grower:
         self._hub, self._link, self._roster, self._metrics = hub, link, roster, metrics
         self._troubles: dict[str, _Trouble] = {}
         self.grown_at: dict[str, float] = {}
-        self.reconciler = Reconciler("grow", self._reconcile, hub.config.writes_in_flight)
+        self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
 
     def buy(self, claim: NodeClaim) -> None:
         self.reconciler.enqueue(claim.group)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 
@@ -11,13 +10,12 @@ from msgspec import structs
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.groups.roster import Roster
 from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm, Reconciler, backoff
+from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import Reconciler, always, rounds
 from tonnage.decide.groups.claims import claims_of
 from tonnage.model.groups import InstanceState, NodeGroup
 from tonnage.model.market import Market
 from tonnage.ports import GroupCloud, MissingGroupError, PortError
-
-log = logging.getLogger(__name__)
 
 
 class Link:
@@ -25,7 +23,7 @@ class Link:
         self._hub, self._cloud, self._roster, self._metrics = hub, cloud, roster, metrics
         self.listed = asyncio.Event()  # Set once the first listing has been tried.
         self.market = Market()  # It holds only quotas.
-        self.poller = Reconciler("poll", self._poll, hub.config.writes_in_flight)
+        self.poller = Reconciler(hub, "poll", self._poll, hub.config.writes_in_flight)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._turns: Counter[str] = Counter()
         self._unlisted: set[str] = set()  # The latest listing could not tell of them.
@@ -33,21 +31,23 @@ class Link:
         hub.ownership.listeners.append(self._alarm.ring)
 
     async def run(self) -> None:
-        await self._hub.synced.wait()
-        failures = 0
-        while True:
-            failures = 0 if await self._list() else failures + 1
-            with contextlib.suppress(PortError):  # Azure refuses what exceeds a quota that was not read.
-                asked_at, market = self._hub.now(), await self._cloud.market()
-                read_at = asked_at if market.quotas_read_at is None else market.quotas_read_at
-                before, self.market = self.market, structs.replace(market, quotas_read_at=read_at)
-                if before.quotas != market.quotas:
-                    self._hub.nudge()
-            self.listed.set()
-            every = self._cloud.refresh_every
-            await self._alarm.wait(
-                min(self._hub.config.vm_poll * backoff(failures), every) if failures else every
-            )
+        hub = self._hub
+        await rounds(
+            hub, "listing node groups", self._alarm, self._refresh, rest=hub.config.vm_poll, ready=always
+        )
+
+    async def _refresh(self) -> float:
+        fault = await self._list()
+        with contextlib.suppress(PortError):  # Azure refuses what exceeds a quota that was not read.
+            asked_at, market = self._hub.now(), await self._cloud.market()
+            read_at = asked_at if market.quotas_read_at is None else market.quotas_read_at
+            before, self.market = self.market, structs.replace(market, quotas_read_at=read_at)
+            if before.quotas != market.quotas:
+                self._hub.nudge()
+        self.listed.set()
+        if fault:
+            raise PortError(fault)
+        return self._hub.now() + self._cloud.refresh_every
 
     @contextlib.asynccontextmanager
     async def turn(self, name: str) -> AsyncIterator[None]:
@@ -86,17 +86,16 @@ class Link:
         self._roster.note(structs.replace(group, target=target, instances=instances))
         self.poller.enqueue(group.name)
 
-    async def _list(self) -> bool:
-        """Returns whether every group could be read."""
+    async def _list(self) -> str:
+        """Returns why a group could not be read, or nothing if all could."""
         turns, roster = self._turns.copy(), self._roster
         try:
             listed = {group.name: group for group in await self._cloud.groups()}
         except PortError as error:
-            log.warning("listing node groups: %s", error)
             self._metrics.error("cloudProviderError")
             listed = {n: structs.replace(g, stale=True, fault=str(error)) for n, g in roster.groups.items()}
             if not listed:
-                return False
+                return str(error)
         ownership = self._hub.ownership
         ownership.listed_groups = frozenset(listed)
         listed = {name: group for name, group in listed.items() if not ownership.ceded.has_group(name)}
@@ -112,7 +111,7 @@ class Link:
                 roster.note(listed[name])
             if listed[name].stale or self._is_changing(name):
                 self.poller.enqueue(name)
-        return not self._unlisted
+        return next((group.fault or f"{name} is stale" for name, group in listed.items() if group.stale), "")
 
     def _is_changing(self, name: str) -> bool:
         claims = claims_of(self._hub.view, name)

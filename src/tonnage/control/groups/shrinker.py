@@ -6,12 +6,12 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from tonnage.control.background import Thinker
-from tonnage.control.failures import DecisionError
 from tonnage.control.groups import marks
 from tonnage.control.groups.drain import Drain
 from tonnage.control.groups.link import Link
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.hub import Hub
+from tonnage.control.supervisor import DecisionError, surviving
 from tonnage.decide.budgets import deletions_left
 from tonnage.decide.groups.removals import calm_times, choose
 from tonnage.decide.groups.unneeded import NO_PLACE, Survey, Unneeded, identity_of, survey
@@ -41,7 +41,7 @@ class Shrinker:
         hub = self._hub
         found = None
         if self._policy.scale_down_enabled and hub.may_act and not halted:
-            with contextlib.suppress(DecisionError):
+            with contextlib.suppress(DecisionError), surviving(hub):
                 found = await self._survey(hub.now())
         if found is None:
             self._since, self.candidates, self.stays = {}, [], {}  # Nobody saw that they stayed unneeded.

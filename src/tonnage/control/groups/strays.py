@@ -75,7 +75,8 @@ class Strays:
                 announce(StatusMap(), "DeleteUnregistered", f"Removed unregistered node {claim.provider_id}")
                 self._hub.note_removed(Machine(None, claim), "Unregistered", "no node joined")
             self._metrics.strays_removed(sum(state_of(claim) != InstanceState.FAILED for claim in claims))
-        self._busy.remove(name)
+        finally:
+            self._busy.remove(name)
 
     def _stray(self, claims: list[NodeClaim]) -> bool:
         """Asked after a fresh read, which may show that a VM was mended, or that its ID is another's."""

@@ -11,6 +11,7 @@ from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
 from tonnage.control.moves.passage import Buyer, bequeath
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import surviving
 from tonnage.decide.consolidate.replacing import forced_moves, orphans
 from tonnage.decide.consolidate.survey import Memory, Survey
 from tonnage.decide.disruptions import Disruptions
@@ -87,7 +88,8 @@ class Bequests:
 
         try:
             market = await self._market()
-            claims, moves = set(view.claims), await self._think(view, decide)
+            with surviving(hub):
+                claims, moves = set(view.claims), await self._think(view, decide)
         except PortError as error:
             log.warning("finding no room for the pods of %s for now: %s", ", ".join(nodes), error)
             return

@@ -9,6 +9,7 @@ from tonnage.control.hub import Hub
 from tonnage.control.moves.doors import Doors
 from tonnage.control.moves.passage import Buyer, Passage
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import surviving
 from tonnage.decide.consolidate.recheck import no_longer_pays
 from tonnage.decide.consolidate.search import Round, search
 from tonnage.decide.consolidate.survey import Memory
@@ -48,7 +49,8 @@ class Mover:
                 await self._alarm.wait(0)  # The search is about to see all that rang so far.
                 try:
                     market = await self._market()
-                    claims, found = set(hub.view.claims), await self._search(market)
+                    with surviving(hub):
+                        claims, found = set(hub.view.claims), await self._search(market)
                 except PortError as error:
                     log.debug("moving nothing for now: %s", error)
                     continue

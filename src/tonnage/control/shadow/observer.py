@@ -4,8 +4,6 @@ import asyncio
 import copy
 import logging
 from collections import Counter
-from collections.abc import Callable, Coroutine
-from typing import Any
 
 from msgspec import structs
 
@@ -22,6 +20,7 @@ from tonnage.control.shadow.settlement import Settlement
 from tonnage.control.shadow.summary import Binds, Purchases, Removals, Spend, Summary
 from tonnage.control.shadow.verdicts import Verdicts
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import Part, supervise
 from tonnage.control.supply import Supply
 from tonnage.control.timekeeper import start_clocks
 from tonnage.decide.admit.deadlines import Fate, next_fate
@@ -60,8 +59,7 @@ class Observer:
         self._fleet = FleetWatch(hub, summary, think)
         self._supply = Supply(hub, seller) if seller else None
         self._link: Link | None = None
-        self._parts: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {
-            "watch": hub.run,
+        self._parts: dict[str, Part] = {
             "follow pods": self._follow_pods,
             "follow watches": self._follow_watches,
         }
@@ -84,9 +82,7 @@ class Observer:
     async def run(self) -> None:
         """Until cancelled."""
         try:
-            async with asyncio.TaskGroup() as owner:
-                for name, part in self._parts.items():
-                    owner.create_task(part(), name=name)
+            await supervise(self._hub, self._parts)
         finally:
             if not self._summary.doubt:
                 self._settlement.settle(ListedPrices(self._hub.view, self._hub.market), last=True)

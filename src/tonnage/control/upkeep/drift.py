@@ -7,8 +7,8 @@ from tonnage.control.conditions import without
 from tonnage.control.hub import Hub
 from tonnage.control.pace import Pace
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import rounds
 from tonnage.control.supply import Supply
-from tonnage.control.upkeep.rounds import rounds
 from tonnage.decide import drift
 from tonnage.decide.drift import Drift, manifest_drift, noted_drift, pool_of
 from tonnage.decide.outdated import first_stamps, is_listed, status_drift

@@ -6,7 +6,7 @@ import math
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.signals import Alarm
-from tonnage.control.upkeep.rounds import rounds
+from tonnage.control.supervisor import rounds
 from tonnage.decide.budgets import deletions_left
 from tonnage.decide.repair import expires_at, verdicts
 from tonnage.model.disruption import UNHEALTHY

@@ -6,7 +6,8 @@ import logging
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.provisioner import Provisioner
-from tonnage.control.signals import Alarm, Reconciler, severity
+from tonnage.control.signals import Alarm, severity
+from tonnage.control.supervisor import Reconciler
 from tonnage.control.supply import Supply
 from tonnage.decide.repair import noted_deadline
 from tonnage.model.frozen import EMPTY
@@ -41,7 +42,7 @@ class SpotWatch:
         ] = []  # Until when, and the labels of the node that was lost.
         self._trusted: dict[str, int] = {}
         self._refused_at: dict[tuple[str | None, ...], float] = {}  # By size and zone.
-        self.notices = Reconciler("spot notice", self._on_notice, hub.config.writes_in_flight)
+        self.notices = Reconciler(hub, "spot notice", self._on_notice, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
         lifecycle.refusal_listeners.append(self._on_refusal)
 

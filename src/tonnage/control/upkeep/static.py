@@ -5,8 +5,8 @@ import logging
 from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import rounds
 from tonnage.control.supply import Supply
-from tonnage.control.upkeep.rounds import rounds
 from tonnage.decide.static.plan import StaticPlan, static_plan, static_pools
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
