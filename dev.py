@@ -58,7 +58,7 @@ def test(args: list[str]) -> int:
 def lock(args: list[str]) -> int:
     if not shutil.which("uv"):
         sys.exit("dev.py: `lock` needs uv. Install it, for example with `pipx install uv`.")
-    command = ["uv", "pip", "compile", "pyproject.toml", "--extra", "dev", "--universal", "--quiet"]
+    command = ["uv", "pip", "compile", "pyproject.toml", "--all-extras", "--universal", "--quiet"]
     command += ["--python-version", dotted(OLDEST_PYTHON), "--output-file", PINS]
     command += ["--custom-compile-command", "python3 dev.py lock"]
     return subprocess.call([*command, *args], cwd=ROOT)

@@ -1,6 +1,7 @@
 """Finds Kubernetes and Helm, and fetches what is missing. As a script, prints where the programs are."""
 
 import fcntl
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ KUBERNETES_VERSION = "1.34.3"
 _ETCD_VERSION = "3.4.16"
 _HELM_VERSION = "3.19.0"
 _FETCH_SECONDS = 1800
+_BRING_THEM = "put these programs on PATH or in the folder KUBEBUILDER_ASSETS names"
 
 Binaries = Mapping[str, Path]
 
@@ -60,6 +62,12 @@ def ensure(say: Callable[[str], None] = lambda message: None, bundle: Bundle = C
     """All the programs. `say` is told before a download begins."""
     if len(found := find(bundle)) == len(bundle.programs):
         return found
+    missing = ", ".join(name for name in bundle.programs if name not in found)
+    if not importlib.util.find_spec("rattler"):
+        raise SandboxError(
+            f"cannot find {missing}, and downloading needs the sandbox extra. "
+            f"Run `pip install '.[sandbox]'` in Tonnage's checkout, or {_BRING_THEM}."
+        )
     say(f"Fetching {bundle.title} from conda-forge into {bundle.cache} (only once)")
     try:
         bundle.cache.parent.mkdir(parents=True, exist_ok=True)
@@ -68,10 +76,8 @@ def ensure(say: Callable[[str], None] = lambda message: None, bundle: Bundle = C
             if len(find(bundle)) < len(bundle.programs):  # Or another process fetched them while we waited.
                 _fetch(bundle)
     except (OSError, SandboxError, subprocess.TimeoutExpired) as error:
-        missing = ", ".join(name for name in bundle.programs if name not in found)
         raise SandboxError(
-            f"could not fetch {missing} from conda-forge: {error}. "
-            "Check the network, or put these programs on PATH or in the folder KUBEBUILDER_ASSETS names."
+            f"could not fetch {missing} from conda-forge: {error}. Check the network, or {_BRING_THEM}."
         ) from error
     return find(bundle)
 
