@@ -7,12 +7,14 @@ from tonnage.inputs import text
 from tonnage.inputs.text import read_text
 from tonnage.model.errors import InputError
 
+BOM = "\N{BYTE ORDER MARK}"
 SAMPLE = "name: caf\N{LATIN SMALL LETTER E WITH ACUTE}\r\n"
 
 
-@pytest.mark.parametrize("mark", ["", "\N{BYTE ORDER MARK}"], ids=["bare", "marked"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_every_unicode_encoding_gives_the_same_text(tmp_path, encoding, mark):
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), (BOM, "utf-8"), (BOM, "utf-16-le"), (BOM, "utf-16-be")]
+)
+def test_what_editors_and_shells_save_gives_the_same_text(tmp_path, encoding, mark):
     (tmp_path / "a").write_bytes((mark + SAMPLE).encode(encoding))
     assert read_text(str(tmp_path / "a")) == SAMPLE
 
@@ -23,15 +25,23 @@ def test_a_character_may_straddle_two_pieces(tmp_path):
     assert read_text(str(tmp_path / "a")) == long
 
 
+def test_a_bad_byte_in_a_later_piece_is_found_by_its_line(tmp_path):
+    (tmp_path / "a").write_bytes(b"abc\n" * 300_000 + b"\xe9\n")
+    with pytest.raises(InputError, match="line 300001 is not UTF-8"):
+        read_text(str(tmp_path / "a"))
+
+
 def test_a_dash_is_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(SAMPLE.encode("utf-16"))))
     assert read_text("-") == SAMPLE
 
 
 BAD = {
-    "an archive": (b"PK\3\4\0\0", "not a text file"),
-    "a legacy encoding": (b"a\ncaf\xe9\n", "line 2 is not UTF-8"),
-    "half a UTF-16 character": (b"\xff\xfea\0b", "not valid UTF-16"),
+    "an archive": (b"PK\3\4\0\0", "unpack it"),
+    "UTF-16 without a mark": ("a: b".encode("utf-16-le"), "Save it as UTF-8"),
+    "UTF-32": ("a: b".encode("utf-32"), "Save it as UTF-8"),
+    "a spreadsheet's code page": (b"a\ncaf\xe9\n", "line 2 is not UTF-8.*CSV UTF-8"),
+    "half a UTF-16 character": (b"\xff\xfea\0b", "not UTF-16"),
     "too large": (b"a" * 101, "larger than the limit"),
     "missing": (None, "no such file"),
 }

@@ -2,13 +2,14 @@
 
 import base64
 import binascii
-import codecs
 import hashlib
 import hmac
 import ipaddress
 import logging
 import re
 from pathlib import Path
+
+import webencodings
 
 from tonnage.model.errors import InputError
 
@@ -50,8 +51,7 @@ class TokenFile:
             raise self._refusal(
                 f"cannot be read ({error.strerror})", "Give a file that holds the token"
             ) from None
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`.
-        token = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").encode().strip()
+        token: bytes = webencodings.decode(content, "utf-8")[0].encode().strip()
         if len(content) > _LONGEST or not _TOKEN.fullmatch(token):
             problem = f"must hold one word of at most {_LONGEST} ASCII characters" if token else "is empty"
             raise self._refusal(problem, "Make one with `openssl rand -hex 32`")
