@@ -185,6 +185,14 @@ ERRORS = {
     "deep block YAML": (["- " * 100_000], "levels deep"),
     "deep JSON": (["[" * 1_000_000], "levels deep"),
     "an alias bomb": ([BOMB], "aliases expand"),
+    "deep nesting through aliases": (
+        ["a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(500))],
+        "line 200: is nested more than 200 levels deep",
+    ),
+    "many aliases of a long text": (
+        [f"a: &a {'x' * 64_000}\nb: [{'*a, ' * 5000}]"],
+        "line 2: holds more than",
+    ),
     "an alias of itself": (["a: &a [*a]"], "no finished anchor"),
 }
 

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tonnage.inputs.snapshot import is_snapshot
-from tonnage.inputs.yaml_stream import MAX_DEPTH, plain_scalar, read_yaml, repeated_key, too_deep
+from tonnage.inputs.yaml_stream import MAX_DEPTH, read_yaml, repeated_key
 from tonnage.kube.schema import Report
+from tonnage.kube.yaml_reader import plain_scalar, too_deep
 from tonnage.model.errors import InputError
 from tonnage.model.resources import MIB
 
@@ -104,7 +105,7 @@ def _json_error(error: msgspec.DecodeError, data: bytes) -> InputError:
 
 def _unwrap(body: object, place: str, outer: _Envelope, depth: int) -> Iterator[Document]:
     if depth > MAX_DEPTH:
-        raise too_deep()
+        raise too_deep(MAX_DEPTH)
     envelope = _open(body)
     if envelope is None:
         return

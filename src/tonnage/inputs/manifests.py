@@ -17,11 +17,12 @@ from tonnage.inputs.queues import QueueSources
 from tonnage.inputs.snapshot import is_snapshot
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
-from tonnage.inputs.yaml_stream import too_deep
+from tonnage.inputs.yaml_stream import MAX_DEPTH
 from tonnage.kube.decode.gangs import booking
 from tonnage.kube.decode.priorities import PRIORITY_MAP, group_priorities
 from tonnage.kube.wire import cluster, gangs, karpenter, storage
 from tonnage.kube.wire.meta import Manifest
+from tonnage.kube.yaml_reader import too_deep
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY
 from tonnage.model.objects import Object
@@ -138,7 +139,7 @@ def _read_file(
     except InputError as error:
         raise true_cause(error, data).within(file=file) from None
     except RecursionError:
-        raise too_deep().within(file=file) from None
+        raise too_deep(MAX_DEPTH).within(file=file) from None
     if empty and is_dump:
         raise InputError("the snapshot holds no objects", "Take it again", file=file)
     if empty and named:

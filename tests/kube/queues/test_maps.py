@@ -70,7 +70,10 @@ REFUSED = {
     ),
     "cut short": (ConfigData({}, {"queues.yaml.gz": packed(A)[:24]}), "queues.yaml.gz: is not gzip"),
     "a gzip bomb": (ConfigData({}, {"queues.yaml.gz": packed(" " * 9_000_000)}), "queues.yaml.gz: is larger"),
-    "half a character": (ConfigData({"queues.yaml": "\ud800"}), "queues.yaml: holds a control character"),
+    "half a character": (
+        ConfigData({"queues.yaml": "\ud800"}),
+        "queues.yaml: line 1: holds a control character",
+    ),
 }
 
 

@@ -1,7 +1,5 @@
 """The fields of a queues.yaml as they are written, and the first of YuniKorn's checks: keys and types."""
 
-import math
-import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -11,6 +9,7 @@ from msgspec import Struct, field
 from msgspec import inspect as types
 
 from tonnage.kube.queues.syntax import Node
+from tonnage.kube.yaml_reader import plain_scalar
 from tonnage.model.errors import InputError
 from tonnage.model.wording import nearest, one_of, show_value
 
@@ -105,13 +104,6 @@ class FileSpec(Spec, frozen=True):
     checksum: str = ""
 
 
-def _spellings(*words: str) -> set[str]:
-    return {form for word in words for form in (word, word.title(), word.upper())}
-
-
-_TRUE, _FALSE = _spellings("true", "yes", "y", "on"), _spellings("false", "no", "n", "off")
-_NUMBER = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_INTEGER = re.compile(r"\+?(?:(0[0-7]*)|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
 _type_of = cache(types.type_info)
 
 
@@ -160,20 +152,17 @@ def _struct(fields: dict[str, Node], wanted: types.StructType, queue: str, path:
 
 
 def _scalar(text: str, wanted: types.Type, *, plain: bool) -> object:
-    digits = text.replace("_", "") if plain and len(text) < 100 else ""
-    number = float(digits) if _NUMBER.fullmatch(digits) else math.inf
-    match wanted:
-        case types.StrType():
+    match wanted, plain_scalar(text):
+        case types.StrType(), _:
             return text
-        case types.BoolType() if text in _TRUE | _FALSE and (plain or text.lower() not in ("true", "false")):
-            return text in _TRUE
-        case types.IntType() if integer := _INTEGER.fullmatch(digits):
-            whole = int(digits, 8 if integer[1] else 0)
-            return whole if whole < 2**64 else None
-        case types.IntType() if 0 <= number < 2**64 and number.is_integer():
+        case types.BoolType(), bool(flag) if plain or text.lower() not in ("true", "false"):
+            return flag
+        case _, bool():
+            return None
+        case types.IntType(), int(number) | float(number) if plain and 0 <= number < 2**64 and not number % 1:
             return int(number)
-        case types.FloatType() if math.isfinite(number):
-            return number
+        case types.FloatType(), int(number) | float(number) if plain:
+            return float(number)
     return None
 
 
