@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.kube.stage import Server, node, pod, running, staged, storage_class, until, volume, volume_claim
 from tonnage.kube import install
-from tonnage.kube.autoscaler import AutoscalerObjects
 from tonnage.kube.client import connect
 from tonnage.kube.cluster import KubeCluster
 from tonnage.kube.watch import Pace, Watcher
@@ -133,25 +131,13 @@ def test_missing_crds_are_named_at_the_start_but_overlays_may_come_later(server)
         server.plane.kubectl("delete", "crd", "--all")
 
 
-def test_the_first_releases_role_still_starts_and_is_told_what_it_loses(server, caplog, monkeypatch):
-    monkeypatch.setattr("tonnage.kube.preflight.log.handlers", [caplog.handler])
-    server.plane.apply(Path(__file__).with_name("first_release_rbac.yaml").read_text())
-    kubeconfig = server.plane.kubeconfig_for("kube-system", "first-release")
-
-    async def main():
-        async with staged(Server(server.plane, str(kubeconfig)), queue_namespace="yunikorn") as stage:
-            await stage.add(node())
-            assert stage.cluster.current
-
-    server.plane.apply(install.crds())
-    try:
-        asyncio.run(main())
-    finally:
-        server.plane.kubectl("delete", "crd", "--all")
-    assert "CapacityBuffers keep no room: Tonnage is not allowed to get, list, watch capacity" in caplog.text
-    assert "gets a queue: Tonnage is not allowed to list, watch configmaps/yunikorn-defaults" in caplog.text
-    for asked in {"queue_namespace": "queues"}, {"autoscaler": AutoscalerObjects(status_map="")}:
-        assert "not allowed to list, watch priorityclasses" in start(kubeconfig, karpenter=False, **asked)
+def test_one_missing_right_stops_the_start_and_is_named(server):
+    roles = install.rbac().replace(
+        "[priorityclasses], verbs: [list, watch]", "[priorityclasses], verbs: [list]"
+    )
+    server.plane.apply(roles.replace("tonnage", "narrow"))
+    message = start(server.plane.kubeconfig_for("kube-system", "narrow"), karpenter=False)
+    assert "not allowed to watch priorityclasses.scheduling.k8s.io. Run `kubectl apply" in message
 
 
 def test_stopping_at_any_moment_leaves_nothing_behind(server):

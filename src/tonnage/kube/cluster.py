@@ -81,7 +81,6 @@ class KubeCluster:
             self._status = StatusWriter(client, autoscaler.namespace, autoscaler.status_map)
         self._waits: OrderedDict[str, int] = OrderedDict()  # A pod's uid -> the hash of its last message.
         self._checked = False
-        self._forgone: frozenset[str] = frozenset()  # Kinds and duties that the roles do not allow.
 
     @property
     def current(self) -> bool:
@@ -116,7 +115,6 @@ class KubeCluster:
         self._feeds = {
             name: Feed(self._client, KINDS[name], self._decoder, deliver, self._notify, self._pace)
             for name in _BUILT_IN + (_KARPENTERS if self._mode.karpenter else ())
-            if name not in self._forgone
         }
         self._joins = list(self._joined_feeds(deliver))
         try:
@@ -267,7 +265,7 @@ class KubeCluster:
         return await self._tokens.issue(claim)
 
     async def _check(self) -> None:
-        self._forgone = await preflight.check(self._client, self._mode)
+        await preflight.check(self._client, self._mode)
         self._checked = True
 
     def _joined_feeds(
@@ -275,13 +273,13 @@ class KubeCluster:
     ) -> Iterator[QueueFeed | PriorityFeed | BookingFeed | BufferFeed]:
         """Those whose objects are not one for one the API server's."""
         client, autoscaler = self._client, self._mode.autoscaler
-        if self._mode.queue_namespace and preflight.QUEUES not in self._forgone:
+        if self._mode.queue_namespace:
             yield QueueFeed(client, self._mode.queue_namespace, deliver, self._notify, self._pace)
         if autoscaler and autoscaler.priorities:
             yield PriorityFeed(client, autoscaler.namespace, deliver, self._notify, self._pace)
         if autoscaler and autoscaler.provisioning_requests:
             yield BookingFeed(client, deliver, self._notify, self._pace)
-        if self._mode.removes_nodes and preflight.HEADROOM not in self._forgone:
+        if self._mode.removes_nodes:
             yield BufferFeed(client, deliver, self._notify, self._pace)
 
     def _notify(self, notice: Notice) -> None:

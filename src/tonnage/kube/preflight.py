@@ -1,7 +1,6 @@
 """Finds at the start what would otherwise fail in the middle of the night: a missing right or kind."""
 
 import asyncio
-import logging
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,15 +10,11 @@ from tonnage.kube.client import ApiClient
 from tonnage.kube.decode.priorities import PRIORITY_MAP
 from tonnage.kube.encode.fields import Json
 from tonnage.kube.errors import ApiError, NotFoundError, UnauthorizedError
-from tonnage.kube.kinds import KINDS, VOLCANO_GROUP
+from tonnage.kube.kinds import KINDS
 from tonnage.kube.queues.maps import CONFIGS, DEFAULTS
 from tonnage.kube.watch import parse
 from tonnage.model.errors import InputError
 
-log = logging.getLogger(__name__)
-
-QUEUES, HEADROOM = "queues", "headroom"
-_USUAL_QUEUE_NAMESPACE = "yunikorn"
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _REQUIRED_KINDS = ("NodePool", "NodeClaim", "AKSNodeClass")
 
@@ -69,22 +64,6 @@ _TO_BUY = {
     "aksnodeclasses.karpenter.azure.com/status": "patch",
 }
 _TO_ANNOUNCE = {"events": "create patch"}
-# The roles of the first release lack these, and must go on working. Each kind or duty, and its loss.
-_LOSSES = {
-    "PriorityClass": "preemption ignores what PriorityClasses ask of it",
-    "PodGroup": "pods that name a PodGroup wait",
-    VOLCANO_GROUP: "pods that name a PodGroup of Volcano wait",
-    QUEUES: "no queue configuration is read, and each namespace gets a queue",
-    HEADROOM: "CapacityBuffers keep no room",
-    "deadlines": "no pod is deleted at a drain's deadline",
-}
-_NEEDED_FOR = {
-    "priorityclasses.scheduling.k8s.io": "PriorityClass",
-    "podgroups.scheduling.x-k8s.io": "PodGroup",
-    "podgroups.scheduling.volcano.sh": VOLCANO_GROUP,
-    "podgroups.scheduling.volcano.sh/status": VOLCANO_GROUP,
-    **dict.fromkeys(_TO_KEEP_HEADROOM, HEADROOM),
-}
 
 
 class Mode(NamedTuple):
@@ -134,18 +113,14 @@ def rights(mode: Mode) -> Iterator[Right]:
         yield from (Right("configmaps", verb, name, namespace) for verb in verbs.split())
 
 
-async def check(client: ApiClient, mode: Mode) -> frozenset[str]:
-    """Returns the kinds and duties to do without.
-
-    Raises InputError for what only the operator can mend, and ApiError for what may pass.
-    """
+async def check(client: ApiClient, mode: Mode) -> None:
+    """Raises InputError for what only the operator can mend, and ApiError for what may pass."""
     place = f"context {client.context}"
     try:
         denied = await _denied(client, list(rights(mode)))
     except UnauthorizedError as error:
         raise unusable(client, error) from error
-    forgone = frozenset(map(_dispensable_for, denied))
-    if "" in forgone or (denied and mode.autoscaler):
+    if denied:
         remedy = f"Run `kubectl apply -f {install.RBAC}`, and use its ServiceAccount or bind its ClusterRole"
         if mode.autoscaler and any(right.resource == "configmaps" for right in denied):
             remedy += ". Give its Role tonnage-autoscaler the namespace and the status ConfigMap that you use"
@@ -153,18 +128,6 @@ async def check(client: ApiClient, mode: Mode) -> frozenset[str]:
     if mode.karpenter and (missing := await _missing_kinds(client)):
         remedy = f"Run `kubectl create -f {install.CRDS}`, or use --scheduler-only"
         raise InputError(f"the cluster has no CRD for {', '.join(missing)}", remedy, obj=place)
-    for duty in (duty for duty in _LOSSES if duty in forgone):
-        lacks = _listed(right for right in denied if _dispensable_for(right) == duty)
-        problem = "%s: Tonnage is not allowed to %s. Apply `tonnage manifests rbac` again, and restart it"
-        log.warning(problem, _LOSSES[duty], lacks)
-    return forgone
-
-
-def _dispensable_for(right: Right) -> str:
-    """The one kind or duty that needs the right, or nothing if Tonnage cannot do without it."""
-    if right.name in (DEFAULTS, CONFIGS) and right.namespace == _USUAL_QUEUE_NAMESPACE:
-        return QUEUES
-    return "deadlines" if right == Right("pods", "delete") else _NEEDED_FOR.get(right.resource, "")
 
 
 async def lacking(client: ApiClient, wanted: list[Right]) -> str:
