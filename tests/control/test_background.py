@@ -7,9 +7,12 @@ import pytest
 
 from benchmarks.campaign.trial import trial
 from tests.build import pod, pool
+from tests.kube.stage import until
 from tests.random_cluster import small_market
 from tonnage.control import background
-from tonnage.control.background import BackgroundPlanner
+from tonnage.control.background import BackgroundPlanner, in_background
+from tonnage.decide.cycle import plan
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.settings import Settings
 from tonnage.sim.faults.replica import Replica
 from tonnage.state.fleet import Fleet
@@ -30,24 +33,48 @@ def test_an_error_reaches_the_caller(monkeypatch):
         asyncio.run(planning())
 
 
-def test_the_loop_runs_on_during_an_endless_solve_and_cancelling_ends_it(monkeypatch):
+@pytest.mark.parametrize("cancels", [1, 2])
+def test_cancelling_ends_an_endless_plan_and_its_thread(cancels):
     solving = threading.Event()
 
-    def endless(*args):
+    def endless(view):
         while True:
             solving.set()
+            plan(view, small_market(), 0, Settings())
 
     async def cancel_it():
-        task = asyncio.create_task(planning())
-        while not solving.is_set():  # noqa: ASYNC110
-            await asyncio.sleep(0.001)
+        task = asyncio.create_task(in_background(View([pool(), pod("p")]), endless))
+        await until(solving.is_set)
+        for _ in range(cancels):
+            task.cancel()
+            await asyncio.sleep(0)
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert "planner" not in [thread.name for thread in threading.enumerate()]
+
+    asyncio.run(cancel_it())
+
+
+def test_the_loop_and_other_decisions_run_on_until_a_cancelled_one_reaches_a_checkpoint():
+    solving, go_on, steps = threading.Event(), threading.Event(), []
+
+    def stuck(view):
+        solving.set()
+        steps.append("let go" if go_on.wait(30) else "held the loop")
+        checkpoint()
+        steps.append("went on")
+
+    async def cancel_it():
+        task = asyncio.create_task(in_background(View([]), stuck))
+        await until(solving.is_set)
         task.cancel()
+        assert (await planning()).launches
+        go_on.set()
         with pytest.raises(asyncio.CancelledError):
             await task
 
-    monkeypatch.setattr(background, "plan", endless)
     asyncio.run(cancel_it())
-    assert "planner" not in [thread.name for thread in threading.enumerate()]
+    assert steps == ["let go"]
 
 
 @pytest.mark.parametrize("seed", range(8))

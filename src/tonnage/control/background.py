@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 from msgspec import structs
 
 from tonnage.decide.cycle import plan
+from tonnage.decide.packing.effort import WorkBudget, WorkWithdrawn
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
@@ -29,10 +30,6 @@ class Thinker(Protocol):
     async def __call__(self, view: View, decide: Callable[[View], T]) -> T: ...
 
 
-class _AbandonedError(BaseException):
-    pass
-
-
 class BackgroundPlanner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -49,41 +46,33 @@ async def at_once(view: View, decide: Callable[[View], T]) -> T:
 
 
 async def in_background(view: View, decide: Callable[[View], T]) -> T:
+    """Cancelling withdraws the decision's work budget, and waits until its thread has noticed and ended."""
     snapshots, loop = [view.snapshot()], asyncio.get_running_loop()
-    finished = asyncio.Event()
+    budget, finished = WorkBudget(), asyncio.Event()
     outcome: list[T | Exception] = []
-    lock = threading.Lock()  # Held while deciding to interrupt, so that the thread cannot finish meanwhile.
 
     def solve() -> None:
         try:
-            try:
-                result: T | Exception = decide(snapshots.pop())
-            except Exception as error:
-                result = error
+            outcome.append(budget.run(lambda: decide(snapshots.pop())))
+        except WorkWithdrawn:
+            pass
+        except Exception as error:
+            outcome.append(error)
+        finally:
             if time.thread_time() > _LONG_CPU_SECONDS:
                 _trim_heap(0)  # Or its arrays would stay in its thread's arena.
-            with lock:
-                outcome.append(result)
-                loop.call_soon_threadsafe(finished.set)
-        except _AbandonedError:
-            return
+            loop.call_soon_threadsafe(finished.set)
 
     thread = threading.Thread(target=solve, name="planner")
     thread.start()
     try:
         await finished.wait()
+    except asyncio.CancelledError:
+        budget.withdraw()
+        await finished.wait()
+        raise
     finally:
-        with lock:
-            if not outcome:
-                _interrupt(thread)
-        thread.join()
+        thread.join()  # Holds the loop only after a second cancel, and then until the next checkpoint.
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
-
-
-def _interrupt(thread: threading.Thread) -> None:
-    """Raises in the thread at its next step. That is safe, as a plan changes only its own snapshot."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_AbandonedError)
-    )

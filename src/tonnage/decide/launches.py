@@ -13,6 +13,7 @@ from tonnage.decide.fit.asks import Ask
 from tonnage.decide.groups.balance import balance
 from tonnage.decide.groups.claims import zone_counts
 from tonnage.decide.groups.stock import GroupPool
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.supply.offers import MICRO, Offer, Offers, Stock
 from tonnage.decide.supply.open_labels import label_variants
 from tonnage.model import labels as keys
@@ -47,6 +48,7 @@ def launches(draft: Draft, view: View) -> dict[int, Launch]:
 
     result = {}
     for row in sorted(draft.nodes, key=order):
+        checkpoint()
         node = draft.nodes[row]
         pool, able = offers.all[node.offer].pool, node.able
         peers = in_group_zone[pool.name] if isinstance(pool, GroupPool) else in_zone

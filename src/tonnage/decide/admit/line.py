@@ -11,6 +11,7 @@ import numpy as np
 from tonnage.decide.admit.shares import shown_priority
 from tonnage.decide.admit.tally import Block, Tally
 from tonnage.decide.admit.turns import Turn
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.queues import ROOT, Queue, lineage
 from tonnage.state.queues.accounts import APPLICATIONS, Account
 from tonnage.state.queues.applications import Application
@@ -27,6 +28,7 @@ def admit(
     served: list[Turn] = []
     short = {turn.application for turn in turns if turn.is_gang}
     for turn in in_line(view, tally, turns):
+        checkpoint()
         if enough():
             break
         if turn.behind_gang and turn.application in short:

@@ -10,6 +10,7 @@ from tonnage.decide.admit.tally import Tally, needs_of
 from tonnage.decide.admit.wording import missing_members, refusal
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.groups.delay import mark_young
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.offers import UNNAMED
 from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
@@ -74,6 +75,7 @@ class Turns:
         asks = mark_young(asks, view, now, settings.groups)
         of_gang: dict[Application, list[Ask]] = {}
         for ask in asks:
+            checkpoint()
             application = view.ledger.application(ask.pod)
             if application and not blind and (wait := refusal(view.ledger, application, ask.pod, now)):
                 self.waits += [] if ask.pod.is_stand_in else [wait]

@@ -16,6 +16,7 @@ from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
 from tonnage.decide.fit.rules import all_pass, room_checks
 from tonnage.decide.fit.topology import PLANNED, Lens
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.supply.shop import LIGHTER_POOL, Shop
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask, attach_slots
@@ -59,6 +60,7 @@ class Layout(Struct, frozen=True):
 
 class Draft:
     def __init__(self, shop: Shop, *, budgets: bool = True) -> None:
+        checkpoint()
         self.shop = shop
         self.fleet = shop.fleet.copy()
         self.fit = Fit(self.fleet, preferences=shop.preferences)
@@ -76,6 +78,7 @@ class Draft:
         self._shrunk: set[int] = set()  # Rows whose room is less than their cell's, as their pods limit it.
 
     def copy(self, *, budgets: bool = True) -> Self:
+        checkpoint()
         twin = copy.copy(self)
         twin.fleet = self.fleet.copy()
         twin.fit = Fit(twin.fleet, preferences=self.shop.preferences)
@@ -127,6 +130,7 @@ class Draft:
 
     def move(self, ask: Ask, row: int, missed: int = 0, *, only: Mask | None = None) -> Move | None:
         """The pod on an allowed row, or None if no offer holds it there. `only` narrows a template's."""
+        checkpoint()
         before, ceiling = self.nodes.get(row), self._ceilings.get(row)
         if ceiling and not ask.attachments and any(map(gt, self.shop.choices(ask).amounts, ceiling)):
             return None
@@ -158,6 +162,7 @@ class Draft:
         return regret, extra
 
     def apply(self, move: Move) -> int:
+        checkpoint()
         row, before = move.row, self.nodes.get(move.row)
         if move.node is not None:
             row = row if before else self._add_row(move.node)
@@ -169,6 +174,7 @@ class Draft:
 
     def open(self, offer: int) -> int:
         """Adds an empty node that is meant to be this offer."""
+        checkpoint()
         node = NewNode.empty(self.shop, int(self.shop.cell_of[offer])).as_offer(offer)
         row = self._add_row(node)
         self.set_node(row, node)
@@ -231,6 +237,7 @@ class Draft:
 
         def has_room(ask: Ask) -> bool:
             if ask.attachments or ask.shape not in verdicts:  # A node may have the pod's volume already.
+                checkpoint()
                 verdicts[ask.shape] = self.shop.choices(ask).can_buy or bool(self.fit.roomy(ask).any())
             return verdicts[ask.shape]
 

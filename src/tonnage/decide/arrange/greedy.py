@@ -10,6 +10,7 @@ from msgspec import Struct
 from tonnage.decide.arrange.draft import Draft, Move
 from tonnage.decide.fit.asks import Ask, Shape, follows_others
 from tonnage.decide.fit.topology import PLANNED
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.resources import CPU
 from tonnage.model.selectors import NODE_NAME, Operator, Requirement
@@ -128,6 +129,7 @@ def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]
 
 
 def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
+    checkpoint()
     fleet, choices = draft.fleet, draft.shop.choices(ask)
     may_buy = scope.new_nodes and choices.can_buy
     if not (may_buy or draft.fit.roomy(ask).any()):

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule, separations
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.supply.shop import Shop
 from tonnage.model.pods import PodQuery, Spread
 from tonnage.state.table import Ints, Mask
@@ -98,12 +99,14 @@ def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterato
         finding.setdefault(rule.pods, []).append(rule)
     alike: dict[Hashable, dict[Hashable, list[Unit]]] = {}  # By what rules see of the pods, then by cells.
     for unit in units:
+        checkpoint()
         kin = tuple([(ask.shape, finders[ask.key]) for ask in unit.asks])
         alike.setdefault(kin, {}).setdefault(unit.cells, []).append(unit)
 
     kins_of: Counter[Rule] = Counter()
     roles = []  # By kin: its pods, and for each the rules that it carries and those that find it.
     for by_cells in alike.values():
+        checkpoint()
         asks = next(iter(by_cells.values()))[0].asks
         carried = found = (_NO_RULES,) * len(asks)
         if rules:
@@ -113,6 +116,7 @@ def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterato
         roles.append((asks, carried, found))
 
     for by_cells, (asks, carried, found) in zip(alike.values(), roles, strict=True):
+        checkpoint()
         exclusives, choices = tuple(ask.spec.exclusives for ask in asks), [shop.choices(ask) for ask in asks]
         involved = _NO_RULES.union(*carried, *found)
         entangled = any(exclusives) or any(kins_of[rule] > 1 or len(asks) > 1 for rule in involved)

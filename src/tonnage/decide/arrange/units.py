@@ -10,6 +10,7 @@ from tonnage.decide.arrange.greedy import place_all, place_group
 from tonnage.decide.arrange.items import Unit
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import connected, rules_of
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.pods import AffinityTerm, PodSpec
 
@@ -20,6 +21,7 @@ def units_of(greedy: Draft, asks: Sequence[Ask]) -> Iterator[Unit]:
     knots = _Knots(greedy)
     tied = []
     for ask in asks:
+        checkpoint()
         if knots.of(ask).is_tied:
             tied.append(ask)
         elif shop.choices(ask).can_buy:
@@ -31,6 +33,7 @@ def units_of(greedy: Draft, asks: Sequence[Ask]) -> Iterator[Unit]:
     place_all(greedy, greedy.unplaced(tied))
     bundles: dict[int, list[Ask]] = {}
     for step in greedy.steps:
+        checkpoint()
         ask, row = step.ask, step.row
         if row in greedy.nodes and knots.of(ask).host_links:
             bundles.setdefault(row, []).append(ask)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec import Struct
 
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.plan import Reason, Wait
 from tonnage.model.pods import Pod, PodSpec
@@ -82,6 +83,7 @@ def prefilter(pods: Iterable[Pod], storage: Storage) -> tuple[list[Ask], list[Wa
     shapes: dict[object, Shape] = {}
     asks, waits = [], []
     for pod in pods:
+        checkpoint()
         if wait := _held_back(pod) or _unusable_claim(pod, storage):
             waits.append(wait)
         else:

@@ -12,6 +12,7 @@ from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node, wishes
 from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, sharing_checks, volumes_on
 from tonnage.decide.fit.topology import NOW, PLANNED, Lens, Topology
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.queues import NodeSort
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.state.census import Resident
@@ -75,6 +76,7 @@ class Fit:
 
     def roomy(self, ask: Ask) -> Mask:
         """Those of the suitable nodes that have room for the pod."""
+        checkpoint()
         return all_pass(room_checks(ask, self.fleet.table, self.fleet), self.suitable(ask.shape))
 
     def nodes_for(self, ask: Ask, lens: Lens) -> Mask:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import highspy
 import numpy as np
 
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.packing.problem import Floats
 
 INFINITY = highspy.kHighsInf
@@ -15,6 +16,7 @@ class Program:
     """Minimises over non-negative columns."""
 
     def __init__(self, lower: Floats, upper: Floats) -> None:
+        checkpoint()
         self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
         self._set(output_flag=False, threads=1)
         none = np.zeros(0, dtype=np.int32)

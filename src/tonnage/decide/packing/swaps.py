@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tonnage.decide.packing.copies import NOWHERE, Copies, Seating
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.packing.problem import Floats, Problem
 from tonnage.state.table import Ints, Mask
 
@@ -28,6 +29,7 @@ def swapped(
     live = np.ones(len(seatings), dtype=np.bool_)
     record, idle = np.full(len(seatings), np.inf), np.zeros(len(seatings), dtype=np.int64)
     for _ in range(_ROUNDS):
+        checkpoint()
         trouble = np.bincount(nodes.seating, nodes.trouble, len(seatings))
         better = trouble < record * _PROGRESS
         record, idle = np.where(better, trouble, record), np.where(better, 0, idle + 1)
