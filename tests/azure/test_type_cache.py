@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.azure.shelf import DEFAULT, HOUR, MINUTE, Shelf, cores, on_virtual_time, priced, size
-from tonnage.azure.blocks import Blocks
 from tonnage.azure.type_cache import TypeCache, variant_of
+from tonnage.azure.unavailable_offerings import UnavailableOfferings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import NODE_CLASS
 from tonnage.ports import PortError
@@ -198,7 +198,7 @@ async def test_clearing_quota_flushes_once_and_so_does_its_recovery_with_the_sam
 
 
 @on_virtual_time
-async def test_a_new_block_flushes_and_so_does_its_expiry_but_not_its_repeat():
+async def test_a_new_mark_flushes_and_so_does_its_expiry_but_not_its_repeat():
     shelf = Shelf()
     assert await is_flushed_by(shelf, shelf.refuse("ZonalAllocationFailed"))
     assert not await is_flushed_by(shelf, shelf.refuse("ZonalAllocationFailed"))
@@ -206,34 +206,34 @@ async def test_a_new_block_flushes_and_so_does_its_expiry_but_not_its_repeat():
 
 
 def test_the_generation_moves_only_when_a_mark_adds_or_strengthens_a_restriction():
-    blocks, generations = Blocks(lambda: 0), []
+    unavailable, generations = UnavailableOfferings(lambda: 0), []
     for vcpus, zone in ((4, "1"), (4, "1"), (8, "1"), (2, "1"), (4, "1"), (4, "2")):
-        blocks.mark(size("D", vcpus), zone, "spot", HOUR, "")
-        generations.append(blocks.generation)
+        unavailable.mark(size("D", vcpus), zone, "spot", HOUR, "")
+        generations.append(unavailable.generation)
     for _ in range(2):
-        blocks.mark_all_spot(HOUR, "")
-        generations.append(blocks.generation)
+        unavailable.mark_all_spot(HOUR, "")
+        generations.append(unavailable.generation)
     assert generations == [1, 1, 1, 2, 2, 3, 4, 4]
 
 
 @pytest.mark.parametrize("seconds", [MINUTE, 2 * HOUR])
 def test_a_covered_mark_sets_the_time_anew_and_keeps_the_stricter_threshold(seconds):
     clock = [0]
-    blocks = Blocks(lambda: clock[0])
-    blocks.mark(size("D", 2), "1", "spot", HOUR, "")
+    unavailable = UnavailableOfferings(lambda: clock[0])
+    unavailable.mark(size("D", 2), "1", "spot", HOUR, "")
     clock[0] = 100
-    blocks.mark(size("D", 8), "1", "spot", seconds, "")
+    unavailable.mark(size("D", 8), "1", "spot", seconds, "")
     clock[0] += seconds - 1
-    assert blocks.on(size("D", 2), "1", "spot")
+    assert unavailable.get(size("D", 2), "1", "spot")
     clock[0] += 1
-    assert not blocks.on(size("D", 8), "1", "spot")
+    assert not unavailable.get(size("D", 8), "1", "spot")
 
 
-def test_sizes_without_a_family_are_blocked_alone():
-    blocks = Blocks(lambda: 0)
-    blocks.mark(size("D", 2, quota_family=""), "1", "spot", HOUR, "")
-    assert blocks.on(size("D", 2, quota_family=""), "1", "spot")
-    assert not blocks.on(size("D", 4, quota_family=""), "1", "spot")
+def test_sizes_without_a_family_are_marked_alone():
+    unavailable = UnavailableOfferings(lambda: 0)
+    unavailable.mark(size("D", 2, quota_family=""), "1", "spot", HOUR, "")
+    assert unavailable.get(size("D", 2, quota_family=""), "1", "spot")
+    assert not unavailable.get(size("D", 4, quota_family=""), "1", "spot")
 
 
 @on_virtual_time
@@ -248,7 +248,7 @@ async def test_after_10_000_changes_there_is_one_entry_for_each_live_variant_and
                 case 0:
                     await shelf.change("quotas", cores(step + 1))
                 case 1:
-                    shelf.live.blocks.mark(size(quota_family=f"f{step}"), "0", "spot", 10, "")
+                    shelf.live.unavailable.mark(size(quota_family=f"f{step}"), "0", "spot", 10, "")
                     await asyncio.sleep(1)
                 case 2:
                     await shelf.change("prices", priced(step / 100))

@@ -44,14 +44,14 @@ def test_entries_that_have_ended_are_dropped():
     avoided = Avoidance()
     for now in range(100):
         avoided.add(Avoid.NODE, now, now, Backoff(3))
-    assert list(avoided.active(Avoid.NODE, 0)) == [97, 98, 99]
+    assert avoided.keys(Avoid.NODE) == [97, 98, 99]
 
 
 def test_the_oldest_entry_makes_way_when_a_kind_is_full():
     avoided = Avoidance()
     for key in range(MOST_OF_A_KIND + 1):
         avoided.add(Avoid.NODE, key, 0, Backoff(3))
-    assert list(avoided.active(Avoid.NODE, 0)) == list(range(1, MOST_OF_A_KIND + 1))
+    assert avoided.keys(Avoid.NODE) == list(range(1, MOST_OF_A_KIND + 1))
 
 
 def test_later_failures_do_not_reach_a_snapshot():

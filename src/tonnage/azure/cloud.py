@@ -132,9 +132,9 @@ class AzureCloud:
             raise NoCapacityError("SKUNotAvailable", message)
         order = Order(claim, node_class, size, self._settings)
         # The rest of a burst need not learn the same from Azure.
-        if block := self._market.blocks.on(size, order.zone, order.capacity_type):
+        if entry := self._market.unavailable.get(size, order.zone, order.capacity_type):
             what = f"{order.capacity_type} {size.name} in zone {order.zone}"
-            raise NoCapacityError(block.reason, f"{what} is blocked after an earlier {block.reason}")
+            raise NoCapacityError(entry.reason, f"{what} is unavailable after an earlier {entry.reason}")
         return order
 
     async def _make(self, order: Order) -> Sighting:

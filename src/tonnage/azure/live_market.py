@@ -7,7 +7,6 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from tonnage.azure.blocks import Blocks
 from tonnage.azure.feed import Feed
 from tonnage.azure.instance_types import instance_types, market_of
 from tonnage.azure.labels import on_aks
@@ -16,6 +15,7 @@ from tonnage.azure.refusals import QUOTA, Refusal
 from tonnage.azure.settings import AzureSettings
 from tonnage.azure.sizes import Catalog, Size
 from tonnage.azure.type_cache import TypeCache, Types, variant_of
+from tonnage.azure.unavailable_offerings import UnavailableOfferings
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NODE_CLASS
 from tonnage.model.market import InstanceType, Market, Quota
@@ -88,7 +88,7 @@ class LiveMarket:
         self.feeds = Feeds(listings, now, self._stirred.set)
         self.sizes, self.prices, self.quotas = self.feeds.sizes, self.feeds.prices, self.feeds.quotas
         self._open = False
-        self.blocks = Blocks(now)
+        self.unavailable = UnavailableOfferings(now)
         self.cache = TypeCache(self._build, self._generation, now)
         # For each class of the last call: its variant's types, and those with the class's name on them.
         self._named: dict[str, tuple[Types, Types]] = {}
@@ -96,14 +96,16 @@ class LiveMarket:
     async def watch(self, changed: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as owner:
             owner.create_task(self.feeds.run(), name="azure listings")
-            blocks_seen = self.blocks.generation
+            seen = self.unavailable.generation
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(max(self.blocks.next_expiry - self._now(), 0.01), 60)):
+                    async with asyncio.timeout(
+                        min(max(self.unavailable.next_expiry - self._now(), 0.01), 60)
+                    ):
                         await self._stirred.wait()
-                if self.blocks.generation != blocks_seen or self._stirred.is_set():
+                if self.unavailable.generation != seen or self._stirred.is_set():
                     self._stirred.clear()
-                    blocks_seen = self.blocks.generation
+                    seen = self.unavailable.generation
                     changed()
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
@@ -123,7 +125,7 @@ class LiveMarket:
     async def learn(self, refusal: Refusal, size: Size, zone: str, capacity_type: str) -> None:
         numbers = sorted({number for each in self.sizes.value for number in each.zones})
         zones = [f"{self._settings.account.region}-{number}" for number in numbers]
-        refusal.block(self.blocks, size, zone, capacity_type, zones)
+        refusal.mark(self.unavailable, size, zone, capacity_type, zones)
         self._stirred.set()
         if refusal.reason == QUOTA:
             await self.feeds.refresh_quota()
@@ -135,7 +137,12 @@ class LiveMarket:
             raise PortError(self.sizes.error)
 
     def _generation(self) -> tuple[int, ...]:
-        return self.blocks.generation, self.quotas.generation, self.sizes.generation, self.prices.generation
+        return (
+            self.unavailable.generation,
+            self.quotas.generation,
+            self.sizes.generation,
+            self.prices.generation,
+        )
 
     async def _types_for(self, node_class: NodeClass) -> tuple[Types, Types]:
         shared = await self.cache.get(variant_of(node_class, self._settings.default_max_pods))
@@ -159,12 +166,14 @@ class LiveMarket:
             types = instance_types(
                 catalog, variant, settings.account.region, settings.memory_overhead, common=common
             )
-            built += (self._with_blocks(each, sizes[each.name]) for each in types)
+            built += (self._with_availability(each, sizes[each.name]) for each in types)
         return tuple(built)
 
-    def _with_blocks(self, instance_type: InstanceType, size: Size) -> InstanceType:
+    def _with_availability(self, instance_type: InstanceType, size: Size) -> InstanceType:
         offerings = (
-            replace(each, available=False) if self.blocks.on(size, each.zone, each.capacity_type) else each
+            replace(each, available=False)
+            if self.unavailable.get(size, each.zone, each.capacity_type)
+            else each
             for each in instance_type.offerings
         )
         return replace(instance_type, offerings=tuple(offerings))

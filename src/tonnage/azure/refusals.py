@@ -6,8 +6,8 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from tonnage.azure.blocks import Blocks
 from tonnage.azure.sizes import Size
+from tonnage.azure.unavailable_offerings import UnavailableOfferings
 from tonnage.azure.wire import Fault
 from tonnage.model.labels import ON_DEMAND, REGIONAL_ZONE, SPOT
 
@@ -33,10 +33,17 @@ class Refusal(Struct, frozen=True):
     both_capacity_types: bool = False
     whole_family: bool = False
 
-    def block(self, blocks: Blocks, size: Size, zone: str, capacity_type: str, zones: Sequence[str]) -> None:
+    def mark(
+        self,
+        unavailable: UnavailableOfferings,
+        size: Size,
+        zone: str,
+        capacity_type: str,
+        zones: Sequence[str],
+    ) -> None:
         """`zones` are the region's numbered ones."""
         if self.reach is Reach.ALL_SPOT:
-            blocks.mark_all_spot(self.seconds, self.reason)
+            unavailable.mark_all_spot(self.seconds, self.reason)
         places = {
             Reach.ZONE: [zone],
             Reach.SCOPE: [zone] if zone == REGIONAL_ZONE else zones,
@@ -45,7 +52,7 @@ class Refusal(Struct, frozen=True):
         for kind in (ON_DEMAND, SPOT) if self.both_capacity_types else (capacity_type,):
             seconds = self.spot_seconds if kind == SPOT and self.spot_seconds else self.seconds
             for place in places.get(self.reach, ()):
-                blocks.mark(size, place, kind, seconds, self.reason, family=self.whole_family)
+                unavailable.mark(size, place, kind, seconds, self.reason, family=self.whole_family)
 
 
 NO_IMAGE = Refusal("ImageNotFound", Reach.REGION, 10 * _MINUTE, both_capacity_types=True)

@@ -20,6 +20,7 @@ from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.model.volumes import VolumeClaim
 from tonnage.ports import ConflictError, PortError, UnansweredError
+from tonnage.state.avoidance import Avoid, Backoff
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,8 @@ _TRIES = 3  # On one node, while each is refused.
 # A bind without an answer may have been made, or may still be. Its room stays taken, and it is tried again
 # for this long. Then the API server has a minute to finish the last try, and a dead watch 75 s to be noticed.
 _UNANSWERED_FOR, _SHOWS_WITHIN, _MOST_PAUSE = 5 * 60.0, 135.0, 10.0
-_DOUBTED_FOR = 10 * 60.0  # For this long, nobody is evicted for a pod whose binds keep failing.
+_AFTER_UNDO = Backoff(1, 60)
+_DOUBTED_FOR = Backoff(10 * 60)  # For this long, nobody is evicted for a pod whose binds keep failing.
 
 
 class _Attempt(Struct):
@@ -47,7 +49,6 @@ class Binder:
         """`rested` is told when a pod whose bind was undone may be placed again."""
         self._hub, self._rested = hub, rested
         self._attempts: dict[str, _Attempt] = {}
-        self._undone: dict[str, int] = {}  # How often, for pods that are still pending.
         self.reconciler = Reconciler(
             hub, "bind", self._reconcile, hub.config.writes_in_flight, BindQueue(hub.view)
         )
@@ -79,8 +80,8 @@ class Binder:
             attempt = self._attempts.pop(event.obj.key, None)
             if attempt and attempt.placement.node == event.obj.node_name:
                 self._note_bound(attempt)  # The watch may be quicker than the answer, or that may be lost.
-            self._undone.pop(event.obj.key, None)
-            self._hub.view.unbindable.pop(event.obj.key, None)
+            self._hub.view.avoided.forget(Avoid.BIND, event.obj.key)
+            self._hub.view.avoided.forget(Avoid.PREEMPTOR, event.obj.key)
 
     def _note_bound(self, attempt: _Attempt) -> None:
         if not attempt.bound:
@@ -157,9 +158,10 @@ class Binder:
 
     def _undo(self, pod: Pod, attempt: _Attempt, error: PortError) -> float:
         self._tell(pod, attempt, error)
-        self._undone[pod.key] = self._undone.get(pod.key, 0) + 1
-        if self._undone[pod.key] >= _TRIES or attempt.tries > _TRIES:
-            self._hub.view.unbindable[pod.key] = self._hub.now() + _DOUBTED_FOR
+        avoided, now = self._hub.view.avoided, self._hub.now()
+        undone = avoided.add(Avoid.BIND, pod.key, now, _AFTER_UNDO)
+        if undone.failures >= _TRIES or attempt.tries > _TRIES:
+            avoided.add(Avoid.PREEMPTOR, pod.key, now, _DOUBTED_FOR)
         self._hub.resting[pod.key] = attempt.placement.node
         self._hub.release(pod.key)
-        return backoff(self._undone[pod.key])
+        return undone.until - now

@@ -3,7 +3,6 @@
 from tonnage.control.background import Thinker, at_once
 from tonnage.control.collector import Collector
 from tonnage.control.failures import Planner, Quarantine
-from tonnage.control.futility import Futility
 from tonnage.control.groups.autoscaler import Autoscaler
 from tonnage.control.headroom import HeadroomKeeper
 from tonnage.control.hub import Hub
@@ -20,6 +19,7 @@ from tonnage.control.steering import Steering
 from tonnage.control.supervisor import Part, supervise
 from tonnage.control.supply import Supply
 from tonnage.control.sweeper import Sweeper
+from tonnage.control.unavailable_offerings import UnavailableForPods
 from tonnage.control.upkeep import Upkeep
 from tonnage.model.market import Market
 from tonnage.model.plan import Placement, Plan
@@ -55,7 +55,7 @@ class Controller:
             self._parts |= {
                 "steer": self._steering.reconciler.run,
                 "withdraw": self._steering.withdrawer.run,
-                "forget": Futility(hub, self.provisioner.trigger).run,
+                "forget": UnavailableForPods(hub, self.provisioner.trigger).run,
             }
         if self.groups:
             self._parts |= self.groups.parts

@@ -15,12 +15,13 @@ from tonnage.decide.quick import bind_now
 from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Eviction
 from tonnage.model.pods import Pod
 from tonnage.ports import EvictionRefusedError, PortError
+from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.queues.gangs import Gang, Seat
 
 log = logging.getLogger(__name__)
 
 _TRIES = 4
-_SHIELD_SECONDS = 60.0
+_SPARED_FOR = Backoff(60)  # A pod that could not be evicted is not chosen again at once.
 _WHY = {
     PRIORITY: "Evicted for {}, which has a higher priority",
     GUARANTEE: "Evicted for {}, whose queue is below its guarantee",
@@ -88,8 +89,7 @@ class Evictor:
                 break
             except PortError as error:
                 if isinstance(error, EvictionRefusedError) or failures == _TRIES:
-                    shielded = {key: until for key, until in hub.view.shielded.items() if until > hub.now()}
-                    hub.view.shielded = shielded | {pod.key: hub.now() + _SHIELD_SECONDS}
+                    hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), _SPARED_FOR)
                     raise
                 await asyncio.sleep(backoff(failures))
         return True

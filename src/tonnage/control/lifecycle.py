@@ -10,7 +10,6 @@ from itertools import takewhile
 
 from tonnage.control.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
 from tonnage.control.hub import Hub
-from tonnage.control.signals import backoff
 from tonnage.control.supervisor import Reconciler
 from tonnage.control.supply import Supply
 from tonnage.control.termination import Termination
@@ -25,12 +24,13 @@ from tonnage.model.pools import NodePool
 from tonnage.model.stamps import CLASS_HASH, STATUS_HASH, class_hash, status_hash
 from tonnage.model.taints import UNREGISTERED, steering_taint
 from tonnage.ports import Cloud, NoCapacityError, PortError, VmState
+from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.machines import not_up_because
 
 log = logging.getLogger(__name__)
 
 _SLOW_POLL = 30.0
-_STREAK_SECONDS = 600  # Failures of one offering that are further apart than this are no streak.
+_LAUNCH_BACKOFF = Backoff(1, 60, reset_after=600)  # Not all errors make the offering unavailable.
 _OFFERING_KEYS = (keys.INSTANCE_TYPE, keys.ZONE, keys.CAPACITY_TYPE)
 
 
@@ -38,8 +38,6 @@ class Lifecycle:
     def __init__(self, hub: Hub, cloud: Cloud, supply: Supply) -> None:
         self._hub, self._cloud, self._supply = hub, cloud, supply
         self._termination = Termination(hub, cloud)
-        # By offering, failed launches in a row and when the last was. Not all errors end the offer.
-        self._streaks: dict[tuple[str | None, ...], tuple[int, float]] = {}
         self._node_lost_at: dict[str, float] = {}  # By claim.
         self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.refusal_listeners: list[Callable[[NodeClaim], None]] = []  # The cloud could not make its VM.
@@ -118,9 +116,8 @@ class Lifecycle:
                 )
             fields = ("labels", "capacity", "allocatable", "attach_limits")
             claim = await hub.update(claim, **{field: getattr(chosen, field) for field in fields})
-        failures, last = self._streaks.get(_offering(claim), (0, 0))
-        if failures and (wait := last + backoff(failures) - hub.now()) > 0:
-            return wait
+        if failed := hub.view.avoided.get(Avoid.LAUNCH, _offering(claim), now := hub.now()):
+            return failed.until - now
         claim = await hub.update(claim, finalized=True)
         status = await self._supply.status_of(node_class)
         stamps = {CLASS_HASH: class_hash(node_class), STATUS_HASH: status_hash(status)}
@@ -220,12 +217,9 @@ class Lifecycle:
             listener(claim)
 
     def _count_failure(self, claim: NodeClaim) -> None:
-        now = self._hub.now()
-        self._streaks = {
-            key: streak for key, streak in self._streaks.items() if streak[1] > now - _STREAK_SECONDS
-        }
-        failures, last = self._streaks.get(_offering(claim), (0, now - 1))
-        self._streaks[_offering(claim)] = failures + (now >= last + 1), now  # One batch fails as one.
+        avoided, now = self._hub.view.avoided, self._hub.now()
+        if not avoided.get(Avoid.LAUNCH, _offering(claim), now):  # One batch fails as one.
+            avoided.add(Avoid.LAUNCH, _offering(claim), now, _LAUNCH_BACKOFF)
 
     def _record(self, claim: NodeClaim, *, joined: bool) -> None:
         if claim.pool in self._hub.view.pools:

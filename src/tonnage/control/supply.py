@@ -1,14 +1,13 @@
 """The cloud's market, corrected by what the nodes bought from it have turned out to be."""
 
 import logging
-from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct, structs
 
 from tonnage.control.hub import Hub
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE, Labels
+from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE
 from tonnage.model.market import InstanceType, Market
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
@@ -16,6 +15,7 @@ from tonnage.model.pools import NodeClass
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.status import ClassStatus
 from tonnage.ports import PortError, Seller
+from tonnage.state.avoidance import Avoid
 
 log = logging.getLogger(__name__)
 
@@ -42,30 +42,25 @@ class Supply:
         self._hub, self._cloud = hub, cloud
         self._lessons: dict[str, _Lessons] = {}  # By node class.
         self._corrected: dict[str, tuple[object, dict[str, _Seen], tuple[InstanceType, ...]]] = {}
-        self._shunned: frozenset[tuple[str, str]] = frozenset()  # Spot offerings, as size and zone.
-        self._thinned: dict[str, tuple[object, tuple[InstanceType, ...]]] = {}
+        self._thinned: dict[str, tuple[object, set[tuple[str, str]], tuple[InstanceType, ...]]] = {}
         self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
         hub.listeners.append(self._on_event)
 
-    async def market(self, *, shunned_too: bool = False) -> Market:
-        """Only node classes that are Ready are in it."""
+    async def market(self, *, with_avoided_spot: bool = False) -> Market:
+        """Only Ready node classes are in it. Avoided spot offerings are unavailable, unless asked for."""
         ready = [each for each, status in await self.inspect() if not each.deleting and not status.fault]
         market = await self._cloud.market(ready)
         corrected = {
             each.name: self._correct(each, market.instance_types.get(each.name, ())) for each in ready
         }
-        if self._shunned and not shunned_too:
-            corrected = {name: self._thin(name, sizes) for name, sizes in corrected.items()}
+        avoided = self._hub.view.avoided.active(Avoid.SPOT_OFFERING, self._hub.now())
+        if avoided and not with_avoided_spot:
+            lost = {(labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in avoided}
+            corrected = {name: self._thin(name, sizes, lost) for name, sizes in corrected.items()}
         market = structs.replace(market, instance_types=FrozenMap(corrected))
-        if not shunned_too:
+        if not with_avoided_spot:
             self._hub.market = market
         return market
-
-    def shun(self, nodes: Iterable[Labels]) -> None:
-        """From now on, the spot offerings of just these nodes count as sold out. No labels: all of spot."""
-        shunned = frozenset((labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in nodes)
-        if shunned != self._shunned:
-            self._shunned, self._thinned = shunned, {}
 
     async def inspect(self) -> list[tuple[NodeClass, ClassStatus]]:
         classes = list(self._hub.view.node_classes.values())
@@ -139,18 +134,21 @@ class Supply:
             self._corrected[name] = sizes, dict(seen), corrected
         return corrected
 
-    def _thin(self, name: str, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
-        source, thinned = self._thinned.get(name, (None, ()))
-        if source is not sizes:
-            thinned = tuple(_sold_out(size, self._shunned) for size in sizes)
-            self._thinned[name] = sizes, thinned
+    def _thin(
+        self, name: str, sizes: tuple[InstanceType, ...], lost: set[tuple[str, str]]
+    ) -> tuple[InstanceType, ...]:
+        source, applied, thinned = self._thinned.get(name, (None, None, ()))
+        if source is not sizes or applied != lost:
+            thinned = tuple(_sold_out(size, lost) for size in sizes)
+            self._thinned[name] = sizes, lost, thinned
         return thinned
 
 
-def _sold_out(size: InstanceType, shunned: frozenset[tuple[str, str]]) -> InstanceType:
+def _sold_out(size: InstanceType, lost: set[tuple[str, str]]) -> InstanceType:
+    """`lost` holds sizes with their zones. Two empty names stand for all of spot."""
     offerings = tuple(
         structs.replace(each, available=False)
-        if each.capacity_type == SPOT and not shunned.isdisjoint([(size.name, each.zone), ("", "")])
+        if each.capacity_type == SPOT and not lost.isdisjoint([(size.name, each.zone), ("", "")])
         else each
         for each in size.offerings
     )

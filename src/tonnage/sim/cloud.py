@@ -8,9 +8,9 @@ from math import inf
 from msgspec import convert, structs
 
 from tonnage.azure import names
-from tonnage.azure.blocks import Blocks
 from tonnage.azure.refusals import UNEXPLAINED, refusal_in
 from tonnage.azure.sizes import Catalog, Size
+from tonnage.azure.unavailable_offerings import UnavailableOfferings
 from tonnage.azure.wire import Fault
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
@@ -52,8 +52,8 @@ class MemoryCloud:
         self.class_status = ClassStatus(conditions=(Condition("Ready", True),))
         self.launched = self.most_vms = 0
         self._claims: dict[str, NodeClaim] = {}
-        self._blocks, self._changed = Blocks(now), asyncio.Event()
-        self._on_sale = self._blocks.generation, market
+        self._unavailable, self._changed = UnavailableOfferings(now), asyncio.Event()
+        self._on_sale = self._unavailable.generation, market
         for claim in cluster.all(NodeClaim).values():
             if claim.provider_id:
                 self._adopt(claim)
@@ -78,20 +78,20 @@ class MemoryCloud:
 
     async def watch(self, changed: Callable[[], None]) -> None:
         while True:
-            expiry = self._blocks.next_expiry
+            expiry = self._unavailable.next_expiry
             with contextlib.suppress(TimeoutError):
-                # Rounding must not wake it just before the block ends.
+                # Rounding must not wake it just before the offering is available again.
                 async with asyncio.timeout(None if expiry == inf else expiry - self._now() + 0.001):
                     await self._changed.wait()
             self._changed.clear()
-            self._unblocked_market()
+            self._available_market()
             changed()
 
     async def inspect(self, node_class: NodeClass) -> ClassStatus:
         return self.class_status
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
-        market = self._unblocked_market()
+        market = self._available_market()
         limited = {usage.name.lower(): usage for usage in self.azure.usages()}
         quotas = {
             key: Quota(
@@ -187,22 +187,22 @@ class MemoryCloud:
         refusal = refusal_in(convert(error.to_json(), Fault))
         if refusal:
             zones = sorted({each.zone for each in kind.offerings} - {keys.REGIONAL_ZONE})
-            refusal.block(self._blocks, size_of(kind), offering.zone, offering.capacity_type, zones)
+            refusal.mark(self._unavailable, size_of(kind), offering.zone, offering.capacity_type, zones)
             self._changed.set()
         return NoCapacityError(refusal.reason if refusal else UNEXPLAINED, str(error))
 
-    def _unblocked_market(self) -> Market:
-        if (generation := self._blocks.generation) != self._on_sale[0]:
+    def _available_market(self) -> Market:
+        if (generation := self._unavailable.generation) != self._on_sale[0]:
             by_class = self._market.instance_types.items()
-            kinds = FrozenMap({name: tuple(map(self._unblocked, each)) for name, each in by_class})
+            kinds = FrozenMap({name: tuple(map(self._with_availability, each)) for name, each in by_class})
             self._on_sale = generation, structs.replace(self._market, instance_types=kinds)
         return self._on_sale[1]
 
-    def _unblocked(self, kind: InstanceType) -> InstanceType:
+    def _with_availability(self, kind: InstanceType) -> InstanceType:
         size = size_of(kind)
         offerings = tuple(
             structs.replace(each, available=False)
-            if self._blocks.on(size, each.zone, each.capacity_type)
+            if self._unavailable.get(size, each.zone, each.capacity_type)
             else each
             for each in kind.offerings
         )

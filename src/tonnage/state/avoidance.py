@@ -21,7 +21,7 @@ class Backoff(Struct, frozen=True):
     tolerated: int = 0  # So many failures are only counted, and nothing is avoided for them.
 
     def seconds(self, failures: int) -> float:
-        if self.longest is None:
+        if self.longest is None or failures == 1:
             return self.first
         return min(self.first * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), self.longest)
 
@@ -36,6 +36,13 @@ class Avoid(StrEnum):
     CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: (namespace, spec, submission).
     VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
+    BIND = auto()  # A pod whose bind was undone. Key: its key.
+    OFFERING = auto()  # Offerings that Azure refused. Key: (family or size, zone, capacity type).
+    OFFERING_FOR_POD = (
+        auto()
+    )  # A size that did not suit a pod. Key: (spec, pool, size or "" for all).
+    SPOT_OFFERING = auto()  # The offering of a lost spot node. Key: its labels, or none for all of spot.
+    SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
     LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).
 
 
@@ -79,9 +86,14 @@ class Avoidance:
     def active(self, kind: Avoid, now: float) -> dict[Any, Entry]:
         return {key: entry for key, entry in self._entries[kind].items() if now < entry.until}
 
-    def forget(self, kind: Avoid, key: Hashable) -> None:
-        """Stops avoiding the thing, and ends its series of failures."""
-        self._entries[kind].pop(key, None)
+    def keys(self, kind: Avoid) -> list[Any]:
+        """All that is remembered, even if it is no longer or not yet avoided."""
+        return list(self._entries[kind])
+
+    def forget(self, kind: Avoid, *keys: Hashable) -> None:
+        """Stops avoiding the things, and ends their series of failures."""
+        for key in keys:
+            self._entries[kind].pop(key, None)
 
     def next_change(self, now: float, *kinds: Avoid) -> float | None:
         """When the next entry of these kinds ends. With no kinds, of any."""

@@ -21,7 +21,7 @@ from tonnage.model.groups import GroupPriorities, NodeGroup
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement, Reservation
-from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Pod, PodSpec, PriorityClass
+from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Pod, PriorityClass
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import NamespaceQuota, QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
@@ -90,13 +90,9 @@ class View:
         self.newly_unplaced: dict[str, None] = {}  # Some of those. Whoever reads it clears it.
         self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
         self.assumed: dict[str, Placement] = {}  # Being bound.
-        # By kind of pod, the (pool, size) pairs whose nodes turned out not to suit it. Size "" is any.
-        self.futile: dict[PodSpec, frozenset[tuple[str, str]]] = {}
         # From the latest plan: what is kept for starving work, and the admitted work that found no room.
         self.reservations: list[Reservation] = []
         self.stranded: set[str] = set()
-        self.shielded: dict[str, float] = {}  # Pods whose eviction was refused, and until when to spare them.
-        self.unbindable: dict[str, float] = {}  # Pods whose binds keep failing, and until when to assume so.
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()

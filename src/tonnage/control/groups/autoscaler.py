@@ -160,7 +160,7 @@ class Autoscaler:
                     nodes=nodes,
                     resource_unready=resource_unready(machines, policy),
                     fault=why_inactive(group) or (fault and f"is unhealthy: {fault}"),
-                    backoff=self._roster.backoffs.of(name, hub.now()),
+                    backoff=self._roster.backoff_of(name),
                     growing=any(
                         claim.initialized_at is None and claim.deleted_at is None for claim in claims
                     ),

@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from tonnage.control.groups.backoffs import Backoff
 from tonnage.decide.groups.health import Tally
 from tonnage.model.groups import NodeGroup
 from tonnage.model.plan import Stay
 from tonnage.model.resources import Resources
+from tonnage.state.avoidance import Entry
 
 
 class GroupCensus(Struct, frozen=True, kw_only=True):
@@ -14,7 +14,7 @@ class GroupCensus(Struct, frozen=True, kw_only=True):
     nodes: Tally
     resource_unready: int
     fault: str  # Why it is unusable or unhealthy.
-    backoff: Backoff | None
+    backoff: Entry | None
     growing: bool
     candidates: int
 

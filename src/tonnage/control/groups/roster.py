@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from tonnage.control.groups.backoffs import Backoffs
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm
@@ -21,6 +20,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.state.avoidance import Avoid, Backoff, Entry
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,12 @@ class Roster:
         self._hub, self._metrics, self._held = hub, metrics, held
         self._policy = hub.config.settings.groups
         self.groups: dict[str, NodeGroup] = {}  # As they were read, and changed by our writes since.
-        self.backoffs = Backoffs(self._policy, hub.config.futile_for)
+        self._avoided = hub.view.avoided
+        self._backoff = Backoff(
+            self._policy.initial_node_group_backoff_duration,
+            self._policy.max_node_group_backoff_duration,
+            self._policy.node_group_backoff_reset_timeout,
+        )
         self.halted = ""  # Why the cluster is too unhealthy for any group to grow.
         self._samples: dict[str, tuple[object, Sample]] = {}  # They outlive the nodes, until the set changes.
         self._group_of: dict[str, str] = {}  # By provider ID, in lower case.
@@ -42,7 +47,7 @@ class Roster:
     async def run(self) -> None:
         """Follows nodes as they join and leave, and back-offs as they end, without asking the cloud."""
         while True:
-            due = self.backoffs.next_change(now := self._hub.now())
+            due = self._avoided.next_change(now := self._hub.now(), Avoid.GROUP, Avoid.GROUP_ZONE)
             rung = await self._alarm.wait(None if due is None else due - now)
             outdated, self._outdated = self._outdated, {}
             for name in list(outdated if rung else self.groups):
@@ -62,8 +67,7 @@ class Roster:
                 if claim.provider_id.lower() in others:
                     self._hub.deliver(Event(claim, gone=True))
         if group.missing:  # Whatever comes back under this name is another set.
-            self.backoffs.forget(group.name)
-            self._samples.pop(group.name, None)
+            self._forget(group.name)
         elif group.grow_error and before and not before.grow_error:
             self.fail(group.name, group.grow_reason, group.grow_error)
         self.show(group.name)
@@ -73,20 +77,23 @@ class Roster:
         group = self.groups.pop(name)
         for instance in group.instances:
             self._group_of.pop(instance.provider_id.lower(), None)
-        self.backoffs.forget(name)
-        self._samples.pop(name, None)
+        self._forget(name)
         for claim in claims_of(self._hub.view, name):
             self._hub.deliver(Event(claim, gone=True))
         self._hub.deliver(Event(group, gone=True))
 
     def fail(self, name: str, code: str, message: str, *, event: str = "ScaleUpFailed") -> None:
         """Backs the group off. The caller shows it afterwards."""
-        if backoff := self.backoffs.fail(name, code, message, self._hub.now()):
-            words = f"Node group {name} is backed off for {backoff.seconds:g} s: {code}: {message}"
+        if not self.backoff_of(name):  # The VMs of one purchase fail one by one.
+            entry = self._avoided.add(Avoid.GROUP, name, self._hub.now(), self._backoff, code, message)
+            words = f"Node group {name} {_backed_off(entry)}"
             log.warning("%s", words)
             self._hub.cluster.announce(StatusMap(), event, words, warning=True)
             self._metrics.failed_scale_up(self.groups[name], code)
             self._alarm.ring()
+
+    def backoff_of(self, name: str) -> Entry | None:
+        return self._avoided.get(Avoid.GROUP, name, self._hub.now())
 
     def show(self, name: str) -> None:
         hub = self._hub
@@ -108,6 +115,12 @@ class Roster:
         if not may_grow(group):
             for claim in filter(is_unsent, claims_of(hub.view, name)):
                 hub.deliver(Event(claim, gone=True))  # Its pods are planned for again.
+
+    def _forget(self, name: str) -> None:
+        self._avoided.forget(Avoid.GROUP, name)
+        zones = (key for key in self._avoided.keys(Avoid.GROUP_ZONE) if key[0] == name)
+        self._avoided.forget(Avoid.GROUP_ZONE, *zones)
+        self._samples.pop(name, None)
 
     def _on_event(self, event: Event) -> None:
         node = event.obj
@@ -131,13 +144,11 @@ class Roster:
             return group
         if self.halted:
             return withheld(group, f"does not grow while the cluster is unhealthy: {self.halted}")
-        if backoff := self.backoffs.of(name, now):
-            return withheld(
-                group, f"is backed off for {backoff.seconds:g} s: {backoff.code}: {backoff.message}"
-            )
+        if entry := self.backoff_of(name):
+            return withheld(group, _backed_off(entry))
         if fault := group_fault(tally(machines, self._policy), self._policy):
             return withheld(group, f"is unhealthy: {fault}")
-        if zones := self.backoffs.barred_zones(name, now):
+        if zones := sorted(zone for of, zone in self._avoided.active(Avoid.GROUP_ZONE, now) if of == name):
             why = f"spans zones, and Azure put its latest VMs elsewhere than in {', '.join(zones)}"
             return withheld(group, why, zones)
         return group
@@ -161,12 +172,14 @@ class Roster:
                 if hold and (_minds_zones(pod) or not suits_when_empty(hub.view, pod, hold.node)):
                     hub.release(pod.key)
                     missed.add(zone_of(old))
-        for zone in missed:
-            self.backoffs.missed(name, zone, hub.now(), tries=len(template.offerings) if template else 1)
+        # Azure keeps a set's zones level, so of as many VMs as it has zones, one should go to each.
+        backoff = Backoff(hub.config.futile_for, tolerated=len(template.offerings) - 1 if template else 0)
+        for zone in sorted(missed):
+            self._avoided.add(Avoid.GROUP_ZONE, (name, zone), hub.now(), backoff)
             self._alarm.ring()
         for _, new in arrived:
             if new.deleted_at is None:
-                self.backoffs.hit(name, zone_of(new))
+                self._avoided.forget(Avoid.GROUP_ZONE, (name, zone_of(new)))
 
     def _holders(self, claim: NodeClaim) -> list[Pod]:
         view = self._hub.view
@@ -199,6 +212,10 @@ def reborn(before: NodeGroup | None, group: NodeGroup) -> set[str]:
     births = {each.provider_id.lower(): each.created_at for each in (before.instances if before else ())}
     now = ((each.provider_id.lower(), each.created_at) for each in group.instances)
     return {key for key, born in now if born is not None and births.get(key) not in (None, born)}
+
+
+def _backed_off(entry: Entry) -> str:
+    return f"is backed off for {entry.until - entry.since:g} s: {entry.reason}: {entry.message}"
 
 
 def _source(group: NodeGroup) -> object:

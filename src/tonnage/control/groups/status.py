@@ -88,7 +88,7 @@ def _group(census: GroupCensus) -> Section:
     if backoff := census.backoff:
         scale_up = {
             "status": "Backoff",
-            "backoffInfo": {"errorCode": backoff.code, "errorMessage": backoff.message},
+            "backoffInfo": {"errorCode": backoff.reason, "errorMessage": backoff.message},
         }
     return {
         "name": group.name,

@@ -15,12 +15,12 @@ class Upkeep:
     def __init__(
         self, hub: Hub, cloud: Cloud, supply: Supply, provisioner: Provisioner, lifecycle: Lifecycle
     ) -> None:
-        spot = SpotWatch(hub, cloud, supply, provisioner, lifecycle)
+        spot = SpotWatch(hub, cloud, provisioner, lifecycle)
         self.parts = {
             "mark drift": DriftMarker(hub, cloud, supply).run,
             "expire and repair": Repairer(hub, lifecycle).run,
             "spot notices": spot.notices.run,
             "spot losses": spot.poll,
-            "spot offerings": spot.review_shunned,
+            "spot offerings": spot.review_unavailable,
             "static pools": StaticKeeper(hub, supply, provisioner).run,
         }

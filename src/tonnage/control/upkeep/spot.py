@@ -8,7 +8,6 @@ from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm, severity
 from tonnage.control.supervisor import Reconciler
-from tonnage.control.supply import Supply
 from tonnage.decide.repair import noted_deadline
 from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, SPOT, ZONE, Labels
@@ -18,11 +17,11 @@ from tonnage.model.plan import Reason
 from tonnage.model.pods import PodSpec
 from tonnage.model.selectors import equal_to, matches
 from tonnage.ports import Cloud, PortError, VmState
+from tonnage.state.avoidance import Avoid, Backoff
 
 log = logging.getLogger(__name__)
 
-_SHUN_SECONDS = 15 * 60
-_DROUGHT_SECONDS = 3 * 60
+_AFTER_LOSS, _AFTER_REFUSAL = Backoff(15 * 60), Backoff(3 * 60)
 _POLLS_A_ROUND = 12  # Every 10 s. Kubernetes takes 40 s or more to call a node not Ready.
 _VMS_A_SECOND = 50  # A large listing has many pages, so it is read less often.
 _TRUST_POLLS = 3  # For so many polls, a direct read that found the VM outweighs a listing that lacks it.
@@ -30,18 +29,12 @@ _NO_OTHER_CHOICE = (Reason.UNAVAILABLE, Reason.AZURE_QUOTA, Reason.POOL_LIMIT, R
 
 
 class SpotWatch:
-    def __init__(
-        self, hub: Hub, cloud: Cloud, supply: Supply, provisioner: Provisioner, lifecycle: Lifecycle
-    ) -> None:
-        self._hub, self._cloud, self._supply = hub, cloud, supply
+    def __init__(self, hub: Hub, cloud: Cloud, provisioner: Provisioner, lifecycle: Lifecycle) -> None:
+        self._hub, self._cloud = hub, cloud
         self._provisioner, self._lifecycle = provisioner, lifecycle
-        self._has_spot, self._shunning = Alarm(), Alarm()
+        self._has_spot, self._has_unavailable = Alarm(), Alarm()
         self._lost: set[str] = set()  # Claims.
-        self._shunned: list[
-            tuple[float, Labels]
-        ] = []  # Until when, and the labels of the node that was lost.
         self._trusted: dict[str, int] = {}
-        self._refused_at: dict[tuple[str | None, ...], float] = {}  # By size and zone.
         self.notices = Reconciler(hub, "spot notice", self._on_notice, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
         lifecycle.refusal_listeners.append(self._on_refusal)
@@ -50,12 +43,13 @@ class SpotWatch:
         """There are hundreds of spot offerings. After two refusals, pods that can take on-demand get it."""
         if not _is_spot(claim):
             return
-        now = self._hub.view.history.spot_moved_at = self._hub.now()
-        self._refused_at = {key: at for key, at in self._refused_at.items() if at > now - _DROUGHT_SECONDS}
-        self._refused_at[claim.labels.get(INSTANCE_TYPE), claim.labels.get(ZONE)] = now
-        if len(self._refused_at) > 1:
-            self._shun([*(each for each in self._shunned if each[1]), (now + _DROUGHT_SECONDS, EMPTY)])
-            self._shunning.ring()
+        view = self._hub.view
+        now = view.history.spot_moved_at = self._hub.now()
+        offering = claim.labels.get(INSTANCE_TYPE), claim.labels.get(ZONE)
+        view.avoided.add(Avoid.SPOT_REFUSAL, offering, now, _AFTER_REFUSAL)
+        if len(view.avoided.active(Avoid.SPOT_REFUSAL, now)) > 1:
+            view.avoided.add(Avoid.SPOT_OFFERING, EMPTY, now, _AFTER_REFUSAL)
+            self._has_unavailable.ring()
 
     def _on_event(self, event: Event) -> None:
         obj, view = event.obj, self._hub.view
@@ -131,31 +125,27 @@ class SpotWatch:
         if claim.name not in self._lost and _is_spot(claim):
             self._lost.add(claim.name)
             now = self._hub.view.history.spot_moved_at = self._hub.now()
-            self._shun([*self._shunned, (now + _SHUN_SECONDS, claim.labels)])
-            self._shunning.ring()
+            self._hub.view.avoided.add(Avoid.SPOT_OFFERING, claim.labels, now, _AFTER_LOSS)
+            self._has_unavailable.ring()
 
-    async def review_shunned(self) -> None:
+    async def review_unavailable(self) -> None:
         """An offering is on sale again when its time is up, or when a pod waits that it would serve."""
-        hub = self._hub
+        hub, avoided = self._hub, self._hub.view.avoided
+        unavailable: set[Labels] = set()
         while True:
-            await self._shunning.wait(hub.config.batch_idle if self._shunned else None)
+            await self._has_unavailable.wait(hub.config.batch_idle if unavailable else None)
             waiting = {
                 pod.spec
                 for key, wait in self._provisioner.waits.items()
                 if wait.reason in _NO_OTHER_CHOICE and (pod := hub.view.unplaced.get(key))
             }
-            kept = [
-                (until, labels)
-                for until, labels in self._shunned
-                if hub.now() < until and not any(not labels or _selects(spec, labels) for spec in waiting)
-            ]
-            if len(kept) < len(self._shunned):
-                self._shun(kept)
+            before = unavailable.union(avoided.active(Avoid.SPOT_OFFERING, hub.now()))
+            for labels in before:
+                if any(not labels or _selects(spec, labels) for spec in waiting):
+                    avoided.forget(Avoid.SPOT_OFFERING, labels)
+            unavailable = set(avoided.active(Avoid.SPOT_OFFERING, hub.now()))
+            if before - unavailable:
                 self._provisioner.trigger()
-
-    def _shun(self, shunned: list[tuple[float, Labels]]) -> None:
-        self._shunned = shunned
-        self._supply.shun(labels for _, labels in shunned)
 
 
 def _is_spot(claim: NodeClaim) -> bool:

@@ -58,7 +58,7 @@ class StaticKeeper:
     async def _plan(self) -> StaticPlan:
         """An offering that has just lost a spot VM is bought only if a pool would otherwise stay short."""
         hub = self._hub
-        market, whole = await self._supply.market(), await self._supply.market(shunned_too=True)
+        market, whole = await self._supply.market(), await self._supply.market(with_avoided_spot=True)
         plan = static_plan(hub.view, market, hub.now(), hub.config.settings)
         if plan.held_up and not plan.launches and whole.instance_types != market.instance_types:
             return static_plan(hub.view, whole, hub.now(), hub.config.settings)

@@ -15,6 +15,7 @@ from tonnage.decide.preempt.victims import Prices, Victim, victims_among
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Eviction
 from tonnage.model.pods import Pod
+from tonnage.state.avoidance import Avoid
 from tonnage.state.census import Resident
 from tonnage.state.queues.applications import Application
 from tonnage.state.view import View
@@ -37,7 +38,7 @@ def doomed_in(view: View) -> set[str]:
 
 def evictable(view: View, now: float) -> Iterator[Victim]:
     """A gang with a member that may not be evicted now stays whole."""
-    doomed = doomed_in(view)
+    doomed, spared = doomed_in(view), view.avoided.active(Avoid.VICTIM, now)
     pods = (
         resident.pod
         for key, resident in view.fleet.census.residents.items()
@@ -45,7 +46,7 @@ def evictable(view: View, now: float) -> Iterator[Victim]:
         if resident.pod.deleted_at is None and key not in doomed
     )
     for victim in victims_among(view, pods):
-        if all(view.shielded.get(pod.key, now) <= now for pod in victim.pods):
+        if all(pod.key not in spared for pod in victim.pods):
             yield victim
 
 
@@ -73,9 +74,9 @@ class Preemptor:
         if settings.blind:  # It buys for pods that it may not bind, but it evicts for none of them.
             willing = [turn for turn in willing if _is_admitted(view, turn, now)]
         if willing:
-            ends = (*view.shielded.values(), *view.unbindable.values())
-            self.changes_at = min((until for until in ends if until > now), default=None)
-            willing = [t for t in willing if all(view.unbindable.get(a.key, now) <= now for a in t.asks)]
+            self.changes_at = view.avoided.next_change(now, Avoid.VICTIM, Avoid.PREEMPTOR)
+            unbindable = view.avoided.active(Avoid.PREEMPTOR, now)
+            willing = [turn for turn in willing if all(ask.key not in unbindable for ask in turn.asks)]
             willing = _with_standing(view, willing)
         self._victims = list(evictable(view, now)) if willing else []
         self._leaving = self._already_leaving() if willing else {}

@@ -29,6 +29,7 @@ from tonnage.model.market import Market
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.resources import GPUS, PODS, total
+from tonnage.state.avoidance import Avoid
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import CEILING, Ints, Mask, Row
@@ -94,6 +95,15 @@ class OfferCache:
         return self._last
 
 
+def unavailable_by_pod(view: View) -> dict[PodSpec, list[tuple[str, str]]]:
+    """By kind of pod, the pools and sizes whose nodes turned out not to suit it. Size "" is any."""
+    # The controller drops these entries as they end, so planning needs no clock for them.
+    found: dict[PodSpec, list[tuple[str, str]]] = {}
+    for spec, pool, size in sorted(view.avoided.keys(Avoid.OFFERING_FOR_POD), key=lambda key: key[1:]):
+        found.setdefault(spec, []).append((pool, size))
+    return found
+
+
 class Shop:
     def __init__(
         self,
@@ -112,7 +122,7 @@ class Shop:
         self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
         self.rooms = offers.rooms(self.resources)
         self.room = self.rooms.by_resource
-        self._futile = view.futile
+        self._unavailable = unavailable_by_pod(view)
         self._choices: dict[Shape, Choices] = {}
         self._by_class: dict[Hashable, Choices] = {}
         self._welcome: dict[Hashable, Mask] = {}
@@ -159,7 +169,7 @@ class Shop:
         """The hard rules for a pod alone on a new node. `_placing` lists what they read, besides its size."""
         yield from self.offers.checks(ask)
         table = self.offers.table
-        for pool, size in sorted(self._futile.get(ask.spec, ())):
+        for pool, size in self._unavailable.get(ask.spec, ()):
             barred = self.offers.of_pool(pool)
             yield Check(
                 Reason.PURCHASE_FAILED,
@@ -196,7 +206,7 @@ class Shop:
 
     def _placing(self, ask: Ask) -> Hashable:
         spec = ask.spec
-        bars = tuple(self._bars_from_groups(ask)), *sorted(self._futile.get(spec, ()))
+        bars = tuple(self._bars_from_groups(ask)), *self._unavailable.get(spec, ())
         return ask.shape.selection, spec.preferred_nodes, spec.exclusives, zone_needs(spec), bars
 
     def _welcomes(self, ask: Ask) -> Mask:

@@ -12,6 +12,7 @@ from tonnage import __version__
 from tonnage.control.hub import Hub
 from tonnage.control.pace import Pace
 from tonnage.control.shadow.summary import Nodes, Summary
+from tonnage.decide.supply.shop import unavailable_by_pod
 from tonnage.model.labels import ON_DEMAND, SPOT
 from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, capacity_type, gauge, single
 from tonnage.web.reading import Reading
@@ -124,7 +125,7 @@ def _cache_sizes(hub: Hub) -> dict[str, int]:
         "pod_groups": ledger.pod_groups,
         "dynamic_queues": ledger.extra_queues,
         "accounts": ledger.used,
-        "futile_purchases": view.futile,
+        "futile_purchases": unavailable_by_pod(view),
         "waits": hub.journal.waits,
         "decisions": hub.journal,
     }
