@@ -16,6 +16,7 @@ from tonnage.model.labels import (
     REGION,
     REGIONAL,
     REGIONAL_ZONE,
+    SCALE_SET_PRIORITY,
     SKU_FAMILY,
     SPOT,
     STABLE_KEYS,
@@ -43,7 +44,6 @@ AKS_MEMORY = "kubernetes.azure.com/sku-memory"
 OS_SKU = "kubernetes.azure.com/os-sku"
 FIPS = "kubernetes.azure.com/fips_enabled"
 PRIORITY = "kubernetes.azure.com/priority"
-SCALE_SET_PRIORITY = "kubernetes.azure.com/scalesetpriority"
 MODE = "kubernetes.azure.com/mode"
 AKS_CLUSTER = "kubernetes.azure.com/cluster"  # The DaemonSets of AKS run only where it is set.
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"  # Never set, since every node runs Linux.

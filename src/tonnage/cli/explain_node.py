@@ -88,7 +88,7 @@ def _about(decided: Decided, machine: Machine) -> Json:
         "nodePool": machine.pool or None,
         "nodeGroup": machine.group or None,
         "instanceType": machine.labels.get(INSTANCE_TYPE),
-        "usdPerHour": PriceList(view, decided.inputs.market).usd_per_hour(machine) or None,
+        "usdPerHour": PriceList(view, decided.inputs.market).listed(machine),
         "requested": {r: round(used.get(r, 0) / has[r], 4) for r in (CPU, MEMORY, *GPUS) if has.get(r)},
         "pods": sorted(pod.key for pod in tenants(view, name)),
         "launch": [launch_entry(launch) for launch in move.launches] if move else [],

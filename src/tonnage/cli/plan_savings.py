@@ -43,7 +43,7 @@ def savings(plan: Plan, view: View, market: Market) -> list[Saving]:
         if removal.node not in moved:
             plain.setdefault(removal.reason, []).append(removal.node)
     for reason, names in plain.items():
-        usd = sum(prices.usd_per_hour(machine) for machine in filter(None, map(view.machine, names)))
+        usd = sum(prices.listed(machine) or 0 for machine in filter(None, map(view.machine, names)))
         found.append(
             Saving(reason, tuple(names), (), tuple(p for n in names for p in evicted.get(n, ())), usd)
         )

@@ -114,7 +114,7 @@ class Hub:
                 raise PortError(f"{pod.key} is on {node}, and the watch had not shown it")
 
     def note_removed(self, machine: Machine, reason: str, message: str = "") -> None:
-        price = PriceList(self.view, self.market).usd_per_hour(machine)
+        price = PriceList(self.view, self.market).listed(machine) or 0
         pool = machine.group or machine.pool
         self.journal.record(Kind.REMOVED, machine.name, reason, message, 0 - price, pool=pool)
 

@@ -24,6 +24,7 @@ DRAIN_DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
 NODE_CLASS = "karpenter.azure.com/aksnodeclass"
 PLACEMENT_SCOPE = "karpenter.azure.com/placement-scope"
 SKU_FAMILY = "karpenter.azure.com/sku-family"
+SCALE_SET_PRIORITY = "kubernetes.azure.com/scalesetpriority"
 
 ON_DEMAND, SPOT = "on-demand", "spot"
 ZONAL, REGIONAL = "zonal", "regional"
@@ -43,3 +44,8 @@ ZONE_KEYS = frozenset({ZONE, DISK_ZONE, "failure-domain.beta.kubernetes.io/zone"
 def is_protected(annotations: Labels) -> bool:
     """Any value but "false" protects: when in doubt, the node is kept."""
     return annotations.get(DO_NOT_DISRUPT, "false") != "false"
+
+
+def capacity_type(labels: Labels) -> str:
+    """Karpenter and AKS each have a label that marks a spot node."""
+    return SPOT if SPOT in (labels.get(CAPACITY_TYPE), labels.get(SCALE_SET_PRIORITY)) else ON_DEMAND

@@ -38,9 +38,7 @@ class Avoid(StrEnum):
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
     BIND = auto()  # A pod whose bind was undone. Key: its key.
     OFFERING = auto()  # Offerings that Azure refused. Key: (family or size, zone, capacity type).
-    OFFERING_FOR_POD = (
-        auto()
-    )  # A size that did not suit a pod. Key: (spec, pool, size or "" for all).
+    OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec, pool, size or "" for all).
     SPOT_OFFERING = auto()  # The offering of a lost spot node. Key: its labels, or none for all of spot.
     SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
     LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).

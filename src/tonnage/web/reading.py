@@ -101,7 +101,7 @@ async def _read(hub: Hub, pace: Pace) -> Reading:
     nodes, allocatable = [], dict[str, int]()
     for name in sorted(view.fleet.row_of):
         if (machine := view.machine(name)) and machine.name == name:
-            nodes.append(use := use_of(hub, machine, prices.usd_per_hour(machine)))
+            nodes.append(use := use_of(hub, machine, prices.listed(machine) or 0))
             add(allocatable, machine.node.allocatable if machine.node else {})
             await pace.after(_NODE_WORK + use.requested.get(PODS, 0))
     phases = Counter[str]()

@@ -14,13 +14,14 @@ from tonnage.azure.allocatable import (
 from tonnage.azure.gpus import gpu_of
 from tonnage.azure.groups import wire
 from tonnage.azure.groups.tags import POOL_TAGS, parse_taint, pool_of, read_tags
-from tonnage.azure.labels import MODE, OS_SKU, SCALE_SET_PRIORITY, on_aks, with_beta_aliases
+from tonnage.azure.labels import MODE, OS_SKU, on_aks, with_beta_aliases
 from tonnage.azure.names import parse_id
 from tonnage.azure.sizes import Size, parse_name
 from tonnage.model import labels as keys
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.groups import GroupOptions
+from tonnage.model.labels import SCALE_SET_PRIORITY
 from tonnage.model.market import InstanceType, Offering
 from tonnage.model.pools import NodeClass
 from tonnage.model.resources import NVIDIA_GPU

@@ -9,7 +9,6 @@ from msgspec import Struct
 from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
-from tonnage.control.shadow.prices import ListedPrices
 from tonnage.control.shadow.summary import WOULD_HAVE, Fleet, Nodes, Summary
 from tonnage.decide.consolidate.offline import with_moves
 from tonnage.decide.cycle import plan
@@ -17,6 +16,7 @@ from tonnage.decide.groups.markers import TO_BE_DELETED, has_taint
 from tonnage.decide.groups.offline import UNNEEDED, with_upkeep
 from tonnage.decide.headroom.refill import with_headroom
 from tonnage.decide.settings import Settings
+from tonnage.decide.supply.prices import PriceList
 from tonnage.model.disruption import EMPTY, UNDERUTILIZED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node
@@ -44,12 +44,12 @@ class FleetWatch:
         self._doubts = 0
         self._named: set[str] = set()  # The nodes that would have gone, for as long as they are there.
         self._prices: dict[str, float | None] = {}
-        self._listed = ListedPrices(hub.view, Market())
+        self._price_list = PriceList(hub.view, Market())
         hub.listeners.append(self._on_event)
 
     async def look(self, market: Market) -> None:
         hub, now, doubts = self._hub, self._hub.now(), self._doubts
-        self._listed = ListedPrices(hub.view, market)
+        self._price_list = PriceList(hub.view, market)
         look = await self._think(hub.view, lambda view: _look(view, market, now, hub.config.settings))
         if doubts != self._doubts:
             return
@@ -88,7 +88,7 @@ class FleetWatch:
     def _on_event(self, event: Event) -> None:
         node, removals = event.obj, self._summary.removals
         if isinstance(node, Node) and event.gone and self._summary.buys:
-            price = self._prices.get(node.name) or self._listed.usd_per_hour(Machine(node, None))
+            price = self._prices.get(node.name) or self._price_list.listed(Machine(node, None))
             removals.real = removals.real.plus(price)
             removals.both += node.name in self._named
             self._named.discard(node.name)
@@ -98,8 +98,8 @@ def _look(view: View, market: Market, now: float, settings: Settings) -> _Look:
     result = plan(view, market, now, settings)
     for step in (with_headroom, with_upkeep, with_moves):
         result = step(result, view, market, now, settings)
-    listed = ListedPrices(view, market)
-    prices = {machine.name: listed.usd_per_hour(machine) for machine in view.machines()}
+    price_list = PriceList(view, market)
+    prices = {machine.name: price_list.listed(machine) for machine in view.machines()}
     reasons = {
         each.node: each.reason
         for each in result.removals

@@ -15,7 +15,6 @@ from tonnage.control.hub import Hub
 from tonnage.control.moves.chronicle import Chronicle
 from tonnage.control.shadow.docket import Docket
 from tonnage.control.shadow.fleet import FleetWatch
-from tonnage.control.shadow.prices import ListedPrices
 from tonnage.control.shadow.settlement import Settlement
 from tonnage.control.shadow.summary import Binds, Purchases, Removals, Spend, Summary
 from tonnage.control.shadow.verdicts import Verdicts
@@ -24,6 +23,7 @@ from tonnage.control.supervisor import Part, supervise
 from tonnage.control.supply import Supply
 from tonnage.control.timekeeper import start_clocks
 from tonnage.decide.admit.deadlines import Fate, next_fate
+from tonnage.decide.supply.prices import PriceList
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.ports import GroupCloud, PortError, Seller
@@ -85,7 +85,7 @@ class Observer:
             await supervise(self._hub, self._parts)
         finally:
             if not self._summary.doubt:
-                self._settlement.settle(ListedPrices(self._hub.view, self._hub.market), last=True)
+                self._settlement.settle(PriceList(self._hub.view, self._hub.market), last=True)
 
     def summary(self) -> Summary:
         cases = self._docket.cases.values()
@@ -116,7 +116,7 @@ class Observer:
                 if self._needs_a_plan():
                     self._changed, self._planned_at = False, hub.now()
                     await self._plan(market)
-                self._settlement.settle(ListedPrices(hub.view, market))
+                self._settlement.settle(PriceList(hub.view, market))
             if await self._new_pod.wait(config.empty_for):
                 await self._gather()
 

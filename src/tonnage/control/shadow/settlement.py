@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from tonnage.control.hub import Hub
 from tonnage.control.shadow.docket import Arrival, Case, Docket
-from tonnage.control.shadow.prices import ListedPrices
 from tonnage.control.shadow.summary import Summary
 from tonnage.decide.holds import suits_when_empty
+from tonnage.decide.supply.prices import PriceList
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Pod
 from tonnage.model.resources import CPU, GPUS, MEMORY, PODS, Resources
@@ -31,7 +31,7 @@ class Settlement:
         self._hub, self._docket, self._summary = hub, docket, summary
         self._settled_at = hub.now()
 
-    def settle(self, prices: ListedPrices, *, last: bool = False) -> None:
+    def settle(self, prices: PriceList, *, last: bool = False) -> None:
         """It waits for a quiet moment, so that both sides' new nodes give up their spare room together."""
         docket, now = self._docket, self._hub.now()
         unplanned = {case.arrival for case in docket.cases.values() if case.due}
@@ -49,7 +49,7 @@ class Settlement:
             tenants[case.arrival].append(case)
             self._close(case)
         for arrival in (each for each in arrivals if each in ripe):
-            self._pay(arrival, tenants[arrival], prices.usd_per_hour(arrival.machine))
+            self._pay(arrival, tenants[arrival], prices.listed(arrival.machine))
         docket.close(set(closed), ripe)
 
     def give_up(self) -> None:

@@ -10,8 +10,9 @@ from tonnage.decide.admit.tally import needs_of
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.rules import all_pass
 from tonnage.decide.supply.offers import MICRO, Offers
+from tonnage.decide.supply.prices import PriceList, offering_of
 from tonnage.model.disruption import DisruptionPolicy
-from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, SPOT, ZONE
+from tonnage.model.labels import SPOT
 from tonnage.model.market import Market
 from tonnage.model.pods import Pod
 from tonnage.model.resources import CPU, GPUS, MEMORY
@@ -46,43 +47,24 @@ class Appraiser:
 
     def __init__(self, offers: Offers, market: Market) -> None:
         self.offers, self._market = offers, market
-        self._prices = {
-            (o.pool.name, o.size.name, o.offering.zone, o.offering.capacity_type): Price(
-                o.offering.usd_per_hour, n / MICRO
-            )
+        self._effective = {
+            (o.pool.name, o.size.name, o.offering.zone, o.offering.capacity_type): n / MICRO
             for o, n in zip(offers.all, offers.price.tolist(), strict=True)
         }
+        self._prices: dict[tuple[str, ...], Price] = {}
         self._kinds: dict[object, _Kind] = {}
         self._masks: dict[bytes, bytes] = {}  # Thousands of kinds have a few between them.
         self._ideals: dict[object, Ideal] = {}
 
     def price(self, view: View, machine: Machine) -> Price | None:
-        """A size that its pool no longer allows is priced from the market."""
-        labels = machine.claim.labels if machine.claim and machine.group else machine.labels
-        size, zone = labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")
-        capacity_type = labels.get(CAPACITY_TYPE, ON_DEMAND)
-        key = machine.group or machine.pool, size, zone, capacity_type
-        if key in self._prices:
-            return self._prices[key]
-        group, pool = view.groups.get(machine.group), view.pools.get(machine.pool)
-        sizes = (
-            [group.template]
-            if group
-            else self._market.instance_types.get(pool.node_class, ())
-            if pool
-            else ()
-        )
-        offerings = [
-            offering
-            for each in sizes
-            if each and (group or each.name == size)
-            for offering in each.offerings
-            if group or offering.capacity_type == capacity_type
-        ]
-        if not offerings:
-            return None
-        usd = min(offerings, key=lambda offering: offering.zone != zone).usd_per_hour
-        self._prices[key] = Price(usd, usd + self.offers.stock.surcharge_usd_per_hour)
+        """Overlays count only for an offering that its pool or group may still buy."""
+        key = (machine.group or machine.pool, *offering_of(machine))
+        if key not in self._prices:
+            listed = PriceList(view, self._market).listed(machine) or 0
+            if not listed and key not in self._effective:
+                return None
+            effective = self._effective.get(key, listed + self.offers.stock.surcharge_usd_per_hour)
+            self._prices[key] = Price(listed, effective)
         return self._prices[key]
 
     def ideal(self, view: View, pods: Sequence[Pod]) -> Ideal:

@@ -1,33 +1,44 @@
 """What the machines that exist cost, by the catalogue."""
 
-from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, ZONE
+from tonnage.model.labels import INSTANCE_TYPE, ZONE, capacity_type
 from tonnage.model.market import InstanceType, Market
 from tonnage.model.resources import CPU, GPUS, MEMORY, Resources
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
-_AKS_PRIORITY = "kubernetes.azure.com/scalesetpriority"
+
+def offering_of(machine: Machine) -> tuple[str, str, str]:
+    """Its size, zone and capacity type. A group's claim spells them as the group's template does."""
+    labels = machine.claim.labels if machine.claim and machine.group else machine.labels
+    return labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, ""), capacity_type(labels)
 
 
 class PriceList:
     def __init__(self, view: View, market: Market) -> None:
-        templates = [group.template for group in view.groups.values() if group.template]
+        self._templates = {name: group.template for name, group in view.groups.items() if group.template}
         on_sale = [size for sizes in market.instance_types.values() for size in sizes]
-        self._groups = view.groups
-        self._sizes = {size.name.lower(): size for size in (*templates, *on_sale) if size.offerings}
+        self._sizes = {
+            size.name.lower(): size for size in (*self._templates.values(), *on_sale) if size.offerings
+        }
         self._estimates: dict[Resources, float] = {}
 
+    def listed(self, machine: Machine) -> float | None:
+        """The catalogue's price in USD an hour, if it has one. An unlisted zone costs as the cheapest."""
+        name, zone, kind = offering_of(machine)
+        if template := self._templates.get(machine.group):
+            offerings = list(template.offerings)
+        elif size := self._sizes.get(name.lower()):
+            offerings = [each for each in size.offerings if each.capacity_type == kind]
+        else:
+            return None
+        here = [each for each in offerings if each.zone == zone] or offerings
+        return min((each.usd_per_hour for each in here), default=0) or None
+
     def usd_per_hour(self, machine: Machine) -> float:
-        """An unlisted size is estimated for a node of a pool or a group, and is free for any other."""
-        labels, group = machine.labels, self._groups.get(machine.group)
-        size = (group and group.template) or self._sizes.get(labels.get(INSTANCE_TYPE, "").lower())
-        if size and size.offerings:
-            kind = labels.get(CAPACITY_TYPE) or labels.get(_AKS_PRIORITY, ON_DEMAND)
-            alike = [each for each in size.offerings if each.capacity_type == kind] or list(size.offerings)
-            here = [each for each in alike if each.zone == labels.get(ZONE)] or alike
-            if price := max(each.usd_per_hour for each in here):
-                return price
-        return self._estimate(machine.capacity) if machine.pool or machine.group else 0
+        """The listed price. Without one, an estimate for a node of a pool or a group, and 0 for any other."""
+        return self.listed(machine) or (
+            self._estimate(machine.capacity) if machine.pool or machine.group else 0
+        )
 
     def _estimate(self, capacity: Resources) -> float:
         """The cheapest on-demand size that is as large, or else the dearest of all."""

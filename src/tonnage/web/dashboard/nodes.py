@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from tonnage.decide.supply.prices import PriceList
-from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, SPOT, ZONE
+from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE, capacity_type
 from tonnage.model.market import Market
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.state.fleet import Stage
@@ -16,7 +16,7 @@ from tonnage.web.dashboard.bounds import paced
 
 PAGE_SIZE = 15
 _MOST_SIZES = 6
-_AKS_POOL, _AKS_PRIORITY = "kubernetes.azure.com/agentpool", "kubernetes.azure.com/scalesetpriority"
+_AKS_POOL = "kubernetes.azure.com/agentpool"
 _STATES = {Stage.LEAVING: "Leaving", Stage.STARTING: "Starting", Stage.COMING: "Launching"}
 
 
@@ -103,7 +103,7 @@ async def node_rows(view: View, market: Market, now: float) -> list[NodeRow]:
     prices, rows = PriceList(view, market), []
     async for name in paced(sorted(view.fleet.row_of)):
         if name in view.fleet.row_of and (machine := view.machine(name)):
-            rows.append(_row(view, machine, prices.usd_per_hour(machine), now))
+            rows.append(_row(view, machine, prices.listed(machine) or 0, now))
     return rows
 
 
@@ -155,7 +155,7 @@ def _row(view: View, machine: Machine, usd_per_hour: float, now: float) -> NodeR
         pool=machine.group or machine.pool or row.labels.get(_AKS_POOL, ""),
         size=row.labels.get(INSTANCE_TYPE, ""),
         zone=row.labels.get(ZONE, ""),
-        spot=SPOT in (row.labels.get(CAPACITY_TYPE), row.labels.get(_AKS_PRIORITY)),
+        spot=capacity_type(row.labels) == SPOT,
         cpu=fill(CPU),
         memory=fill(MEMORY),
         gpu=_sum([fill(name) for name in GPUS]),

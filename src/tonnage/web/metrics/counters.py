@@ -10,11 +10,12 @@ from tonnage.control.binder import BIND_FAILED
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Decision, Kind
 from tonnage.model.disruption import EMPTY
+from tonnage.model.labels import capacity_type
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
-from tonnage.web.metrics.series import MOST_POOLS, OTHER, Admitted, capacity_type
+from tonnage.web.metrics.series import MOST_POOLS, OTHER, Admitted
 from tonnage.web.reading import is_governed
 
 _MOST_REASONS = 100

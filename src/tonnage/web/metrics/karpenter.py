@@ -9,6 +9,7 @@ from tonnage.control.hub import Hub
 from tonnage.control.pace import Pace
 from tonnage.decide import budgets
 from tonnage.model.disruption import DRIFTED, EMPTY, UNDERUTILIZED
+from tonnage.model.labels import capacity_type
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Phase
 from tonnage.model.resources import CPU, NODES
@@ -21,7 +22,6 @@ from tonnage.web.metrics.series import (
     Admitted,
     Row,
     by,
-    capacity_type,
     gauge,
     single,
 )

@@ -13,8 +13,8 @@ from tonnage.control.hub import Hub
 from tonnage.control.pace import Pace
 from tonnage.control.shadow.summary import Nodes, Summary
 from tonnage.decide.supply.shop import unavailable_by_pod
-from tonnage.model.labels import ON_DEMAND, SPOT
-from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, capacity_type, gauge, single
+from tonnage.model.labels import ON_DEMAND, SPOT, capacity_type
+from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, gauge, single
 from tonnage.web.reading import Reading
 from tonnage.web.site import Role, Source
 

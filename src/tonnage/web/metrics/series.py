@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from tonnage.model.labels import CAPACITY_TYPE, ON_DEMAND, SPOT, Labels
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GPUS, MEMORY, NODES, PODS
 
 OTHER = "(other)"  # No pool, group or queue can have this name.
@@ -56,8 +55,3 @@ def single(name: str, words: str, amount: float | None) -> Metric:
 
 def by(name: str, words: str, label: str, amounts: Mapping[str, float]) -> Metric:
     return gauge(name, words, [label], (([value], amount) for value, amount in amounts.items()))
-
-
-def capacity_type(labels: Labels) -> str:
-    is_spot = SPOT in (labels.get(CAPACITY_TYPE), labels.get("kubernetes.azure.com/scalesetpriority"))
-    return SPOT if is_spot else ON_DEMAND
