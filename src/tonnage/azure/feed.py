@@ -7,12 +7,12 @@ from math import inf
 from typing import Generic, TypeVar
 
 from tonnage.ports import PortError
+from tonnage.state.avoidance import Backoff
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_FIRST_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 300
+_RETRY = Backoff(5, 300)
 
 
 class Feed(Generic[T]):
@@ -74,7 +74,7 @@ class Feed(Generic[T]):
 
     def _fail(self, error: PortError) -> None:
         log.warning("%s", error)
-        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(self._failures, 10), _LONGEST_RETRY_SECONDS)
+        wait = _RETRY.seconds(self._failures + 1)
         self._failures, self.error, self._due = self._failures + 1, str(error), self._now() + wait
         if self.read_at is not None and self._now() - self.read_at > self._stale_after:
             self._set(self._initial, None)
