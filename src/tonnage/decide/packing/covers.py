@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonnage.decide.packing.demands import TOLERANCE, Mix
+from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.packing.problem import Floats
 from tonnage.state.table import Ints
 
@@ -46,6 +47,7 @@ def _search(price: Floats, mix: Mix, start: Ints, ceiling: float, wanted: int, b
     counts, spent, left = start[None], np.array([start @ price]), (need - start @ gives)[None]
     found, costs, dropped = [counts[:0]], np.zeros(0), np.inf
     for level, bin_ in enumerate(order.tolist()):
+        checkpoint()
         give = gives[bin_]
         useful = np.ceil((left[:, give > 0] - TOLERANCE) / give[give > 0]).max(axis=1, initial=0)
         most = np.minimum(useful, (ceiling - spent) // price[bin_]).clip(0).astype(np.int64)
