@@ -21,7 +21,6 @@ from tonnage.state.view import View
 
 CLUSTERS = int(os.environ.get("TONNAGE_DIFFERENTIAL_CLUSTERS", "10"))  # Raise it for a longer search.
 PODS_PER_RULE = 3
-pytestmark = pytest.mark.slow
 
 
 class Case(NamedTuple):

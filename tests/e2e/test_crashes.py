@@ -117,7 +117,6 @@ async def launch(world, killer, **spec):
     return claim
 
 
-@pytest.mark.slow
 def test_a_machine_is_bought_once_and_goes_when_empty_whatever_step_is_cut_short(plane, tmp_path):
     async def scenario(world):
         killer = Killer(world)
