@@ -20,6 +20,7 @@ BASE = [tree(queue("a", 3)), node("n")]
 SPARK = task_groups(driver=(1, 1), work=(2, 1))
 P, Q = grouped("p"), grouped("q")
 PAIR = [*BASE, pod_group(2), P, Q]
+BIG = job("p", cpu=4)
 V = job("v", on="n", labels={"app": "x"})
 DAEMON = replace(daemon_set("logs").pod_on("n"), node_name="n")
 INSTANCE = node("n", provider_id="azure://n")
@@ -85,6 +86,20 @@ def refuse(pod, ago):
     return lambda referee, now: referee.refused(bind, now - ago)
 
 
+def bind_knowing(most):
+    """A pod of 4 cores is bound by a sender who takes its queue's max to be `most`."""
+    sent = SentBind(BIG, "n", 1, 0, frozenset(), tree(queue("a", most)))
+    return at_once(lambda referee, now: referee.sent(sent), bound(BIG))
+
+
+def buy_knowing(most):
+    return at_once(lambda referee, now: referee.claiming(tree(queue("a", most)), now), buy("p"))
+
+
+def held_up(referee, now):
+    referee.upset("create_claim", now, late=True)
+
+
 def grow(target):
     return lambda referee, now: referee.group_grown(group(), target, now)
 
@@ -107,6 +122,26 @@ CASES = {
         "1.0s: claim c is for default/q, which is not admitted",
         lambda: run([*BASE, job("p", cpu=2), job("q", cpu=2)], buy("p", "q"), end),
         lambda: run([*BASE, job("p", cpu=2), job("q", cpu=2)], buy("p"), end),
+    ),
+    "a bind passes even the older max that its sender knew": (
+        "1.0s: bind of default/p to n: root.a uses 0 of 3000 cpu",
+        lambda: run([*BASE, BIG], bind_knowing(3.5)),
+        lambda: run([*BASE, BIG], bind_knowing(4)),
+    ),
+    "a node is bought over even the older max that its buyer knew": (
+        "1.0s: claim c is for default/p, which is not admitted",
+        lambda: run([*BASE, BIG], buy_knowing(3.5), end),
+        lambda: run([*BASE, BIG], buy_knowing(4), end),
+    ),
+    "a crash is no excuse for a purchase, as a delay is": (
+        "1.0s: claim c is for default/p, which is not admitted",
+        lambda: run([*BASE, BIG], at_once(buy("p"), crash), end),
+        lambda: run([*BASE, BIG], at_once(held_up, buy("p")), end),
+    ),
+    "a node is bought over the max just after a claim that was held up": (
+        "1.0s: claim c is for default/p, which is not admitted",
+        lambda: run([*BASE, BIG], at_once(held_up, replace(buy(), name="late"), buy("p")), end),
+        lambda: run([*BASE, BIG], at_once(held_up, buy("p"), replace(buy(), name="next")), end),
     ),
     "a node is bought for quota that nobody gives up": (
         "1.0s: claim c is for default/p, which is not admitted",

@@ -1,5 +1,6 @@
 """Watches a run for what queues, gangs and disruption budgets forbid."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -32,7 +33,8 @@ class AdmissionWatch:
         self._hit: set[AppKey] = set()
         self._unreplaced: defaultdict[tuple[str, Owner | None], list[int]] = defaultdict(list)
         self._bought_for: dict[str, str] = {}  # Pod -> claim, in this instant.
-        self._is_interrupted = False
+        self._buyers_queues: QueueConfig | None = None  # As known to whoever buys in this instant.
+        self._next_claim_is_late = False
         self._victims_of: dict[str, tuple[Pod, ...]] = {}  # By pending pod, as last planned.
 
     def seeded(self) -> None:
@@ -44,7 +46,9 @@ class AdmissionWatch:
         if isinstance(obj, Pod) and not obj.is_daemon:
             yield from self._pod_faults(obj, event.gone, sent)
         elif isinstance(obj, NodeClaim) and obj.name not in self._world.node_claims and not self._blind:
-            self._bought_for.update(dict.fromkeys(obj.planned_pods, obj.name))
+            if not self._next_claim_is_late:
+                self._bought_for.update(dict.fromkeys(obj.planned_pods, obj.name))
+            self._next_claim_is_late = False
         elif isinstance(obj, QueueConfig):
             self._start_afresh()
 
@@ -68,8 +72,14 @@ class AdmissionWatch:
     def interrupted(self) -> None:
         """A controller that starts afresh has forgotten whom it was making room for."""
         self.gangs.disturb()
-        self._is_interrupted = True
         self._start_afresh()
+
+    def claiming(self, queues: QueueConfig) -> None:
+        self._buyers_queues = queues
+
+    def claim_held_up(self) -> None:
+        """The claim that lands next was sent a while ago, and other pods may have taken its quota since."""
+        self._next_claim_is_late = True
 
     def planned(self, plan: Plan) -> None:
         """A preemptor's node is bought before its victims have freed the quota for it."""
@@ -77,9 +87,8 @@ class AdmissionWatch:
         self._victims_of = {key: pods for key, pods in known.items() if pods and key in self._world.pods}
 
     def close_instant(self, now: float) -> Iterator[str]:
-        if not self._is_interrupted:
-            yield from self._purchase_faults()
-        self._is_interrupted = False
+        yield from self._purchase_faults()
+        self._buyers_queues, self._next_claim_is_late = None, False
         self._bought_for.clear()
         yield from self.gangs.close_instant(self._start + now)
 
@@ -109,10 +118,18 @@ class AdmissionWatch:
         elif before.pending and pod.node_name:
             if not (sent and sent.joins_gang):
                 self.gangs.binding(before)
-            if sent and sent.queues != self._world.ledger.config:
-                return
-            for refusal in self._world.ledger.refusals([before]):
+            for refusal in self._refusals([before], sent.queues if sent else None):
                 yield f"bind of {pod.key} to {pod.node_name}: {refusal}"
+
+    def _refusals(self, pods: list[Pod], known: QueueConfig | None) -> list[str]:
+        """None if the queues admit the pods as they are, or as the sender knew them before an edit."""
+        ledger = self._world.ledger
+        refusals = list(ledger.refusals(pods))
+        if refusals and known is not None and known != ledger.config:
+            ledger = copy.deepcopy(ledger)
+            ledger.configure(known)
+            return refusals if any(ledger.refusals(pods)) else []
+        return refusals
 
     def _purchase_faults(self) -> Iterator[str]:
         """What is bought for an application must fit its quota, once its victims and others have left."""
@@ -127,7 +144,7 @@ class AdmissionWatch:
             leaving = [pod for pod in world.pods.values() if pod.deleted_at is not None or pod.key in victims]
             for pod in leaving:
                 world.remove(pod)
-            refusals, last = list(world.ledger.refusals(pods)), pods[-1].key
+            refusals, last = self._refusals(pods, self._buyers_queues), pods[-1].key
             world.load(leaving)
             for refusal in refusals:
                 yield f"claim {self._bought_for[last]} is for {last}, which is not admitted: {refusal}"

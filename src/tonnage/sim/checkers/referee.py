@@ -134,8 +134,8 @@ class Referee:
 
     def claiming(self, queues: QueueConfig, now: float) -> None:
         """Told of the queues as its sender knows them, who cannot heed a change before hearing of it."""
-        if queues != self._world.ledger.config:
-            self.interrupted(now)
+        self._advance(now)
+        self._admission.claiming(queues)
 
     def refused(self, bind: SentBind, now: float) -> None:
         self._flights.refuse(bind, now)
@@ -157,8 +157,11 @@ class Referee:
 
     def upset(self, call: str, now: float, *, late: bool) -> None:
         """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
-        if call in ("bind", "evict") or (call == "create_claim" and late):
+        if call in ("bind", "evict"):
             self.interrupted(now)
+        if call == "create_claim" and late:
+            self._advance(now)
+            self._admission.claim_held_up()
         if call == "launch" and late:
             self._late_launch_at = now
 
