@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Sets Tonnage up in .venv and runs it. Needs nothing but Python 3.11 or later.
 
-python3 dev.py demo [ARGS]   simulate a bundled example; ARGS go to `tonnage demo`
-python3 dev.py test [ARGS]   run the linters, the type checker and the tests; ARGS go to pytest
-python3 dev.py lock [ARGS]   pin the dependencies again; ARGS go to `uv pip compile`, such as --upgrade
+python3 dev.py demo [ARGS]    simulate a bundled example; ARGS go to `tonnage demo`
+python3 dev.py quick [ARGS]   run the short tests that need no control plane or browser; ARGS go to pytest
+python3 dev.py test [ARGS]    run the linters, the type checker and the tests; ARGS go to pytest
+python3 dev.py lock [ARGS]    pin the dependencies again; ARGS go to `uv pip compile`, such as --upgrade
 """
 
 import hashlib
@@ -31,6 +32,12 @@ if sys.version_info < OLDEST_PYTHON:
 def demo(args: list[str]) -> int:
     install("demo", ["--constraint", PINS, "--editable", "."])
     return run("tonnage", "demo", *args)
+
+
+def quick(args: list[str]) -> int:
+    install("test", ["--requirement", PINS, "--editable", "."])
+    workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "worksteal"]
+    return run("pytest", "--quick", "-q", "-rfE", *workers, *args)
 
 
 def test(args: list[str]) -> int:
@@ -123,7 +130,7 @@ def dotted(version: tuple[int, ...]) -> str:
 
 
 def main(argv: list[str]) -> int:
-    commands = {"demo": demo, "test": test, "lock": lock}
+    commands = {"demo": demo, "quick": quick, "test": test, "lock": lock}
     if argv and argv[0] in commands:
         return commands[argv[0]](argv[1:])
     asked_for_help = argv in (["-h"], ["--help"])

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tonnage.sim.sandbox.binaries import ensure
+from tonnage.sim.sandbox.binaries import HELM, ensure
 from tonnage.sim.sandbox.control_plane import ControlPlane
 from tonnage.sim.sandbox.errors import SandboxError
 
@@ -14,12 +14,19 @@ PATIENCE_SECONDS = 120
 
 
 @pytest.fixture(scope="session")
-def binaries():
+def binaries(pytestconfig):
     """Fails rather than skips, or a green run could mean that none of these tests ran."""
+    if pytestconfig.getoption("quick"):  # Collection cannot see a fixture that is asked for midway.
+        pytest.skip("needs a control plane")
     try:
         return ensure()
     except SandboxError as error:
         pytest.fail(str(error), pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def helm_program():
+    return ensure(bundle=HELM)["helm"]
 
 
 @pytest.fixture(scope="module")

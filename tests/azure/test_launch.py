@@ -70,6 +70,7 @@ async def test_long_names_that_start_alike_get_their_own_vms(mode):
         assert r.empty
 
 
+@pytest.mark.long(quick_cases=1)
 @pytest.mark.parametrize("phase", ["before", "after"])
 @in_both_modes
 @on_a_loop

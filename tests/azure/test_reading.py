@@ -188,6 +188,7 @@ def test_a_catalogue_that_cannot_be_written_is_bad_input(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.long
 def test_the_command_line_loads_no_sdk_and_a_life_on_aks_not_the_network_one(pytestconfig):
     script = """
 import asyncio, sys

@@ -236,6 +236,7 @@ def test_sizes_without_a_family_are_marked_alone():
     assert not unavailable.get(size("D", 4, quota_family=""), "1", "spot")
 
 
+@pytest.mark.long
 @on_virtual_time
 async def test_after_10_000_changes_there_is_one_entry_for_each_live_variant_and_memory_is_flat():
     shelf = Shelf()

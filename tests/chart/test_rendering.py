@@ -13,6 +13,7 @@ from tonnage.kube import install, preflight
 from tonnage.kube.autoscaler import AutoscalerObjects
 from tonnage.web.install import NAME, Installation, manifests
 
+pytestmark = pytest.mark.usefixtures("helm_program")
 NO_POOLS = {"nodePools": {"enabled": False}}
 GROUPS = NO_POOLS | {"nodeGroups": {"nodes": ["0:10:work"]}}
 

@@ -116,6 +116,7 @@ def test_text_from_a_cluster_forges_no_line(capsys):
     assert trace == ["  ValueError: c", r"  2026 INFO d\x1b"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("flag", ["--log-format=text", "--logging-format=json"])
 @on_loop
 async def test_the_last_words_of_a_run_hold_no_secret_either(tmp_path, flag):

@@ -81,6 +81,7 @@ def test_a_bad_duration_exits_2(tonnage, traced, flags):
     assert flags[0] in result.err
 
 
+@pytest.mark.long
 def test_the_demo_beats_blind_buying_and_prints_the_same_bytes_in_any_process(tonnage):
     command = [sys.executable, "-m", "tonnage", "demo", "-o", "json"]
     outputs = {

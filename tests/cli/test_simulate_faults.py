@@ -98,6 +98,7 @@ def test_a_fault_that_found_nothing_to_strike_is_counted_as_none_and_warned_of(r
     assert "Fault vanish" in result.out
 
 
+@pytest.mark.long
 def test_the_same_faults_and_seed_print_the_same_bytes(run):
     def printed(seed, hash_seed):
         command = [sys.executable, "-m", "tonnage", "simulate", *run.inputs, "-o", "json", f"--seed={seed}"]

@@ -111,6 +111,7 @@ async def live_through(world, client, n):
     await client.metrics()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("shadowed", [False, pytest.param(True, marks=pytest.mark.slow)])
 @virtual
 async def test_a_controller_holds_no_more_after_many_generations_than_after_a_few(monkeypatch, shadowed):

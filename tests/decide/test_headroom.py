@@ -110,6 +110,7 @@ def test_buffers_obey_the_caps():
     assert (len(headroom.seats), headroom.reason) == (2, "ClusterLimit")
 
 
+@pytest.mark.long(quick_cases=4)
 @pytest.mark.parametrize("seed", range(20))
 def test_random_buffers_pass_the_checkers_and_change_nothing_for_real_pods(seed):
     case = random_case(seed, pods=12, nodes=4)

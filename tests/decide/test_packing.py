@@ -62,6 +62,7 @@ def optimum(problem):
     return cheapest(tuple(problem.count))
 
 
+@pytest.mark.long(quick_cases=15)
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.parametrize(("listing", "slack"), [(True, 1e-5), (False, 0.15)])
 def test_the_bound_is_under_the_optimum_and_the_packing_is_valid_and_near_it(

@@ -24,6 +24,7 @@ def decide(objects, market):
     return plan(View(objects), market, 0, Settings(yardsticks=True))
 
 
+@pytest.mark.long(quick_cases=40)
 @pytest.mark.parametrize(("seed", "pods", "nodes"), CASES)
 def test_a_plan_passes_the_checkers_and_lies_between_bound_and_baseline(seed, pods, nodes):
     objects, market = random_case(seed, pods=pods, nodes=nodes)
@@ -34,6 +35,7 @@ def test_a_plan_passes_the_checkers_and_lies_between_bound_and_baseline(seed, po
     assert price.usd_per_hour <= price.baseline or not price.baseline_comparable
 
 
+@pytest.mark.long(quick_cases=15)
 @pytest.mark.parametrize("seed", range(100))
 def test_a_tiny_plan_costs_what_brute_force_finds(seed):
     features = ALL - {"priorities", "weights", "preferences"}
@@ -47,6 +49,7 @@ def test_a_tiny_plan_costs_what_brute_force_finds(seed):
     assert (ours, price) == (placed, pytest.approx(least, abs=1e-5)) or (spreads and ours > placed)
 
 
+@pytest.mark.long(quick_cases=3)
 @pytest.mark.parametrize("seed", range(15))
 def test_the_order_of_objects_does_not_change_the_plan(seed):
     objects, market = random_case(seed, pods=12, nodes=3)
@@ -54,6 +57,7 @@ def test_the_order_of_objects_does_not_change_the_plan(seed):
     assert decide(shuffled, market) == decide(objects, market)
 
 
+@pytest.mark.long(quick_cases=3)
 @pytest.mark.parametrize("seed", range(15))
 def test_planning_leaves_the_view_as_it_was(seed):
     objects, market = random_case(seed, pods=12, nodes=3)

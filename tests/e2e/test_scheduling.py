@@ -111,6 +111,7 @@ def test_buying_on_a_cluster_without_the_crds_is_refused_with_the_remedy(plane, 
     World(plane, tmp_path).play(scenario)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

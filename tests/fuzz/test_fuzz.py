@@ -19,6 +19,7 @@ from tonnage.model.errors import InputError
 TIMES = int(os.environ.get("TONNAGE_FUZZ", "1"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", TARGETS)
 def test_spoilt_input(name, tmp_path):
     target, cases = TARGETS[name]

@@ -42,6 +42,7 @@ def trouble(rng, world):
             world.groups.unreadable.clear()
 
 
+@pytest.mark.long(quick_cases=1)
 @pytest.mark.parametrize("seed", range(4))
 @virtual
 async def test_groups_settle_after_trouble(seed):

@@ -40,6 +40,7 @@ def quiet():
     logging.disable(logging.NOTSET)
 
 
+@pytest.mark.long
 def test_the_quick_seeds_meet_every_kind_of_fault_and_break_nothing():
     verdicts = [trial(seed) for seed in QUICK]
     replays = {
@@ -183,6 +184,7 @@ BUGS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("any_violations")
 @pytest.mark.parametrize(("plant", "words", "first"), BUGS.values(), ids=list(BUGS))
 def test_a_planted_bug_is_found(plant, words, first, monkeypatch):

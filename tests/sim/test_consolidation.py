@@ -126,6 +126,7 @@ def test_a_cluster_gets_no_dearer_keeps_every_pod_and_settles(seed):
     play(seed, scenario)
 
 
+@pytest.mark.long(quick_cases=4)
 @pytest.mark.parametrize("seed", [*range(2 * SEEDS), 130, 199])  # In the last two, moves share a spread.
 def test_the_moves_of_a_plan_pass_the_checkers(seed):
     async def scenario(world):

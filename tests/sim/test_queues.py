@@ -47,6 +47,7 @@ def unserved(world, setting):
     return list(leftovers(World([*world.cluster.objects(), *spare])))
 
 
+@pytest.mark.long(quick_cases=6)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_run_keeps_every_quota_gang_and_budget_and_serves_all_that_it_can(seed):
     setting, arguments = random_run(seed)
@@ -54,6 +55,7 @@ def test_a_run_keeps_every_quota_gang_and_budget_and_serves_all_that_it_can(seed
     assert unserved(world, setting) == [], f"seed {seed}"
 
 
+@pytest.mark.long(quick_cases=1)
 @pytest.mark.parametrize("seed", [*range(SEEDS // 4), 133, 268])  # In the last two, a victim's gang grows.
 def test_a_plan_that_took_long_to_make_breaks_no_rule(seed, monkeypatch):
     async def slowly(world, view, market, now):
@@ -68,6 +70,7 @@ def test_a_plan_that_took_long_to_make_breaks_no_rule(seed, monkeypatch):
     assert unserved(world, setting) == []
 
 
+@pytest.mark.long(quick_cases=1)
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_the_blind_baseline_binds_by_the_same_rules(seed):
     setting, arguments = random_run(seed)
@@ -77,6 +80,7 @@ def test_the_blind_baseline_binds_by_the_same_rules(seed):
     )
 
 
+@pytest.mark.long(quick_cases=24)
 @pytest.mark.parametrize("seed", range(SEEDS * 4))
 def test_a_plan_passes_the_checkers(seed):
     objects, market = random_moment(seed)
@@ -104,6 +108,7 @@ def test_spark_jobs_with_room_for_one_finish_in_turn_and_deadlock_without_gangs(
         assert [each.finished for each in jobs] == [None, None]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("scarce", ["nodes", "queue", "pool"])
 @pytest.mark.parametrize("seed", range(max(SEEDS // 20, 1)))
 def test_an_endless_stream_of_small_pods_does_not_starve_a_large_gang(scarce, seed):
@@ -134,6 +139,7 @@ def test_nothing_is_reserved_for_ever_on_a_node_that_may_not_go():
     assert world.bound_at["small-9"] > 3600
 
 
+@pytest.mark.long(quick_cases=1)
 @pytest.mark.parametrize("preemption", [True, False])
 @pytest.mark.parametrize("seed", range(max(SEEDS // 10, 1)))
 def test_shares_converge_on_the_guarantees(seed, preemption):

@@ -26,6 +26,7 @@ def scenario(seed):
     return Scenario(objects=[obj for obj in objects if obj not in pending], market=market, trace=trace)
 
 
+@pytest.mark.long(quick_cases=10)
 @pytest.mark.parametrize("seed", range(60))
 def test_a_run_breaks_no_rule_and_leaves_nothing_behind(seed):
     assert simulate(scenario(seed)).violations == ()

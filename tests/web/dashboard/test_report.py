@@ -43,6 +43,7 @@ def test_it_changes_nothing_in_the_run_and_its_curves_add_up_to_the_totals(tonna
         assert waited == pytest.approx(91 + 3691 + 7291, rel=0.01)
 
 
+@pytest.mark.long
 def test_the_same_input_and_seed_give_the_same_bytes_in_any_process(tonnage, tmp_path):
     for name, hash_seed, zone in (("a.html", "1", "UTC"), ("b.html", "2", "Asia/Tokyo")):
         command = [sys.executable, "-m", "tonnage", *QUEUED_RUN, "--seed", "7", "--report", name]
