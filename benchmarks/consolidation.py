@@ -18,7 +18,7 @@ from msgspec import structs
 from benchmarks.packing import AGENT
 from tonnage.cli import words
 from tonnage.cli.console import show, show_table
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.scenario import Inputs, read_inputs
 from tonnage.inputs.trace import read_trace

@@ -15,7 +15,7 @@ from msgspec import structs
 from tonnage.azure.instance_types import market
 from tonnage.azure.sizes import Catalog
 from tonnage.cli.console import show_table
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.catalog import read_catalog
 from tonnage.inputs.trace import read_trace

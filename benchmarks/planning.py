@@ -24,7 +24,7 @@ from benchmarks.processes import resident_mib
 from benchmarks.tables import print_table
 from tonnage.azure.builtin import builtin_catalog
 from tonnage.azure.instance_types import market
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Yardstick
 from tonnage.model.pods import Pod

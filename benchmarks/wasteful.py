@@ -17,7 +17,7 @@ from benchmarks.packing import AGENT, AMD64
 from tonnage.azure.builtin import builtin_catalog
 from tonnage.azure.instance_types import market
 from tonnage.cli.console import show_table
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap

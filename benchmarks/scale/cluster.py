@@ -13,7 +13,7 @@ from msgspec import structs
 from benchmarks.reading import pod as running_pod
 from tonnage.azure.builtin import builtin_catalog
 from tonnage.azure.instance_types import market
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.kube.decoder import Decoder
 from tonnage.kube.encode import fields

@@ -11,8 +11,8 @@ from tests.kube.stage import until
 from tests.random_cluster import small_market
 from tonnage.control import background
 from tonnage.control.background import BackgroundPlanner, in_background
-from tonnage.decide.cycle import plan
 from tonnage.decide.packing.effort import checkpoint
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.sim.faults.replica import Replica
 from tonnage.state.fleet import Fleet

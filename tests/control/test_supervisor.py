@@ -9,6 +9,7 @@ from tests.build import node, pod, pool
 from tests.control.harness import World, virtual
 from tests.control.test_failures import UP, bound, failing, failures_of
 from tests.sim.queueing import job, queue, tree
+from tonnage.control.buyer import Buyer
 from tonnage.control.collector import Collector
 from tonnage.control.evictor import Evictor
 from tonnage.control.lifecycle import Lifecycle
@@ -48,7 +49,7 @@ STEPS = [
     (Collector, "_collect"),
     (Lifecycle, "_launch"),
     (Provisioner, "_carry_out"),
-    (Provisioner, "_create"),
+    (Buyer, "buy"),
     (Scheduler, "_slice"),
     (Statuses, "_report"),
     (Timekeeper, "_gangs"),

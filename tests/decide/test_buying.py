@@ -8,7 +8,7 @@ from tests.decide.planning import DISKS, binds, disk, open_claim, planned, sizes
 from tests.random_cluster import Size, small_market
 from tonnage.azure import sizes as azure
 from tonnage.azure.instance_types import market as azure_market
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap

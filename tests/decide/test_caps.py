@@ -13,7 +13,7 @@ from tests.control.harness import World, virtual
 from tests.decide.planning import waits
 from tests.groups import build as groups
 from tests.random_cluster import Size, random_case, small_market
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.prices import PriceList
 from tonnage.decide.supply.recheck import still_affordable

@@ -10,8 +10,9 @@ from tonnage.decide.consolidate.offline import with_moves
 from tonnage.decide.consolidate.scene import Scene
 from tonnage.decide.consolidate.search import search
 from tonnage.decide.consolidate.survey import Memory
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
+from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model import labels as keys
 from tonnage.model.disruption import Caps, DisruptionPolicy
 from tonnage.model.pods import NodePreference, Owner
@@ -24,7 +25,8 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 def decided(*objects, market=MARKET, **settings):
     view = View(obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry]))
-    return with_moves(plan(view, market, NOW, Settings(**settings)), view, market, NOW, Settings(**settings))
+    given = view, market, NOW, Settings(**settings)
+    return with_moves(with_empty_nodes(plan(*given), *given), *given)
 
 
 def outcome(result):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.build import need, node, pod, pods, pool
 from tests.kube.wire import decode, manifest
 from tests.random_cluster import small_market
-from tonnage.decide import cycle
+from tonnage.decide import provision
 from tonnage.decide.drift import drift_of
 from tonnage.decide.repair import verdicts
 from tonnage.decide.settings import Settings
@@ -137,7 +137,7 @@ def test_a_node_keeps_its_kubelet_version_and_its_troubles():
 def planned(*objects, market=MARKET, **settings):
     chosen = Settings(**settings)
     return with_static_pools(
-        lambda view: cycle.plan(view, market, 0, chosen), View(objects), market, 0, chosen
+        lambda view: provision.plan(view, market, 0, chosen), View(objects), market, 0, chosen
     )
 
 

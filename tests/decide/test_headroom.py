@@ -10,9 +10,10 @@ from tests.build import node, pod, pods, pool, spread, term
 from tests.control.harness import World, virtual
 from tests.groups import build as groups
 from tests.random_cluster import DEDICATED, random_case, small_market
-from tonnage.decide.cycle import plan
-from tonnage.decide.headroom.refill import by_node, room_at_hand, with_headroom
+from tonnage.decide.capacity.headroom.refill import by_node, room_at_hand
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
+from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model.buffers import Buffer
 from tonnage.model.disruption import Caps
 from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, NODE_POOL
@@ -42,7 +43,7 @@ def ours(name, count, cpu):
 def planned(*objects, market=None, **caps):
     flat, market = groups.flat(objects), market or small_market()
     view, settings = View(flat), Settings(yardsticks=True, caps=Caps(**caps))
-    result = with_headroom(plan(view, market, HOUR, settings), view, market, HOUR, settings)
+    result = with_empty_nodes(plan(view, market, HOUR, settings), view, market, HOUR, settings)
     assert check_plan(flat, market, result, now=HOUR, caps=settings.caps) == []
     return result
 

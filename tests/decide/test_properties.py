@@ -6,7 +6,7 @@ import pytest
 
 from tests.brute_force import cheapest
 from tests.random_cluster import ALL, random_case
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model.pods import Pod
 from tonnage.sim.checkers import check_plan

@@ -8,10 +8,11 @@ from msgspec import structs
 from tests import build
 from tests.control.harness import World
 from tests.random_cluster import Size, small_market
-from tonnage.decide.cycle import plan
 from tonnage.decide.groups.claims import adopt_groups
 from tonnage.decide.groups.offline import with_upkeep
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
+from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import GroupInstance, NodeGroup
@@ -77,7 +78,8 @@ def planned(*objects, market=None, checked=True, **policy):
     """The checkers know nothing of what nodes teach a template, so such cases are not `checked`."""
     market, settings = market or small_market(), Settings(yardsticks=True, groups=GroupPolicy(**policy))
     view = adopted(*objects, **policy)
-    result = with_upkeep(plan(view, market, NOW, settings), view, market, NOW, settings)
+    given = view, market, NOW, settings
+    result = with_upkeep(with_empty_nodes(plan(*given), *given), *given)
     faults = check_plan(flat(objects), market, result, now=NOW) if checked else []
     assert not faults, faults
     return result

@@ -17,6 +17,7 @@ from tonnage.model.pods import GroupRef, Submission
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.taints import Effect, Taint
 from tonnage.ports import PortError
+from tonnage.sim.faults.replica import InjectedError
 
 CHEAP, DEAR = group("a", 4, 0.1), group("b", 4, 0.2)
 MISSING = "tonnage_node_group_missing"
@@ -414,3 +415,25 @@ async def test_a_gang_that_cannot_be_completed_binds_nobody_and_its_nodes_go():
         world.finish()
         await sleep(1500)
         assert world.sizes() == {"a": 0, "b": 0}
+
+
+@virtual
+async def test_reaching_the_most_nodes_is_announced_once():
+    async with GroupWorld(CHEAP, pods("p", 3, 3), max_nodes_total=1) as world:
+        await sleep(300)
+        assert (world.sizes(), world.reasons().count("MaxNodesTotalReached")) == ({"a": 1}, 1)
+
+
+@virtual
+async def test_a_bug_in_growing_a_group_is_tried_again():
+    world, bugs = GroupWorld(CHEAP, pods("p", 2, 3)), [InjectedError()]
+
+    async def planted(grow, *arguments):
+        if bugs:
+            raise bugs.pop()
+        await grow(*arguments)
+
+    world.intercept(world.groups, "grow", planted)
+    async with world:
+        await sleep(200)
+        assert (bugs, world.grows, world.pending()) == ([], [("a", 2)], [])

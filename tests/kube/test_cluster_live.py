@@ -28,7 +28,7 @@ from tests.kube.stage import (
 from tests.kube.wire import decode, manifest
 from tests.live import eventually
 from tests.random_cluster import random_case
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.scenario import read_inputs
 from tonnage.kube.client import connect

@@ -15,7 +15,7 @@ from tests.sim.operators import Ray, Spark
 from tests.sim.queueing import grouped, job, queue, tree
 from tests.sim.random_queues import random_moment, random_run
 from tests.sim.rehearsal import LIVE, Rehearsal, rehearse
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model.groups import NodeGroup
 from tonnage.model.nodes import NodeClaim

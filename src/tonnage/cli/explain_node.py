@@ -11,8 +11,8 @@ from tonnage.cli.options import Format
 from tonnage.cli.plan_json import launch_entry
 from tonnage.cli.plan_table import show_footnotes
 from tonnage.decide.admit.tally import needs_of
+from tonnage.decide.capacity.static import REPLACES
 from tonnage.decide.consolidate.eligibility import tenants
-from tonnage.decide.static.roster import REPLACES
 from tonnage.decide.supply.prices import PriceList
 from tonnage.model.disruption import NO_SCALE_DOWN
 from tonnage.model.errors import InputError

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, structs
 
-from tonnage.decide.static.roster import REPLACES
+from tonnage.decide.capacity.static import REPLACES
 from tonnage.decide.supply.prices import PriceList
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Plan

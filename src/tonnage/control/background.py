@@ -9,8 +9,8 @@ from typing import Protocol, TypeVar
 
 from msgspec import structs
 
-from tonnage.decide.cycle import plan
 from tonnage.decide.packing.effort import WorkBudget, WorkWithdrawn
+from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market

@@ -1,10 +1,10 @@
 """All the reconcilers, wired together under one owner."""
 
 from tonnage.control.background import Thinker, at_once
+from tonnage.control.buyer import Buyer
 from tonnage.control.collector import Collector
 from tonnage.control.failures import Planner, Quarantine
 from tonnage.control.groups.autoscaler import Autoscaler
-from tonnage.control.headroom import HeadroomKeeper
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.moves.bequests import Bequests
@@ -40,13 +40,14 @@ class Controller:
         """`cloud` serves NodePools. With neither it nor `groups`, it only schedules, and touches no node."""
         self.hub, self._planner = hub, Quarantine(hub, planner)
         supply = self._supply = Supply(hub, cloud) if cloud else None
-        self.provisioner = Provisioner(hub, supply, self._plan, self._held)
+        buyer = self.buyer = Buyer(hub)
+        self.provisioner = Provisioner(hub, supply, buyer, self._plan, self._held)
         self._scheduler = Scheduler(hub, self.provisioner.trigger)
         self._steering = Steering(hub) if cloud or groups else None
-        self.groups = Autoscaler(hub, groups, self.provisioner, self._held, think) if groups else None
-        self.headroom = HeadroomKeeper(hub, self.provisioner, self.market, think) if cloud or groups else None
+        self.groups = Autoscaler(hub, groups, buyer, self.provisioner, self._held, think) if groups else None
+        self.headroom = self.provisioner.headroom
         self._parts: dict[str, Part] = {
-            **(self.headroom.parts if self.headroom else {}),  # First to hear of the sync.
+            **self.headroom.parts,  # First to hear of the sync.
             **self._scheduler.parts,
             **self.provisioner.parts,
         }
@@ -61,19 +62,19 @@ class Controller:
             self._parts |= self.groups.parts
         if cloud or groups:
             Chronicle(hub)
-            buy, doors = self.provisioner.buy, Doors(hub, self.groups.link if self.groups else None)
-            self.mover = Mover(hub, doors, buy, self.market, think)
-            self._parts |= {"move": self.mover.run, "bequeath": Bequests(hub, buy, self.market, think).run}
+            doors = Doors(hub, self.groups.link if self.groups else None)
+            self.mover = Mover(hub, doors, buyer, self.market, think)
+            self._parts |= {"move": self.mover.run, "bequeath": Bequests(hub, buyer, self.market, think).run}
         if cloud and supply:
             lifecycle = Lifecycle(hub, cloud, supply)
             self._parts |= {
                 "market": lambda: cloud.watch(self._market_changed),
-                "claim": self.provisioner.creator.run,
+                "claim": buyer.creator.run,
                 "lifecycle": lifecycle.reconciler.run,
                 "sweep": Sweeper(hub).run,
                 "collect": Collector(hub, cloud).run,
                 "statuses": Statuses(hub, supply, lifecycle.outcomes, self.provisioner.trigger).run,
-                **Upkeep(hub, cloud, supply, self.provisioner, lifecycle).parts,
+                **Upkeep(hub, cloud, supply, buyer, self.provisioner, lifecycle).parts,
             }
 
     async def run(self) -> None:

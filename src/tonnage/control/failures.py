@@ -13,12 +13,14 @@ from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.model.plan import Plan, Reason, Wait
 from tonnage.model.pods import Pod
+from tonnage.state.avoidance import Avoid, Backoff, Entry
 from tonnage.state.view import View
 
 # Plans for a view that may change while it works. The simulator answers at once; a live run uses a thread.
 Planner = Callable[[View, Market, float], Awaitable[Plan]]
+Aside = dict[Hashable, Entry]  # By kind of pod.
 
-_ASIDE_FOR = 5 * 60.0
+_ASIDE_FOR = Backoff(5 * 60.0)
 _FIX = "This is a fault in Tonnage. Please report it, with the traceback from its log"
 
 
@@ -50,20 +52,20 @@ class Quarantine:
 
     def __init__(self, hub: Hub, planner: Planner) -> None:
         self._hub, self._planner = hub, planner
-        self._aside: dict[Hashable, tuple[float, str]] = {}  # By kind of pod: until when, and the error.
         self._has_failed = False
 
     async def __call__(self, view: View, market: Market, now: float) -> Plan:
-        self._aside = {kind: entry for kind, entry in self._aside.items() if entry[0] > now}
+        avoided = self._hub.view.avoided
+        aside = avoided.active(Avoid.CRASHING_PODS, now)
         try:
-            plan = await self._plan_without(self._aside, view, market, now)
+            plan = await self._plan_without(aside, view, market, now)
         except DecisionError as error:
-            if self._has_failed and (culprit := await self._culprit(view.snapshot(), market, now)):
-                self._aside[culprit] = self._hub.now() + _ASIDE_FOR, str(error)
+            if self._has_failed and (culprit := await self._culprit(aside, view.snapshot(), market, now)):
+                avoided.add(Avoid.CRASHING_PODS, culprit, self._hub.now(), _ASIDE_FOR, message=str(error))
             self._has_failed = True
             raise
         self._has_failed = False
-        return self._explained(plan, view) if self._aside else plan
+        return self._explained(plan, aside, view) if aside else plan
 
     async def _plan_without(self, kinds: Iterable[Hashable], view: View, market: Market, now: float) -> Plan:
         if left_out := set(kinds):
@@ -76,29 +78,27 @@ class Quarantine:
         with surviving(self._hub):
             return await self._planner(view, market, now)
 
-    async def _culprit(self, view: View, market: Market, now: float) -> Hashable:
+    async def _culprit(self, aside: Aside, view: View, market: Market, now: float) -> Hashable:
         """By bisection. None if the failure has passed. Raises DecisionError if it needs no pod."""
-        kinds = [
-            kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in self._aside
-        ]
-        await self._plan_without([*self._aside, *kinds], view, market, now)
+        kinds = [kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in aside]
+        await self._plan_without([*aside, *kinds], view, market, now)
         good, bad = 0, len(kinds) + 1  # A plan works with so many of the first kinds, and fails with so many.
         while bad - good > 1:
             middle = (good + bad) // 2
             try:
-                await self._plan_without([*self._aside, *kinds[middle:]], view, market, now)
+                await self._plan_without([*aside, *kinds[middle:]], view, market, now)
                 good = middle
             except DecisionError:
                 bad = middle
         return kinds[good] if good < len(kinds) else None
 
-    def _explained(self, plan: Plan, view: View) -> Plan:
+    def _explained(self, plan: Plan, aside: Aside, view: View) -> Plan:
         waits = (
-            Wait(key, Reason.UNSUPPORTED, f"a plan with it fails ({entry[1]})", _FIX)
+            Wait(key, Reason.UNSUPPORTED, f"a plan with it fails ({entry.message})", _FIX)
             for key, pod in view.unplaced.items()
-            if (entry := self._aside.get(_kind(pod)))
+            if (entry := aside.get(_kind(pod)))
         )
-        ends = [until for until, _ in self._aside.values()]
+        ends = [entry.until for entry in aside.values()]
         changes_at = min(ends if plan.changes_at is None else [*ends, plan.changes_at])
         return structs.replace(plan, waiting=(*plan.waiting, *waits), changes_at=changes_at)
 

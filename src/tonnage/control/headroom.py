@@ -1,44 +1,28 @@
-"""Keeps `view.headroom` true, and buys room again once real pods have taken it."""
+"""Keeps `view.headroom` and the buffers' statuses as the latest plan has them, and counts what they cost."""
 
-import asyncio
-import contextlib
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Mapping
 
-from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
-from tonnage.control.provisioner import Provisioner
-from tonnage.control.signals import Alarm, backoff
-from tonnage.control.supervisor import DecisionError, Reconciler, surviving
-from tonnage.decide.headroom.refill import Refill, Seats, by_node, refill, room_at_hand
-from tonnage.decide.headroom.seating import idle_nodes
-from tonnage.decide.supply.shop import OfferCache
+from tonnage.control.supervisor import Reconciler
+from tonnage.decide.capacity.headroom.refill import Seats, by_node, room_at_hand
+from tonnage.decide.capacity.headroom.seating import idle_nodes
 from tonnage.model.buffers import Headroom, buffer_of
-from tonnage.model.market import Market
 from tonnage.model.nodes import Condition
-from tonnage.ports import PortError
+from tonnage.model.plan import Plan, Purpose
+from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR
 
-log = logging.getLogger(__name__)
-
-_LOOK_AGAIN = 5 * 60.0  # While room lacks: quota and capacity come back with no event.
-
 
 class HeadroomKeeper:
-    def __init__(
-        self, hub: Hub, provisioner: Provisioner, market: Callable[[], Awaitable[Market]], think: Thinker
-    ) -> None:
-        self._hub, self._provisioner, self._market, self._think = hub, provisioner, market, think
-        self._alarm, self._offers = Alarm(), OfferCache()
+    def __init__(self, hub: Hub, replan: Callable[[], None]) -> None:
+        self._hub, self._replan = hub, replan
         self._on_trial: dict[str, set[str]] = {}  # Claims in flight, and the buffers that they are for.
-        self._paused: dict[str, float] = {}  # Until when nothing is bought for a buffer.
         self._spent, self._counted_at = 0.0, hub.now()
         self.headroom: dict[str, Headroom] = {}
         self._reporter = Reconciler(hub, "report buffer", self._report, 2)
-        self.parts = {"keep headroom": self._run, "report buffers": self._reporter.run}
+        self.parts = {"find headroom": self._find_room, "report buffers": self._reporter.run}
         hub.listeners.append(lambda event: self._notice())
-        hub.brake.listeners.append(self._notice)
         hub.hold_listeners.append(lambda placement: self._notice())
         hub.release_listeners.append(lambda pod, placement: self._notice())
 
@@ -47,74 +31,39 @@ class HeadroomKeeper:
         rate = sum(each.usd_per_hour for each in self.headroom.values())
         return self._spent + rate * max(until - self._counted_at, 0) / HOUR
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self._hub.view.buffers or self.headroom or self._hub.view.headroom)
+
     def _notice(self) -> None:
-        if self._hub.view.buffers or self.headroom or self._hub.view.headroom:
-            self._alarm.ring()
+        if self.has_work:
+            self._replan()
 
-    async def _run(self) -> None:
-        hub, failures = self._hub, 0
-        await hub.synced.wait()
-        self._show(room_at_hand(hub.view))  # With no await between, so nothing is taken for empty first.
-        while True:
-            lacks = any(len(each.seats) < each.buffer.replicas for each in self.headroom.values())
-            await self._alarm.wait(backoff(failures) if failures else _LOOK_AGAIN if lacks else None)
-            await self._let_real_pods_go_first()
-            try:
-                with surviving(hub):
-                    await self._refill(await self._market())
-                failures = 0
-            except PortError as error:
-                log.warning("buying no headroom for now: %s", error)
-                failures += 1
-                if hub.cluster.current:
-                    with contextlib.suppress(DecisionError), surviving(hub):
-                        self._show(await self._think(hub.view, room_at_hand))
+    async def _find_room(self) -> None:
+        await self._hub.synced.wait()
+        self._show(
+            room_at_hand(self._hub.view)
+        )  # With no await between, so nothing is taken for empty first.
 
-    async def _let_real_pods_go_first(self) -> None:
-        """Waits until each pod that is pending now has been planned."""
-        config, view = self._hub.config, self._hub.view
-        await asyncio.sleep(config.batch_idle)
-        unplanned = [key for key, pod in view.unplaced.items() if config.settings.plans_for(pod)]
-        gives_up_at = self._hub.now() + 2 * (config.batch_max + config.batch_backlog)
-        while self._hub.now() < gives_up_at:
-            unplanned = [
-                key for key in unplanned if key in view.unplaced and key not in self._provisioner.waits
-            ]
-            if not unplanned:
-                return
-            await asyncio.sleep(config.batch_idle)
-
-    async def _refill(self, market: Market) -> None:
-        hub, settings = self._hub, self._hub.config.settings
-        self._end_trials()
-        waits, paused, claims = (
-            list(self._provisioner.waits.values()),
-            set(self._paused),
-            set(hub.view.claims),
-        )
-        asked = dict(hub.view.buffers)
-        result: Refill = await self._think(
-            hub.view, lambda view: refill(view, market, settings, waits, paused=paused, cache=self._offers)
-        )
-        if asked != hub.view.buffers or not hub.can_still_buy(result.launches, market, claims):
-            self._alarm.ring()
+    def planned(self, plan: Plan, names: Mapping[str, str], *, is_sound: bool) -> None:
+        """`names` are the launches' claims. Unless the plan `is_sound`, the statuses stay as they are."""
+        hub = self._hub
+        seats = {names.get(node, node): pods for node, pods in by_node(plan.headroom).items()}
+        self._show({node: pods for node, pods in seats.items() if hub.view.machine(node)})
+        if not is_sound:
             return
-        seats = by_node(result.headroom)
-        for launch in result.launches:
-            name = self._provisioner.buy(launch, (), "Headroom")
-            seats[name] = seats.pop(launch.name)
-            self._on_trial[name] = set(map(buffer_of, seats[name]))
-        self._show(seats)
+        for launch in plan.launches:
+            if launch.purpose is Purpose.HEADROOM:
+                self._on_trial[names[launch.name]] = set(map(buffer_of, seats[names[launch.name]]))
         self._spent, self._counted_at = self.usd(hub.now()), hub.now()
-        before, self.headroom = self.headroom, {each.buffer.key: each for each in result.headroom}
+        before, self.headroom = self.headroom, {each.buffer.key: each for each in plan.headroom}
         for key, each in self.headroom.items():
             if (was := before.get(key)) is None or (was.buffer, _state(was)) != (each.buffer, _state(each)):
                 self._reporter.enqueue(key)
 
-    def _end_trials(self) -> None:
+    def end_trials(self) -> None:
         """A node that joins and can hold none of the room that it was bought for would be bought for ever."""
         hub, view = self._hub, self._hub.view
-        self._paused = {key: until for key, until in self._paused.items() if until > hub.now()}
         self._on_trial = {name: keys for name, keys in self._on_trial.items() if name in view.claims}
         joined = {name: each for name in self._on_trial if (each := view.machine(name)) and each.node}
         if not joined:
@@ -124,8 +73,9 @@ class HeadroomKeeper:
         for name, machine in joined.items():
             if machine.stage is not Stage.LEAVING and machine.name in unused:
                 buffers = filter(None, map(view.buffers.get, self._on_trial[name]))
-                lacking = (each for each in buffers if any(pod.key not in seated for pod in each.pods()))
-                self._paused.update((each.key, hub.now() + hub.config.futile_for) for each in lacking)
+                for buffer in buffers:
+                    if any(pod.key not in seated for pod in buffer.pods()):
+                        view.avoided.add(Avoid.BUFFER, buffer.key, hub.now(), Backoff(hub.config.futile_for))
             if machine.stage <= Stage.READY:
                 del self._on_trial[name]
 

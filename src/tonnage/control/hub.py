@@ -1,7 +1,7 @@
 """What the controllers share: the cluster, the clock, and the one view, kept current from the watch."""
 
 import asyncio
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
@@ -11,13 +11,11 @@ from tonnage.control.config import Config
 from tonnage.control.journal import Journal, Kind
 from tonnage.control.ownership import Ownership
 from tonnage.decide.supply.prices import PriceList
-from tonnage.decide.supply.recheck import still_affordable
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Launch, Placement
+from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.ports import Cluster, PortError, Written
 from tonnage.state.machines import Machine
@@ -30,7 +28,6 @@ class Hub:
         self.view = View(schedulers=config.settings.scheduler_names)
         self.ownership = Ownership(self.view, config, now, self._apply)
         self.synced = asyncio.Event()
-        self._offers = OfferCache()
         self.brake = Brake()
         self.journal = Journal(now)
         self.market = Market()  # As last read. For showing prices, never for deciding.
@@ -60,13 +57,6 @@ class Hub:
                 self.view.nodes[obj.name] = obj  # A heartbeat, which is no news to anyone.
                 return
         self._show(event)
-
-    def can_still_buy(self, launches: Sequence[Launch], market: Market, claims_seen: Set[str]) -> bool:
-        """Decisions are made side by side, and another may have drawn on a limit since this one looked."""
-        view = self.view
-        return view.claims.keys() <= claims_seen or still_affordable(
-            view, market, self.config.settings, launches, self._offers
-        )
 
     def nudge(self) -> None:
         """Says that waiting pods may have a turn now, though the cluster has not changed."""

@@ -1,53 +1,55 @@
-"""Gathers pods that found no room into batches, plans each batch, and claims the nodes that it needs."""
+"""Gathers pods that found no room into batches, plans each batch, and carries the plan out."""
 
 import asyncio
 import logging
-import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 
 from msgspec import structs
 
+from tonnage.control.buyer import Buyer
 from tonnage.control.evictor import Evictor
 from tonnage.control.failures import Planner
+from tonnage.control.headroom import HeadroomKeeper
 from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind, Purchase
+from tonnage.control.journal import Purchase
 from tonnage.control.postponed import Postponed
 from tonnage.control.reports import GangReports
-from tonnage.control.signals import Alarm, backoff
-from tonnage.control.supervisor import Reconciler, always, report, retried, rounds
+from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import always, rounds
 from tonnage.control.supply import Supply
 from tonnage.control.timekeeper import Timekeeper
 from tonnage.control.wait_reports import WaitReports
 from tonnage.decide.admit.recheck import still_admitted
+from tonnage.decide.capacity.minimums import short_groups
+from tonnage.decide.capacity.static import static_pools
 from tonnage.model.market import Market
-from tonnage.model.nodes import NodeClaim
+from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Launch, Placement, Plan, Reason, Wait
-from tonnage.model.wording import count
+from tonnage.model.plan import Placement, Plan, Purpose, Reason, Wait
+from tonnage.model.pools import NodeClass, NodePool
 from tonnage.ports import PortError
 
 log = logging.getLogger(__name__)
 
-_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # Kubernetes' own: they spell no words.
-_MOST_POOL_LETTERS = 52  # A VM is named aks-CLAIM, and a hostname has 63 letters at most.
-_CREATE_TRIES = 4
 _REST_FACTOR = 3  # Planning the same backlog again and again takes at most a quarter of the time.
 
 
 class Provisioner:
     def __init__(
-        self, hub: Hub, supply: Supply | None, planner: Planner, held: Callable[[Placement], None]
+        self,
+        hub: Hub,
+        supply: Supply | None,
+        buyer: Buyer,
+        planner: Planner,
+        held: Callable[[Placement], None],
     ) -> None:
         """With no supply it only places and explains. `held` is told of each pod that is given room."""
         self._hub, self._supply, self._planner, self._held = hub, supply, planner, held
-        self._random = random.Random(hub.config.seed)
+        self._buyer, self.headroom = buyer, HeadroomKeeper(hub, self.trigger)
         self._trigger, self._new_pod = Alarm(), Alarm()
-        self._unsent: dict[str, NodeClaim] = {}
         self._warned: set[str] = set()
-        # Told of each claim on a node group, which is in the view by then and is never stored.
-        self.group_buyers: list[Callable[[NodeClaim], None]] = []
-        self.creator = Reconciler(hub, "claim", self._create, hub.config.writes_in_flight)
+        self._held_up: Mapping[str, str] = {}
         self._wait_reports = WaitReports(hub)
         self._rests_until = 0.0
         self._changes_at: float | None = None
@@ -63,6 +65,7 @@ class Provisioner:
             "report pod groups": self._reports.pod_groups.run,
             "report bookings": self._reports.bookings.run,
         }
+        hub.listeners.append(self._on_event)
 
     @property
     def waits(self) -> dict[str, Wait]:
@@ -73,6 +76,26 @@ class Provisioner:
         if new_pods:
             self._new_pod.ring()
 
+    def _on_event(self, event: Event) -> None:
+        """A static pool may have become short. Pending pods and buffers have triggers of their own."""
+        obj, view = event.obj, self._hub.view
+        if isinstance(obj, Node | NodeClaim):
+            pool = view.pools.get(obj.pool)
+            if pool and pool.replicas is not None:
+                self.trigger()
+        elif isinstance(obj, NodePool | NodeClass) and (self._held_up or static_pools(view)):
+            self.trigger()
+
+    def _has_work(self) -> bool:
+        view, settings = self._hub.view, self._hub.config.settings
+        return bool(
+            any(map(settings.plans_for, view.unplaced.values()))
+            or view.ledger.has_short_gang()
+            or (self._supply and static_pools(view))
+            or short_groups(view, settings)
+            or self.headroom.has_work
+        )
+
     async def run(self) -> None:
         await rounds(self._hub, "provisioning", self._trigger, self._provision, rest=0, ready=always)
 
@@ -80,9 +103,8 @@ class Provisioner:
         hub, view = self._hub, self._hub.view
         await self._gather()
         self._changes_at = None
-        if not (
-            any(map(hub.config.settings.plans_for, view.unplaced.values())) or view.ledger.has_short_gang()
-        ):
+        if not self._has_work():
+            self._held_up = {}
             view.reservations, view.stranded = [], set()
             self._wait_reports.planned({})
             hub.journal.stand_in_waits = ()
@@ -92,14 +114,20 @@ class Provisioner:
         except PortError as error:
             market, outage = Market(), error
         self._postponed.review()
-        held, claims, began = set(view.holds), set(view.claims), hub.now()
+        self.headroom.end_trials()
+        held, claims, buffers, began = set(view.holds), set(view.claims), dict(view.buffers), hub.now()
         plan = await self._planner(view, market, began)
         seconds = hub.now() - began
         self._rests_until = hub.now() + min(_REST_FACTOR * seconds, hub.config.batch_max)
         for listener in hub.journal.plan_listeners:
             listener(seconds)
-        if hub.can_still_buy(plan.launches, market, claims):
-            self._carry_out(plan, held, complete=not outage)
+        if self._buyer.can_afford(plan.launches, market, claims):
+            is_sound = not outage and hub.may_act and buffers == view.buffers
+            names = self._carry_out(plan, held, complete=not outage, is_sound=is_sound)
+            if hub.cluster.current:
+                self.headroom.planned(plan, names, is_sound=is_sound)
+            elif not outage:
+                self.trigger()  # The watch broke meanwhile, so what was left unbought needs another try.
         else:
             self.trigger()
         if outage:
@@ -135,10 +163,11 @@ class Provisioner:
             if not any(key in pending and plans_for(pending[key]) for key in backlog):
                 return
 
-    def _carry_out(self, plan: Plan, held: set[str], *, complete: bool) -> None:
+    def _carry_out(self, plan: Plan, held: set[str], *, complete: bool, is_sound: bool) -> dict[str, str]:
         """The view may have moved on since the plan; the scheduler checks each pod again before it binds.
 
         A plan that was made without the market is not `complete`: what it lacks room for might be bought.
+        What no pod asked for is bought only if it `is_sound`. Returns the claims' names, by launch.
         """
         hub, view = self._hub, self._hub.view
         for key in [key for key in plan.released if key in view.holds]:
@@ -150,16 +179,14 @@ class Provisioner:
         waits = {wait.pod: wait for wait in plan.waiting}
         names: dict[str, str] = {}
         for launch in plan.launches:
-            if wanted := tuple(key for key in launch.claim.planned_pods if key in admitted):
-                name = names[launch.name] = self.buy(launch, wanted, "PendingPods")
+            wanted = tuple(key for key in launch.claim.planned_pods if key in admitted)
+            if wanted if launch.purpose is Purpose.PENDING_PODS else is_sound:
+                name = names[launch.name] = self._buyer.buy(launch, wanted, launch.purpose)
                 message = f"it holds room on {name}, a new {launch.instance_type} in {launch.zone}"
                 waits.update(
                     (key, Wait(key, Reason.NODE_STARTING, message, node=name)) for key in launch.pods
                 )
-        if names:
-            price = sum(launch.usd_per_hour for launch in plan.launches if launch.name in names)
-            is_whole = len(names) == len(plan.launches)  # The bound is for all of the plan's pods.
-            hub.journal.purchase = Purchase(hub.now(), len(names), price, plan.listed if is_whole else None)
+        self._note_purchase(plan, names)
         for placement in (*plan.binds, *plan.holds):
             if placement.pod in admitted:
                 hub.hold(structs.replace(placement, node=names.get(placement.node, placement.node)))
@@ -168,6 +195,19 @@ class Provisioner:
         if complete:
             self._enforce(plan, admitted)
             self._explain(plan, waits)
+        return names
+
+    def _note_purchase(self, plan: Plan, names: Mapping[str, str]) -> None:
+        """Records what was bought for pending pods."""
+        bought = [
+            each for each in plan.launches if each.purpose is Purpose.PENDING_PODS and each.name in names
+        ]
+        if bought:
+            price = sum(launch.usd_per_hour for launch in bought)
+            # The yardstick is for all of the plan's launches but those for headroom.
+            is_whole = len(bought) == sum(each.purpose is not Purpose.HEADROOM for each in plan.launches)
+            listed = plan.listed if is_whole else None
+            self._hub.journal.purchase = Purchase(self._hub.now(), len(bought), price, listed)
 
     def _enforce(self, plan: Plan, admitted: set[str]) -> None:
         hub, view = self._hub, self._hub.view
@@ -190,46 +230,7 @@ class Provisioner:
         for warning in set(plan.warnings) - self._warned:
             log.warning("%s", warning)
         self._warned = set(plan.warnings)
-
-    def buy(self, launch: Launch, pods: tuple[str, ...], reason: str = "Replacement") -> str:
-        """Returns the claim's name. It is in the view at once, with room held for those `pods` that wait."""
-        name = self._new_name(launch.claim.group or launch.pool)
-        claim = structs.replace(
-            launch.claim, name=name, planned_pods=pods, finalized=True, created_at=self._hub.now()
-        )
-        self._hub.add_claim(claim)
-        if claim.group:
-            for buyer in self.group_buyers:
-                buyer(claim)
-        else:
-            self._unsent[name] = claim
-            self.creator.enqueue(name)
-        what, price = f"{launch.capacity_type} {launch.instance_type} in {launch.zone}", launch.usd_per_hour
-        log.info("buying %s: %s at $%.4f/h, for %s", name, what, price, count(len(pods), "pod"))
-        message = f"{what}, for {count(len(pods), 'pod')}" if pods else what
-        self._hub.journal.record(Kind.BOUGHT, name, reason, message, price, pool=claim.group or claim.pool)
-        return name
-
-    def _new_name(self, pool: str) -> str:
-        while True:
-            name = f"{pool[:_MOST_POOL_LETTERS]}-{''.join(self._random.choices(_NAME_LETTERS, k=5))}"
-            if self._hub.view.machine(name) is None:
-                return name
-
-    async def _create(self, name: str) -> None:
-        hub, claim = self._hub, self._unsent.pop(name)
-
-        async def send() -> NodeClaim | None:
-            # Once the watch has shown it, it may have gone again, and must not come back.
-            return await hub.cluster.create_claim(claim) if hub.view.claims.get(name) is claim else None
-
-        try:
-            stored = await retried(send, _CREATE_TRIES)
-        except (PortError, hub.config.survives) as error:
-            report(hub, f"creating claim {name}", error)
-            stored = None
-            await asyncio.sleep(
-                backoff(_CREATE_TRIES)
-            )  # Had it been stored after all, the watch would show it.
-        if hub.view.claims.get(name) is claim:
-            hub.deliver(Event(stored or claim, gone=stored is None))
+        for name, why in plan.held_up.items():
+            if self._supply and self._held_up.get(name) != why and (pool := self._hub.view.pools.get(name)):
+                self._hub.cluster.announce(pool, "StaticPoolHeldUp", why, warning=True)
+        self._held_up = plan.held_up

@@ -5,12 +5,13 @@ import contextlib
 import logging
 
 from tonnage.ports import ConflictError, PortError
+from tonnage.state.avoidance import Backoff
 
-_FIRST_BACKOFF, _MOST_BACKOFF = 1.0, 60.0
+_RETRY = Backoff(first=1.0, longest=60.0)
 
 
 def backoff(failures: int) -> float:
-    return min(_FIRST_BACKOFF * 2.0 ** min(failures - 1, 16), _MOST_BACKOFF)
+    return _RETRY.seconds(failures)
 
 
 def severity(error: PortError) -> int:

@@ -46,20 +46,21 @@ class Supply:
         self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
         hub.listeners.append(self._on_event)
 
-    async def market(self, *, with_avoided_spot: bool = False) -> Market:
-        """Only Ready node classes are in it. Avoided spot offerings are unavailable, unless asked for."""
+    async def market(self) -> Market:
+        """Only Ready node classes are in it. Avoided spot offerings are unavailable, but as a last resort."""
         ready = [each for each, status in await self.inspect() if not each.deleting and not status.fault]
         market = await self._cloud.market(ready)
         corrected = {
             each.name: self._correct(each, market.instance_types.get(each.name, ())) for each in ready
         }
-        avoided = self._hub.view.avoided.active(Avoid.SPOT_OFFERING, self._hub.now())
-        if avoided and not with_avoided_spot:
-            lost = {(labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in avoided}
-            corrected = {name: self._thin(name, sizes, lost) for name, sizes in corrected.items()}
         market = structs.replace(market, instance_types=FrozenMap(corrected))
-        if not with_avoided_spot:
-            self._hub.market = market
+        if avoided := self._hub.view.avoided.active(Avoid.SPOT_OFFERING, self._hub.now()):
+            lost = {(labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in avoided}
+            thinned = {name: self._thin(name, sizes, lost) for name, sizes in corrected.items()}
+            market = structs.replace(
+                market, instance_types=FrozenMap(thinned), last_resort=market.instance_types
+            )
+        self._hub.market = market
         return market
 
     async def inspect(self) -> list[tuple[NodeClass, ClassStatus]]:

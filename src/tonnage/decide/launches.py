@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import structs
@@ -20,6 +20,7 @@ from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim, OwnerRef
+from tonnage.model.objects import Event
 from tonnage.model.plan import Launch
 from tonnage.model.pools import NodePool
 from tonnage.model.resources import PODS, total
@@ -59,6 +60,14 @@ def launches(draft: Draft, view: View) -> dict[int, Launch]:
         name = next(names[offer.pool.name])
         result[row] = launch_of(offers, index, name, asks_on[row], fallbacks(offers, able, index))
     return result
+
+
+def with_claims(view: View, launches: Iterable[Launch]) -> View:
+    """A snapshot in which these nodes are in flight."""
+    view = view.snapshot()
+    for launch in launches:
+        view.apply(Event(launch.claim))
+    return view
 
 
 def free_names(pool: str, view: View) -> Iterator[str]:

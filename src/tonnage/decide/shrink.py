@@ -3,13 +3,16 @@
 import math
 from collections.abc import Collection
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.decide import budgets
 from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
+from tonnage.decide.settings import Settings
 from tonnage.model.disruption import EMPTY, Caps
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import is_protected
-from tonnage.model.plan import Removal, Stay
+from tonnage.model.market import Market
+from tonnage.model.plan import Plan, Removal, Stay
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
 from tonnage.state.fleet import Stage
@@ -102,3 +105,14 @@ def _quiet_since(machine: Machine) -> float:
     return max(
         (at for at in [*moments, node.created_at if node else None] if at is not None), default=-math.inf
     )
+
+
+def with_empty_nodes(plan: Plan, view: View, market: Market, now: float, settings: Settings) -> Plan:
+    """For a plan on files: adds the empty nodes that go, and why the others stay."""
+    view = view.snapshot()
+    for key in plan.released:
+        view.release(key)
+    shrink = empty_nodes(view, now, {each.node for each in plan.binds + plan.holds}, settings.caps)
+    kept = {node for each in plan.headroom for node, _ in each.seats}
+    removals = tuple(each for each in shrink.removals if each.node not in kept)
+    return structs.replace(plan, removals=removals, stays=FrozenMap(shrink.stays))

@@ -44,6 +44,8 @@ class Quota(Struct, frozen=True):
 
 class Market(Struct, frozen=True, kw_only=True):
     instance_types: FrozenMap[tuple[InstanceType, ...]] = EMPTY  # By node class.
+    # While spot offerings are avoided, the same with those still available. Only static pools use it.
+    last_resort: FrozenMap[tuple[InstanceType, ...]] = EMPTY
     # Label keys that the cloud decides: where an offering lacks one, no pool can add it.
     cloud_keys: frozenset[str] = frozenset()
     # Labels that every node has and that can be chosen at launch. The first value is the default.

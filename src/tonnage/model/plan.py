@@ -66,6 +66,15 @@ class Placement(Struct, frozen=True):
     after: tuple[Pod, ...] = ()
 
 
+class Purpose(StrEnum):
+    """What a node is bought for."""
+
+    PENDING_PODS = "PendingPods"
+    STATIC_POOL = "StaticPool"
+    GROUP_MINIMUM = "GroupMinimum"
+    HEADROOM = "Headroom"
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     claim: NodeClaim  # To be created. Its requirements list the sizes to fall back on.
     node: Node  # What is expected to join, once its startup taints are gone.
@@ -78,6 +87,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     pods: tuple[str, ...]
     stand_ins: tuple[str, ...] = ()  # For members of gangs that do not exist yet. The claim names both.
     daemons: tuple[str, ...] = ()  # Keys of the DaemonSets that will run on it.
+    purpose: Purpose = Purpose.PENDING_PODS
 
     @property
     def name(self) -> str:
@@ -94,6 +104,7 @@ class Wait(Struct, frozen=True):
     message: str  # The blocking rule, with its numbers.
     fix: str = ""  # The smallest change that would lift it.
     node: str = ""  # Where it holds room meanwhile.
+    limit: str = ""  # The pool, group, flag or quota whose limit it waits for.
 
 
 class Eviction(Struct, frozen=True):
@@ -176,6 +187,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     stand_in_waits: tuple[Wait, ...] = ()  # Why each of the other stand-ins has no room.
     stranded: frozenset[str] = frozenset()  # Pods and gangs that quota admits and that found no room.
     changes_at: float | None = None  # When the answer could next change with no event to announce it.
+    held_up: FrozenMap[str] = EMPTY  # By static pool, why it stays short of its replicas.
     removals: tuple[Removal, ...] = ()
     # On files alone. Their launches, evictions and removals are among those above too.
     moves: tuple[Move, ...] = ()

@@ -11,7 +11,7 @@ from tonnage.control.background import Thinker, at_once
 from tonnage.control.config import Config
 from tonnage.control.controller import Controller
 from tonnage.control.hub import Hub
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan
 from tonnage.decide.repair import expires_at
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.buffers import Headroom
@@ -210,7 +210,7 @@ class Simulation:
             usd=self.cloud.usd(self._scenario.start + seconds),
             usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
             headroom_usd=self._headroom_usd(self._scenario.start + seconds),
-            headroom=tuple(keeper.headroom.values()) if keeper else (),
+            headroom=tuple(keeper.headroom.values()),
             warnings=(*self._warnings, *(f"{_CROSSED}, at {each}" for each in self.referee.crossings)),
             violations=tuple(self.referee.violations),
             faults=self._dice.fired,
@@ -254,8 +254,7 @@ class Simulation:
         )
 
     def _headroom_usd(self, until: float) -> float:
-        keeper = self.controller.headroom
-        return self._earlier_headroom_usd + (keeper.usd(until) if keeper else 0)
+        return self._earlier_headroom_usd + self.controller.headroom.usd(until)
 
     async def _plan(self, view: View, market: Market, now: float, think: Thinker = at_once) -> Plan:
         settings = self._scenario.config.settings

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from tonnage.control.background import Thinker
+from tonnage.control.buyer import Buyer
 from tonnage.control.groups.census import Census, GroupCensus
 from tonnage.control.groups.grower import Grower
 from tonnage.control.groups.link import Link
@@ -21,8 +22,10 @@ from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm
 from tonnage.control.supervisor import Part, always, rounds
+from tonnage.decide.capacity.minimums import short_groups
 from tonnage.decide.groups.delay import is_young
 from tonnage.decide.groups.health import cluster_fault, group_fault, members, resource_unready, tally
+from tonnage.decide.groups.limits import MAX_NODES_TOTAL
 from tonnage.decide.groups.stock import INVALID_PRIORITIES, priority_faults, why_inactive
 from tonnage.model.groups import GroupPriorities, NodeGroup, StatusMap
 from tonnage.model.market import Market
@@ -43,6 +46,7 @@ class Autoscaler:
         self,
         hub: Hub,
         cloud: GroupCloud,
+        buyer: Buyer,
         provisioner: Provisioner,
         held: Callable[[Placement], None],
         think: Thinker,
@@ -67,7 +71,7 @@ class Autoscaler:
             "grow groups": self._grower.reconciler.run,
             "scan groups": self._run,
         }
-        provisioner.group_buyers.append(self._grower.buy)
+        buyer.group_listeners.append(self._grower.reconciler.enqueue)
         hub.listeners.append(self._on_event)
         hub.brake.listeners.append(self._alarm.ring)
 
@@ -105,12 +109,11 @@ class Autoscaler:
         if (
             any(wait.reason is Reason.SCALE_UP_DELAY and key not in young for key, wait in waits)
             or self._young - young
+            or short_groups(hub.view, hub.config.settings)
         ):
             self._provisioner.trigger()
         self._young = young
         self._strays.scan(owner)
-        if not hub.brake.pause:
-            self._grower.top_up()
         await self.shrinker.scan(owner, halted=bool(halted))
         self._announce()
         census = self._census()
@@ -141,7 +144,7 @@ class Autoscaler:
         for key, wait in self._provisioner.waits.items():
             if (pod := hub.view.unplaced.get(key)) and not wait.node and is_news("pod", key, wait.reason):
                 hub.cluster.announce(pod, "NotTriggerScaleUp", f"pod didn't trigger scale-up: {wait.message}")
-            if wait.reason is Reason.CLUSTER_LIMIT and "--max-nodes-total" in wait.fix and is_news("full"):
+            if wait.limit == MAX_NODES_TOTAL and is_news("full"):
                 hub.cluster.announce(StatusMap(), "MaxNodesTotalReached", wait.message, warning=True)
                 told.add(("full",))
 

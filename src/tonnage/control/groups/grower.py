@@ -8,13 +8,10 @@ from tonnage.control.groups.link import Link
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.groups.roster import Roster
 from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
 from tonnage.control.signals import backoff, severity
 from tonnage.control.supervisor import Reconciler
 from tonnage.decide.groups.claims import claims_of, is_unsent
-from tonnage.decide.groups.minimums import top_ups
 from tonnage.model.groups import NodeGroup, StatusMap
-from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.ports import ConflictError, MissingGroupError, NoCapacityError, PortError
 
@@ -40,17 +37,6 @@ class Grower:
         self._troubles: dict[str, _Trouble] = {}
         self.grown_at: dict[str, float] = {}
         self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
-
-    def buy(self, claim: NodeClaim) -> None:
-        self.reconciler.enqueue(claim.group)
-
-    def top_up(self) -> None:
-        hub = self._hub
-        for launch in list(top_ups(hub.view, self._link.market, hub.config.settings)):
-            hub.deliver(Event(structs.replace(launch.claim, created_at=hub.now())))
-            self.buy(launch.claim)
-            name, group, price = launch.name, launch.claim.group, launch.usd_per_hour
-            hub.journal.record(Kind.BOUGHT, name, "GroupMinimum", launch.instance_type, price, pool=group)
 
     async def _reconcile(self, name: str) -> float | None:
         hub, roster = self._hub, self._roster

@@ -8,8 +8,9 @@ from functools import cache
 from msgspec import structs
 
 from tonnage.control.background import Thinker
+from tonnage.control.buyer import Buyer
 from tonnage.control.hub import Hub
-from tonnage.control.moves.passage import Buyer, bequeath
+from tonnage.control.moves.passage import bequeath
 from tonnage.control.signals import Alarm
 from tonnage.control.supervisor import surviving
 from tonnage.decide.consolidate.replacing import forced_moves, orphans
@@ -34,8 +35,10 @@ _SUCCESSOR_DUE = 60.0  # After its pod has gone. A Job waits ten seconds, and lo
 
 
 class Bequests:
-    def __init__(self, hub: Hub, buy: Buyer, market: Callable[[], Awaitable[Market]], think: Thinker) -> None:
-        self._hub, self._buy, self._market, self._think = hub, buy, market, think
+    def __init__(
+        self, hub: Hub, buyer: Buyer, market: Callable[[], Awaitable[Market]], think: Thinker
+    ) -> None:
+        self._hub, self._buyer, self._market, self._think = hub, buyer, market, think
         self._alarm, self._memory = Alarm(), Memory()
         self._going: dict[str, float] = {}  # Nodes, and when to plan for their pods next.
         self._vacant_since: dict[str, float] = {}
@@ -93,7 +96,7 @@ class Bequests:
         except PortError as error:
             log.warning("finding no room for the pods of %s for now: %s", ", ".join(nodes), error)
             return
-        if not hub.can_still_buy([launch for move in moves for launch in move.launches], market, claims):
+        if not self._buyer.can_afford([launch for move in moves for launch in move.launches], market, claims):
             self._going.update(dict.fromkeys(nodes, now))
             return
         for move in moves:
@@ -105,7 +108,7 @@ class Bequests:
                 for pod in orphans(view, m, hub.now(), Disruptions(view))
             }
             heirs = tuple(heir for heir in move.heirs if heir.pod in wanted)
-            bequeath(hub, self._buy, structs.replace(move, heirs=heirs))
+            bequeath(hub, self._buyer.buy, structs.replace(move, heirs=heirs))
 
     def _let_go(self) -> list[float]:
         """Returns when the remaining heirs lapse."""

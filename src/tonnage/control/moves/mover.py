@@ -5,9 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from tonnage.control.background import Thinker
+from tonnage.control.buyer import Buyer
 from tonnage.control.hub import Hub
 from tonnage.control.moves.doors import Doors
-from tonnage.control.moves.passage import Buyer, Passage
+from tonnage.control.moves.passage import Passage
 from tonnage.control.signals import Alarm
 from tonnage.control.supervisor import surviving
 from tonnage.decide.consolidate.recheck import no_longer_pays
@@ -27,9 +28,9 @@ _MOST_WAITS = 12
 
 class Mover:
     def __init__(
-        self, hub: Hub, doors: Doors, buy: Buyer, market: Callable[[], Awaitable[Market]], think: Thinker
+        self, hub: Hub, doors: Doors, buyer: Buyer, market: Callable[[], Awaitable[Market]], think: Thinker
     ) -> None:
-        self._hub, self._doors, self._buy, self._market, self._think = hub, doors, buy, market, think
+        self._hub, self._doors, self._buyer, self._market, self._think = hub, doors, buyer, market, think
         self._alarm = Alarm()
         self._memory, self._valuing = Memory(), Memory()
         self.stays: dict[str, Stay] = {}
@@ -56,7 +57,9 @@ class Mover:
                     continue
                 for move in found.moves:
                     passage = Passage(hub, self._doors, move, self._value)
-                    if hub.can_still_buy(move.launches, market, claims) and passage.begin(self._buy):
+                    if self._buyer.can_afford(move.launches, market, claims) and passage.begin(
+                        self._buyer.buy
+                    ):
                         owner.create_task(passage.run(), name=f"move {move.nodes[0]}")
                     await asyncio.sleep(0)  # Each move's checks look at every node.
                 self._tell(found)

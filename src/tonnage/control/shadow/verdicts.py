@@ -12,7 +12,7 @@ from tonnage.control.journal import Kind
 from tonnage.control.shadow.docket import Case, Docket, Phantom
 from tonnage.control.shadow.rewind import rewind_of
 from tonnage.control.shadow.summary import WOULD_HAVE, Summary
-from tonnage.decide.cycle import plan
+from tonnage.decide.provision import plan_pods
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Placement, Plan, Wait
@@ -38,7 +38,7 @@ class Verdicts:
 
         def decide(real: View) -> tuple[Plan, Set[str]]:
             view = rewind.applied(real)
-            result = plan(view, market, now, hub.config.settings, self._offers)
+            result = plan_pods(view, market, now, hub.config.settings, self._offers)
             return result, view.unplaced.keys() | result.released
 
         result, asked = await self._think(hub.view, decide)

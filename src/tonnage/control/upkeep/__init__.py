@@ -1,5 +1,6 @@
-"""The controllers that find when a NodePool's node must go, whatever it costs, and keep static pools full."""
+"""The controllers that find when a NodePool's node must go, whatever it costs."""
 
+from tonnage.control.buyer import Buyer
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.provisioner import Provisioner
@@ -13,7 +14,13 @@ from tonnage.ports import Cloud
 
 class Upkeep:
     def __init__(
-        self, hub: Hub, cloud: Cloud, supply: Supply, provisioner: Provisioner, lifecycle: Lifecycle
+        self,
+        hub: Hub,
+        cloud: Cloud,
+        supply: Supply,
+        buyer: Buyer,
+        provisioner: Provisioner,
+        lifecycle: Lifecycle,
     ) -> None:
         spot = SpotWatch(hub, cloud, provisioner, lifecycle)
         self.parts = {
@@ -22,5 +29,5 @@ class Upkeep:
             "spot notices": spot.notices.run,
             "spot losses": spot.poll,
             "spot offerings": spot.review_unavailable,
-            "static pools": StaticKeeper(hub, supply, provisioner).run,
+            "static pools": StaticKeeper(hub, supply, buyer).run,
         }

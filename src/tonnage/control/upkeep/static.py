@@ -1,13 +1,16 @@
-"""Keeps each static pool at its number of replicas."""
+"""Removes a static pool's surplus, and replaces its drifted nodes."""
 
 import logging
 
+from msgspec import structs
+
+from tonnage.control.buyer import Buyer
 from tonnage.control.hub import Hub
-from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm
 from tonnage.control.supervisor import rounds
 from tonnage.control.supply import Supply
-from tonnage.decide.static.plan import StaticPlan, static_plan, static_pools
+from tonnage.decide.capacity.static import static_pools
+from tonnage.decide.static.plan import StaticPlan, static_plan
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass, NodePool
@@ -18,8 +21,8 @@ _HELD_UP_RETRY = 30  # Budgets, pods and the market may clear the way, and none 
 
 
 class StaticKeeper:
-    def __init__(self, hub: Hub, supply: Supply, provisioner: Provisioner) -> None:
-        self._hub, self._supply, self._provisioner = hub, supply, provisioner
+    def __init__(self, hub: Hub, supply: Supply, buyer: Buyer) -> None:
+        self._hub, self._supply, self._buyer = hub, supply, buyer
         self._alarm = Alarm()
         self._said: dict[str, str] = {}
         hub.listeners.append(self._on_event)
@@ -41,7 +44,7 @@ class StaticKeeper:
         if not hub.may_act:
             return hub.now()
         for launch in plan.launches:
-            self._provisioner.buy(launch, (), "StaticPool")
+            self._buyer.buy(launch, (), "StaticPool")
         self._say(plan.held_up)
         for removal in plan.removals:
             if removal.node in hub.view.nodes:
@@ -58,9 +61,10 @@ class StaticKeeper:
     async def _plan(self) -> StaticPlan:
         """An offering that has just lost a spot VM is bought only if a pool would otherwise stay short."""
         hub = self._hub
-        market, whole = await self._supply.market(), await self._supply.market(with_avoided_spot=True)
+        market = await self._supply.market()
         plan = static_plan(hub.view, market, hub.now(), hub.config.settings)
-        if plan.held_up and not plan.launches and whole.instance_types != market.instance_types:
+        if plan.held_up and not plan.launches and market.last_resort:
+            whole = structs.replace(market, instance_types=market.last_resort)
             return static_plan(hub.view, whole, hub.now(), hub.config.settings)
         return plan
 

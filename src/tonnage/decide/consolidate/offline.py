@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from tonnage.decide.budgets import deletions_left
+from tonnage.decide.capacity.headroom.refill import reseated
 from tonnage.decide.consolidate.eligibility import tenants
 from tonnage.decide.consolidate.moves import move_headroom, note_begun
 from tonnage.decide.consolidate.replacing import best_effort, forced_moves
 from tonnage.decide.consolidate.search import search
 from tonnage.decide.consolidate.survey import Memory, Survey
-from tonnage.decide.headroom.refill import by_node, reseated
+from tonnage.decide.provision import project
 from tonnage.decide.repair import verdicts
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DELETED, DRIFTED
@@ -93,12 +94,7 @@ def with_moves(plan: Plan, view: View, market: Market, now: float, settings: Set
 
 
 def _after(plan: Plan, view: View) -> View:
-    view = view.snapshot()
-    for launch in plan.launches:
-        view.apply(Event(launch.claim))
-    for placement in (*plan.binds, *plan.holds):
-        view.hold(placement)
-    view.headroom = by_node(plan.headroom)
+    view = project(view, plan)
     view.moving.update((removal.node, removal.reason) for removal in plan.removals)
     return view
 

@@ -62,7 +62,10 @@ def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[
             case = Case(group[0], len(group), block.candidates, draft, lacking)
             reason, (message, fix) = block.check.reason, describe(block.check, case)
             message += on_nodes + inactive
-        yield from (Wait(ask.key, reason, message, fix) for ask in group)
+        limit = ""
+        if block and reason in BUDGET_REASONS and isinstance(number := block.check.clause, int):
+            limit = draft.shop.allowance.budgets[number].owner
+        yield from (Wait(ask.key, reason, message, fix, limit=limit) for ask in group)
 
 
 def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:

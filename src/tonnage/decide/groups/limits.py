@@ -10,6 +10,7 @@ from tonnage.model.resources import CPU, MEMORY, NODES, NVIDIA_GPU, Resources
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
 
+MAX_NODES_TOTAL = "--max-nodes-total"
 ACCELERATOR_LABELS = ("kubernetes.azure.com/accelerator", "accelerator")
 
 
@@ -32,7 +33,7 @@ class Total(Struct, frozen=True):
 
 def totals(policy: GroupPolicy) -> Iterator[Total]:
     if policy.max_nodes_total:
-        yield Total("--max-nodes-total", NODES, 0, policy.max_nodes_total)
+        yield Total(MAX_NODES_TOTAL, NODES, 0, policy.max_nodes_total)
     yield Total("--cores-total", CPU, policy.cores_total.least * 1000, policy.cores_total.most * 1000)
     yield Total("--memory-total", MEMORY, policy.memory_total.least, policy.memory_total.most)
     for gpus in policy.gpu_total:

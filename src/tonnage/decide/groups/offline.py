@@ -10,41 +10,31 @@ from tonnage.decide.budgets import deletions_left
 from tonnage.decide.groups.claims import zone_counts
 from tonnage.decide.groups.health import cluster_fault
 from tonnage.decide.groups.markers import candidate_since
-from tonnage.decide.groups.minimums import top_ups
 from tonnage.decide.groups.removals import calm_times, choose
 from tonnage.decide.groups.unneeded import Unneeded, survey
-from tonnage.decide.headroom.refill import by_node
+from tonnage.decide.provision import project
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.market import Market
-from tonnage.model.objects import Event
-from tonnage.model.plan import Eviction, Plan, Removal, Stay, Yardstick
+from tonnage.model.plan import Eviction, Plan, Removal, Stay
 from tonnage.state.view import View
 
 SCALE_DOWN, UNNEEDED, UNREADY = "ScaleDown", "Unneeded", "Unready"
 
 
 def with_upkeep(plan: Plan, view: View, market: Market, now: float, settings: Settings) -> Plan:
-    """Adds the launches that minimums demand, and the nodes that have been unneeded for long enough."""
+    """Adds the nodes that have been unneeded for long enough."""
     if not view.groups:
         return plan
-    after = view.snapshot()
-    for launch in plan.launches:
-        after.apply(Event(launch.claim))
-    for placement in (*plan.binds, *plan.holds):
-        after.hold(placement)
-    after.headroom = by_node(plan.headroom)
-    extra = list(top_ups(after, market, settings))
-    launches = (*plan.launches, *extra)
-    growing = {launch.claim.group for launch in launches} - {""}
+    after = project(view, plan)
+    growing = {launch.claim.group for launch in plan.launches} - {""}
     deletions = deletions_left(view, settings.caps, now)[0] - len(plan.removals)
     going, stays = _scale_down(
         after, growing, {hold.node for hold in plan.holds}, now, settings.groups, deletions
     )
     return structs.replace(
         plan,
-        launches=launches,
         removals=(
             *plan.removals,
             *(Removal(each.node, UNNEEDED if each.ready else UNREADY) for each in going),
@@ -55,18 +45,6 @@ def with_upkeep(plan: Plan, view: View, market: Market, now: float, settings: Se
         ),
         stays=FrozenMap({**plan.stays, **stays}),
         warnings=(*plan.warnings, *_uneven_zones(plan, view)),
-        listed=plus(plan.listed, [launch.usd_per_hour for launch in extra]),
-        effective=plus(plan.effective, [launch.effective_usd_per_hour for launch in extra]),
-    )
-
-
-def plus(yardstick: Yardstick | None, prices: list[float]) -> Yardstick | None:
-    """The baseline would have to buy these too. The bound is for the pods alone."""
-    return yardstick and structs.replace(
-        yardstick,
-        usd_per_hour=yardstick.usd_per_hour + sum(prices),
-        baseline=yardstick.baseline + sum(prices),
-        baseline_nodes=yardstick.baseline_nodes + len(prices),
     )
 
 

@@ -1,16 +1,14 @@
-"""Which of a static pool's nodes are to go, and how many are to come."""
+"""Which of a static pool's nodes are to go, or to be replaced."""
 
 from tonnage.decide.budgets import allowed
+from tonnage.decide.capacity.static import has_grace_period, is_marked, is_replaceable, roster
 from tonnage.decide.consolidate.appraisal import weight
 from tonnage.decide.consolidate.eligibility import Eligibility
 from tonnage.decide.drift import drift_of
-from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
 from tonnage.decide.repair import expires_at
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED
-from tonnage.model.labels import is_protected
 from tonnage.model.market import Market
-from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.plan import Removal
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
@@ -20,7 +18,6 @@ from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
 SURPLUS = "Surplus"
-REPLACES = "tonnage.sh/replaces"  # On a claim: the drifted node that goes once this one is up.
 
 
 class Roster:
@@ -35,19 +32,8 @@ class Roster:
         self.to_replace: list[str] = []
         self.held_up = ""
         members = [machine for machine in view.machines() if machine.pool == pool.name]
-        live = [machine for machine in members if machine.stage is not Stage.LEAVING]
-        drifted = {
-            machine.name: machine
-            for machine in live
-            if machine.stage is Stage.READY
-            and drift_of(view, market, machine, now)
-            and not self._pinned(machine)
-        }
-        heirs = {
-            old: new for new in live if new.claim and (old := new.claim.annotations.get(REPLACES)) in drifted
-        }
-        surplus = len(live) - len(heirs) - (pool.replicas or 0)
-        self.missing = max(-surplus, 0)
+        live, heirs, surplus = roster(view, market, pool, now)
+        drifted = {machine.name: machine for machine in live if is_replaceable(view, market, machine, now)}
         if surplus > 0:
             for machine in sorted(live, key=self._worth)[:surplus]:
                 self._remove(machine, SURPLUS)
@@ -79,16 +65,12 @@ class Roster:
         return [pod for pod in self._view.pods_on(machine.name) if not pod.is_daemon]
 
     def _is_protected(self, machine: Machine) -> bool:
-        return _is_marked(machine) or any(
+        return is_marked(machine) or any(
             is_protected_pod(p, self._now) for p in self._view.pods_on(machine.name)
         )
 
-    def _pinned(self, machine: Machine) -> bool:
-        """With a terminationGracePeriod, the operator has said that pods may not keep a drifted node."""
-        return _is_marked(machine) if _has_grace_period(machine) else self._is_protected(machine)
-
     def _is_blocked(self, machine: Machine) -> bool:
-        return not _has_grace_period(machine) and self._eligibility.to_pods(machine, DRIFTED) is not None
+        return not has_grace_period(machine) and self._eligibility.to_pods(machine, DRIFTED) is not None
 
     def _worth(self, machine: Machine) -> tuple[bool, bool, bool, bool, float, str]:
         """The least is the first to go."""
@@ -100,13 +82,3 @@ class Roster:
         cost = sum(map(weight, pods)) * life_left
         # A Node without a claim cannot be removed in a live cluster.
         return claim is None, is_launched, self._is_protected(machine), bool(pods), cost, machine.name
-
-
-def _is_marked(machine: Machine) -> bool:
-    parts: tuple[Node | NodeClaim | None, ...] = (machine.node, machine.claim)
-    is_kept = machine.node is not None and machine.node.annotations.get(SCALE_DOWN_DISABLED) == "true"
-    return is_kept or any(part and is_protected(part.annotations) for part in parts)
-
-
-def _has_grace_period(machine: Machine) -> bool:
-    return machine.claim is not None and machine.claim.termination_grace is not None

@@ -1,18 +1,18 @@
 """Finds room for every buffer, and buys what lacks. It preempts nothing, and no queue counts it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
 from tonnage.decide.arrange.best import Arrangement
 from tonnage.decide.arrange.draft import Draft
 from tonnage.decide.arrange.growth import with_growth
+from tonnage.decide.capacity.headroom.seating import idle_nodes, seat_buffers
+from tonnage.decide.capacity.headroom.yielding import in_the_way, set_aside, starved
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.headroom.seating import idle_nodes, seat_buffers
-from tonnage.decide.headroom.yielding import in_the_way, set_aside, starved
 from tonnage.decide.launches import launches
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import Outlook
@@ -20,10 +20,10 @@ from tonnage.decide.supply.prices import PriceList
 from tonnage.decide.supply.shop import OfferCache, Shop
 from tonnage.model.buffers import Headroom, buffer_of
 from tonnage.model.market import Market
-from tonnage.model.objects import Event
-from tonnage.model.plan import Launch, Plan, Reason, Wait
+from tonnage.model.plan import Launch, Purpose, Reason, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.resources import PODS, Resources
+from tonnage.state.avoidance import Avoid
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.view import View
 
@@ -46,17 +46,12 @@ def room_at_hand(view: View) -> Seats:
 
 
 def refill(
-    view: View,
-    market: Market,
-    settings: Settings,
-    waits: Iterable[Wait] = (),
-    *,
-    paused: Collection[str] = (),
-    cache: OfferCache | None = None,
+    view: View, market: Market, now: float, settings: Settings, waits: Iterable[Wait], cache: OfferCache
 ) -> Refill:
-    """`waits` are those of real pods. Nothing is bought for the `paused` buffers."""
+    """`waits` are those of real pods. Nothing is bought for a buffer whose last node did not suit it."""
+    paused = view.avoided.active(Avoid.BUFFER, now)
     asks, unplaced = _asks(view)
-    idle, waiting, cache = idle_nodes(view), starved(view, waits), cache or OfferCache()
+    idle, waiting = idle_nodes(view), starved(view, waits)
     outlook, shunned = Outlook(), []
     specs = list(dict.fromkeys([*(ask.spec for ask in asks), *(pod.spec for pod in waiting)]))
     if asks and (waiting or view.reservations):
@@ -89,32 +84,12 @@ def refill(
         fleet, bought = draft.fleet, launches(draft, view)
         unplaced += explain_unplaced(draft, draft.unplaced(lacking), view)
     new = tuple(
-        structs.replace(each, claim=structs.replace(each.claim, planned_pods=()), stand_ins=())
+        structs.replace(
+            each, claim=structs.replace(each.claim, planned_pods=()), stand_ins=(), purpose=Purpose.HEADROOM
+        )
         for each in bought.values()
     )
     return Refill(_accounts(view, market, _seats(fleet, asks, bought), idle, new, unplaced), new)
-
-
-def with_headroom(plan: Plan, view: View, market: Market, now: float, settings: Settings) -> Plan:
-    """For a plan on files: adds the buffers' room and launches, and keeps the nodes that have some."""
-    if not view.buffers:
-        return plan
-    after = view.snapshot()
-    after.reservations = list(plan.reservations)
-    for key in plan.released:
-        after.release(key)
-    for launch in plan.launches:
-        after.apply(Event(structs.replace(launch.claim, created_at=now)))
-    for placement in (*plan.binds, *plan.holds):
-        after.hold(placement)
-    result = refill(after, market, settings, plan.waiting)
-    kept = by_node(result.headroom)
-    return structs.replace(
-        plan,
-        launches=(*plan.launches, *result.launches),
-        removals=tuple(removal for removal in plan.removals if removal.node not in kept),
-        headroom=result.headroom,
-    )
 
 
 def reseated(headroom: Sequence[Headroom], view: View, market: Market) -> tuple[Headroom, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec import structs
 
 from tonnage.decide.groups.claims import sizes, zone_counts
 from tonnage.decide.launches import free_names, launch_of
@@ -10,19 +11,22 @@ from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import allowance
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
-from tonnage.model.plan import Launch
+from tonnage.model.plan import Launch, Purpose
 from tonnage.state.view import View
 
 
-def top_ups(view: View, market: Market, settings: Settings) -> Iterator[Launch]:
-    """Within the cluster's totals and Azure's quota."""
+def short_groups(view: View, settings: Settings) -> dict[str, int]:
+    """How many nodes each group lacks, if minimums are enforced."""
     if not settings.groups.enforce_node_group_min_size:
-        return
+        return {}
     size = sizes(view)
-    short = {name: lack for name, group in view.groups.items() if (lack := group.min_size - size[name]) > 0}
-    if not short:
-        return
-    offers, in_zone = OfferCache().offers(view, market, [], settings), zone_counts(view)
+    return {name: lack for name, group in view.groups.items() if (lack := group.min_size - size[name]) > 0}
+
+
+def top_ups(view: View, market: Market, settings: Settings, cache: OfferCache) -> Iterator[Launch]:
+    """Within the cluster's totals and Azure's quota."""
+    short = short_groups(view, settings)
+    offers, in_zone = cache.offers(view, market, [], settings), zone_counts(view)
     budgets = allowance(view, market, offers, sum(short.values()))
     left = budgets.left.copy()
     for name, lack in sorted(short.items()):
@@ -34,4 +38,5 @@ def top_ups(view: View, market: Market, settings: Settings) -> Iterator[Launch]:
                 break
             left -= budgets.cost[:, by_zone[zone]]
             in_zone[name][zone] += 1
-            yield launch_of(offers, by_zone[zone], next(names), [], [offers.all[by_zone[zone]].size.name])
+            launch = launch_of(offers, by_zone[zone], next(names), [], [offers.all[by_zone[zone]].size.name])
+            yield structs.replace(launch, purpose=Purpose.GROUP_MINIMUM)

@@ -1,29 +1,103 @@
-"""The nodes that a static pool buys."""
+"""Static pools: those with `replicas`, whose size no pod decides. Counts their nodes, and buys what lacks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from tonnage.decide.admit.tally import needs_of
 from tonnage.decide.consolidate.eligibility import tenants
-from tonnage.decide.launches import fallbacks, free_names, launch_of
+from tonnage.decide.drift import drift_of
+from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
+from tonnage.decide.launches import fallbacks, free_names, launch_of, with_claims
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import Outlook, allowance
 from tonnage.decide.supply.offers import Offers, Stock
 from tonnage.decide.supply.open_labels import label_variants
-from tonnage.model.labels import ZONE
+from tonnage.model.labels import ZONE, is_protected
 from tonnage.model.market import Market
-from tonnage.model.plan import Launch
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.plan import Launch, Purpose
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
+from tonnage.model.protection import is_protected_pod
 from tonnage.model.resources import CPU, PODS
 from tonnage.state.fleet import Stage
+from tonnage.state.machines import Machine
 from tonnage.state.table import Ints
 from tonnage.state.view import View
 
+REPLACES = "tonnage.sh/replaces"  # On a claim: the drifted node that goes once this one is up.
 
-class Buyer:
+
+class Roster(NamedTuple):
+    """A static pool's nodes. A drifted node and the one that was bought to replace it count as one."""
+
+    live: list[Machine]  # Those that are not leaving.
+    replacements: dict[str, Machine]  # By the name of the drifted node.
+    surplus: int  # Negative when the pool is short.
+
+
+def static_pools(view: View) -> list[NodePool]:
+    pools = (pool for _, pool in sorted(view.pools.items()))
+    return [pool for pool in pools if pool.replicas is not None and pool.node_class and not pool.deleting]
+
+
+def roster(view: View, market: Market, pool: NodePool, now: float) -> Roster:
+    live = {m.name: m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING}
+    replacements = {
+        old.name: new
+        for new in live.values()
+        if new.claim
+        and (old := live.get(new.claim.annotations.get(REPLACES, "")))
+        and is_replaceable(view, market, old, now)
+    }
+    return Roster(list(live.values()), replacements, len(live) - len(replacements) - (pool.replicas or 0))
+
+
+def is_replaceable(view: View, market: Market, machine: Machine, now: float) -> bool:
+    """Whether it is up, has drifted, and is not kept by do-not-disrupt."""
+    if machine.stage is not Stage.READY or not drift_of(view, market, machine, now) or is_marked(machine):
+        return False
+    # With a terminationGracePeriod, the operator has said that pods may not keep a drifted node.
+    return has_grace_period(machine) or not any(is_protected_pod(p, now) for p in view.pods_on(machine.name))
+
+
+def is_marked(machine: Machine) -> bool:
+    parts: tuple[Node | NodeClaim | None, ...] = (machine.node, machine.claim)
+    is_kept = machine.node is not None and machine.node.annotations.get(SCALE_DOWN_DISABLED) == "true"
+    return is_kept or any(part and is_protected(part.annotations) for part in parts)
+
+
+def has_grace_period(machine: Machine) -> bool:
+    return machine.claim is not None and machine.claim.termination_grace is not None
+
+
+def missing_replicas(
+    view: View, market: Market, now: float, settings: Settings
+) -> tuple[list[Launch], dict[str, str]]:
+    """The nodes that static pools lack, and by pool why it stays short."""
+    launches: list[Launch] = []
+    held_up, after = {}, view
+    for pool in static_pools(view):
+        if not (orders := [""] * -roster(view, market, pool, now).surplus):
+            continue
+        for sizes in (market.instance_types, *([market.last_resort] if market.last_resort else [])):
+            supply = StaticSupply(
+                after, structs.replace(market, instance_types=sizes), pool, settings, len(orders)
+            )
+            if bought := [launch for _, launch in supply.launches(orders)]:
+                launches += bought
+                after = with_claims(after, bought)  # So that the next pool has less quota.
+                break
+        if supply.held_up:
+            held_up[pool.name] = supply.held_up
+    return launches, held_up
+
+
+class StaticSupply:
     """Buys the cheapest node that the pool allows and its DaemonSets fit on. Zones take turns."""
 
     def __init__(self, view: View, market: Market, pool: NodePool, settings: Settings, most: int) -> None:
@@ -74,7 +148,8 @@ class Buyer:
             zone = min(zones, key=lambda zone: (zone != kept, in_zone[zone], zones[zone]))
             in_zone[zone] += zone != kept
             left -= cost[:, zones[zone]]
-            yield name, launch_of(offers, zones[zone], next(names), [], fallbacks(offers, roomy, zones[zone]))
+            launch = launch_of(offers, zones[zone], next(names), [], fallbacks(offers, roomy, zones[zone]))
+            yield name, structs.replace(launch, purpose=Purpose.STATIC_POOL)
 
     def _holding(self, able: Ints, pods: Sequence[Pod]) -> Ints:
         """The offers that hold all the pods. Where the pool was made too small for that, any one of them."""

@@ -1,0 +1,210 @@
+"""Decides what to bind and what to buy. `plan`, `explain`, `simulate` and `run` all call `plan` here."""
+
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+
+from msgspec import structs
+
+from tonnage.decide.admit.serve import Served, serve
+from tonnage.decide.admit.starving import reserve
+from tonnage.decide.admit.tally import Tally
+from tonnage.decide.admit.turns import Turn, Turns
+from tonnage.decide.admit.waits import explain_hold, explain_turns
+from tonnage.decide.arrange.growth import with_growth
+from tonnage.decide.audit import faulty_pools
+from tonnage.decide.capacity.headroom.refill import Refill, by_node, refill
+from tonnage.decide.capacity.minimums import short_groups, top_ups
+from tonnage.decide.capacity.static import missing_replicas
+from tonnage.decide.fit.fit import Fit
+from tonnage.decide.fit.ties import Ties
+from tonnage.decide.holds import gated_in, review_holds
+from tonnage.decide.launches import launches, with_claims
+from tonnage.decide.placements import placements
+from tonnage.decide.settings import Settings
+from tonnage.decide.supply.allowance import Outlook
+from tonnage.decide.supply.shop import OfferCache, Shop
+from tonnage.decide.yardstick import yardsticks
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.market import Market
+from tonnage.model.plan import Launch, Plan, Reason, Yardstick
+from tonnage.model.resources import total
+from tonnage.state.queues.gangs import Seat
+from tonnage.state.view import View
+
+_OVER_A_LIMIT = (Reason.QUEUE_QUOTA, Reason.USER_QUOTA, Reason.MAX_APPLICATIONS)
+# When to look again while something lacks: quota and capacity come back with no event.
+_STATIC_RETRY, _HEADROOM_RETRY = 30.0, 5 * 60.0
+
+
+def plan(view: View, market: Market, now: float, settings: Settings, cache: OfferCache | None = None) -> Plan:
+    """Decides all that is bought, other than replacements. It does not change the view."""
+    cache = cache or OfferCache()
+
+    # 1. Fill the static pools. They come first, so that pending pods take their room before buying any.
+    replicas, held_up = missing_replicas(view, market, now, settings)
+    filled = with_claims(view, replicas) if replicas else view
+
+    # 2. Place the pending pods, and buy or preempt for those that have no room.
+    result = plan_pods(filled, market, now, settings, cache)
+    result = _with_held_up(with_static_launches(result, replicas, filled), held_up, now)
+
+    # 3. Bring node groups up to their minimums, towards which the nodes of step 2 count.
+    if short_groups(view, settings):
+        result = _with_unasked(result, list(top_ups(project(view, result), market, settings, cache)))
+
+    # 4. Find room for the buffers in what is left, and buy what they lack.
+    if view.buffers:
+        spare = refill(project(view, result), market, now, settings, result.waiting, cache)
+        result = _with_headroom(result, spare, now)
+    return result
+
+
+def plan_pods(view: View, market: Market, now: float, settings: Settings, cache: OfferCache) -> Plan:
+    """Decides about every pending pod of the view, which it does not change."""
+    # 1. Take back the room that pods hold and can no longer use.
+    fleet = view.fleet.copy()
+    held = review_holds(view, Fit(fleet, preferences=settings.preferences), list(view.holds), settings)
+    if held.released:
+        view = view.snapshot()
+        for key in held.released:
+            view.release(key)
+
+    # 2. Queue the pods in turns, each one pod or all that a gang lacks, and list what is on sale.
+    turns = Turns(view, filter(settings.plans_for, view.unplaced.values()), now, settings)
+    ties = Ties(turns.asks, fleet.census, preferences=settings.preferences)
+    offers = cache.offers(view, market, ties.specs, settings)
+
+    # 3. Admit, place, pack and preempt: only work that could run once it has a node may buy one.
+    def serve_turns(outlook: Outlook) -> Served:
+        shop = Shop(view, market, offers, fleet, ties, settings.preferences, outlook)
+        return serve(view, shop, turns, settings, now)
+
+    served = with_growth(serve_turns, attrgetter("arrangement.best"))
+
+    # 4. Turn the best draft into launches, binds and holds.
+    draft = served.arrangement.best
+    bought = launches(draft, view)
+    binds, holds = placements(view, served, turns, bought, held)
+
+    # 5. Say why each of the other pods waits.
+    tally, left = Tally(view.ledger), []
+    for turn in turns.all:
+        if draft.unplaced(turn.asks):
+            left.append(turn)
+        else:
+            tally.charge(turn.application, turn.needs)
+    pods = {key: draft.fleet.census.residents[key].pod for key in (hold.pod for hold in holds)}
+    launched = {key for launch in bought.values() for key in launch.pods}
+    waits = [*turns.waits, *explain_turns(view, draft, tally, left)]
+    unseated = {ask.key for turn in left for ask in turn.asks if ask.pod.is_stand_in}
+    waiting = [wait for wait in waits if wait.pod not in unseated]
+    waiting += [
+        explain_hold(view, hold, gated_in(view, pods[hold.pod]))
+        for hold in holds
+        if hold.pod not in launched and not pods[hold.pod].is_stand_in
+    ]
+
+    # 6. Reserve room for old work that younger pods would starve.
+    reservations, patience_ends = reserve(view, draft, tally, left, now)
+    over_a_limit = {wait.pod for wait in waits if wait.reason in _OVER_A_LIMIT}
+
+    listed, effective = yardsticks(served.arrangement) if settings.yardsticks else (None, None)
+    return Plan(
+        binds=tuple(binds),
+        launches=tuple(bought.values()),
+        holds=tuple(holds),
+        waiting=tuple(sorted(waiting, key=lambda wait: wait.pod)),
+        evictions=tuple(eviction for each in served.preempted for eviction in each.evictions),
+        stand_ins=tuple(pod for pod in pods.values() if pod.is_stand_in),
+        released=tuple(held.released),
+        yielded=tuple(_deadlocked(left)),
+        reservations=tuple(reservations),
+        stand_in_waits=tuple(wait for wait in waits if wait.pod in unseated),
+        stranded=frozenset(turn.key for turn in left if turn.asks[0].key not in over_a_limit),
+        changes_at=min(filter(None, (served.changes_at, patience_ends)), default=None),
+        warnings=(*faulty_pools(view, market, offers), *offers.warnings),
+        listed=listed,
+        effective=effective,
+    )
+
+
+def project(view: View, plan: Plan) -> View:
+    """A snapshot of the view as it will be once the plan's claims, binds, holds and headroom are in it."""
+    after = with_claims(view, plan.launches)
+    for key in plan.released:
+        after.release(key)
+    after.reservations = list(plan.reservations)
+    for placement in (*plan.binds, *plan.holds):
+        after.hold(placement)
+    if plan.headroom:
+        after.headroom = by_node(plan.headroom)
+    return after
+
+
+def with_static_launches(plan: Plan, launches: Sequence[Launch], view: View) -> Plan:
+    """Adds launches that the plan saw as claims in flight, with the pods that it put on them."""
+    if not launches:
+        return plan
+    pods: dict[str, list[str]] = {launch.name: [] for launch in launches}
+    for hold in plan.holds:
+        if hold.node in pods and hold.pod in view.unplaced:
+            pods[hold.node].append(hold.pod)
+    loaded = []
+    for launch in launches:
+        keys = tuple(sorted(pods[launch.name]))
+        requests = total([launch.claim.requests, *(view.pods[key].spec.requests for key in keys)])
+        loaded.append(
+            structs.replace(launch, claim=structs.replace(launch.claim, requests=requests), pods=keys)
+        )
+    return structs.replace(
+        _with_unasked(plan, loaded),
+        launches=(*loaded, *plan.launches),
+        waiting=tuple(wait for wait in plan.waiting if wait.node not in pods),
+    )
+
+
+def _with_held_up(plan: Plan, held_up: dict[str, str], now: float) -> Plan:
+    if not held_up:
+        return plan
+    warnings = (*plan.warnings, *(f"NodePool/{name}: {why}." for name, why in held_up.items()))
+    return _due_by(structs.replace(plan, held_up=FrozenMap(held_up), warnings=warnings), now + _STATIC_RETRY)
+
+
+def _with_unasked(plan: Plan, launches: Sequence[Launch]) -> Plan:
+    """Adds nodes that no pod asked for. The baseline would buy them too; the bound is for the pods alone."""
+    return structs.replace(
+        plan,
+        launches=(*plan.launches, *launches),
+        listed=_plus(plan.listed, [launch.usd_per_hour for launch in launches]),
+        effective=_plus(plan.effective, [launch.effective_usd_per_hour for launch in launches]),
+    )
+
+
+def _plus(yardstick: Yardstick | None, prices: list[float]) -> Yardstick | None:
+    return yardstick and structs.replace(
+        yardstick,
+        usd_per_hour=yardstick.usd_per_hour + sum(prices),
+        baseline=yardstick.baseline + sum(prices),
+        baseline_nodes=yardstick.baseline_nodes + len(prices),
+    )
+
+
+def _with_headroom(plan: Plan, spare: Refill, now: float) -> Plan:
+    plan = structs.replace(plan, launches=(*plan.launches, *spare.launches), headroom=spare.headroom)
+    lacks = any(len(each.seats) < each.buffer.replicas for each in spare.headroom)
+    return _due_by(plan, now + _HEADROOM_RETRY) if lacks else plan
+
+
+def _due_by(plan: Plan, at: float) -> Plan:
+    return structs.replace(plan, changes_at=min(at, plan.changes_at or at))
+
+
+def _deadlocked(left: Sequence[Turn]) -> Iterator[str]:
+    """Of the gangs that hold some room and cannot get the rest, all but the first give theirs up."""
+    stuck = [turn for turn in left if turn.is_gang and turn.urgent and turn.application]
+    stuck.sort(
+        key=lambda turn: (not (turn.application and turn.application.running), turn.since or 0, turn.key)
+    )
+    for turn in stuck[1:]:
+        if turn.application and not turn.application.running:
+            yield from (pod.key for pod in turn.application.seated(Seat.HELD))
