@@ -107,6 +107,7 @@ def play(seed, scenario):
         runner.run(run())
 
 
+@pytest.mark.long(quick_cases=2)
 @pytest.mark.parametrize("seed", [*range(SEEDS), 158])  # In the last, two moves want one host.
 def test_a_cluster_gets_no_dearer_keeps_every_pod_and_settles(seed):
     async def scenario(world):

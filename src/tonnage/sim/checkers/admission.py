@@ -122,7 +122,7 @@ class AdmissionWatch:
                 yield f"bind of {pod.key} to {pod.node_name}: {refusal}"
 
     def _refusals(self, pods: list[Pod], known: QueueConfig | None) -> list[str]:
-        """None if the queues admit the pods as they are, or as the sender knew them before an edit."""
+        """Empty if the queues admit the pods as they are, or as the sender knew them before an edit."""
         ledger = self._world.ledger
         refusals = list(ledger.refusals(pods))
         if refusals and known is not None and known != ledger.config:
