@@ -131,14 +131,14 @@ def _leaks(world: Simulation, foreign: set[str]) -> Iterator[str]:
             name for name, node in world.cluster.all(Node).items() if node.taints or node.cordoned
         ],
         "room held for": [*view.holds, *view.assumed, *hub.resting],
-        "a removal of": [*view.moving, *view.scaling_down],
+        "a removal of": list(view.disrupting),
         "task": [name for task in _other_tasks() if (name := task.get_name()).startswith(_PASSING_TASKS)],
     }
     yield from (f"leaked {what} {name}" for what, names in left.items() for name in sorted(names))
     yield from (f"{name} is gone, and was not ours" for name in sorted(foreign - azure.nics.keys()))
 
 
-_PASSING_TASKS = ("move ", "remove ", "delete ")
+_PASSING_TASKS = ("command ", "delete stray ")
 
 
 def _other_tasks() -> list[asyncio.Task[object]]:

@@ -13,7 +13,7 @@ from tests.shadow.bench import Bench
 from tests.web.harness import site, virtual
 from tonnage.cli.explain_node import _about
 from tonnage.cli.plan_savings import savings
-from tonnage.decide.consolidate.appraisal import Appraiser
+from tonnage.decide.disruption.appraisal import Appraiser
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import EMPTY

@@ -235,7 +235,7 @@ async def test_surplus_goes_empty_first_and_protected_last_whatever_the_budget()
             assert before - names(world.nodes) == {gone}
 
 
-@with_restarts
+@pytest.mark.parametrize("restart_every", [None, 37])
 @virtual
 async def test_drifted_static_nodes_are_replaced_one_for_one_within_the_budget(restart_every):
     static = pool(replicas=3, budgets=[NodeBudget(nodes=1)])

@@ -203,7 +203,7 @@ class TestDraining:
         critical = pod("dns", 0.1, priority_class="system-cluster-critical", **OWNED)
         world, evicted = World(POOL, daemon_set("logs"), critical, pod("web", **OWNED)), []
 
-        async def record(evict, subject):
+        async def record(evict, subject, **options):
             evicted.append(subject.name.split("@")[0])
             await evict(subject)
 
@@ -222,7 +222,7 @@ class TestDraining:
     async def test_a_budget_or_a_protected_pod_keeps_the_vm(self, annotations):
         world = World(POOL, pod("web", annotations=annotations))
 
-        async def refuse(evict, subject):
+        async def refuse(evict, subject, **options):
             if not annotations:
                 raise EvictionRefusedError("no disruptions are allowed")
             await evict(subject)

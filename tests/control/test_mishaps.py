@@ -20,10 +20,10 @@ UP = 95
 
 
 def refusing(is_refused):
-    async def stand_in(real, subject, *rest):
+    async def stand_in(real, subject, *rest, **options):
         if is_refused(subject):
             raise PortError("refused")
-        return await real(subject, *rest)
+        return await real(subject, *rest, **options)
 
     return stand_in
 

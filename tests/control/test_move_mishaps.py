@@ -131,7 +131,7 @@ async def test_an_edit_that_is_taken_back_gives_back_every_replacement(boot):
     async with world:
         await asyncio.sleep(55)
         await drift(world, requirements=(need(keys.INSTANCE_TYPE, "In", "D2"),))
-        await until(lambda: world.controller.hub.view.moving)
+        await until(lambda: world.controller.hub.view.disrupting)
         await asyncio.sleep(15)
         await drift(world, FrozenMap({}), requirements=())
         for n in range(200):

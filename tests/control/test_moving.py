@@ -9,6 +9,7 @@ from tests.build import need, pod
 from tests.control.harness import World, virtual
 from tests.decide.running import bought, generous, replica
 from tests.sim.queueing import budget
+from tonnage.control.pool_backend import PoolBackend
 from tonnage.model import labels as keys
 from tonnage.model.nodes import Node
 from tonnage.model.pods import Owner, Phase, Pod
@@ -96,7 +97,7 @@ def budget_appears(world):
 async def test_a_change_before_the_first_eviction_undoes_the_move(change, at):
     async with World(oversized()) as world:
         await asyncio.sleep(at)
-        assert world.controller.hub.view.moving
+        assert world.controller.hub.view.disrupting
         change(world)
         await asyncio.sleep(DONE)
         assert is_as_before(world)
@@ -188,3 +189,32 @@ async def test_room_for_a_successor_that_never_comes_is_let_go():
         world.intercept(world.cluster, "evict", lose)
         await asyncio.sleep(DONE)
         assert (world.nodes, world.controller.hub.view.holds) == ([], {})
+
+
+@pytest.mark.parametrize("at", [CHOSEN, 80, READY + 8, READY + 11])
+@virtual
+async def test_a_move_that_a_restart_cuts_short_goes_on_with_the_node_that_was_bought(at):
+    async with World(oversized(4, cpu=0.4)) as world:
+        await asyncio.sleep(at)
+        await world.stop()
+        assert (world.cloud.launched, "old" in world.cluster.all(Node)) == (1, True)
+        world.start()
+        await asyncio.sleep(DONE)
+        assert (sizes(world), world.cloud.launched, world.cluster.evictions) == (["D2"], 1, 4)
+
+
+@virtual
+async def test_a_bug_in_one_command_undoes_it_and_the_node_goes_later(monkeypatch):
+    real, bugs = PoolBackend.prepare, [ZeroDivisionError()]
+
+    async def planted(self, machine):
+        if bugs:
+            raise bugs.pop()
+        await real(self, machine)
+
+    monkeypatch.setattr(PoolBackend, "prepare", planted)
+    async with World(oversized(), survives=Exception) as world:
+        await asyncio.sleep(DONE)
+        assert (is_as_before(world), world.cluster.evictions) == (True, 0)
+        await asyncio.sleep(3600)
+        assert sizes(world) == ["D2"]

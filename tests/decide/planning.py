@@ -1,9 +1,8 @@
 """Plans a case, and has the independent checkers judge every plan on the way."""
 
 from tests.random_cluster import small_market
-from tonnage.decide.provision import plan
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model.labels import ZONE
 from tonnage.model.selectors import equal_to
 from tonnage.model.volumes import AZURE_DISK, Attachment, StorageClass, Volume, VolumeClaim
@@ -17,7 +16,7 @@ def planned(*objects, market=None, now=0, **settings):
     flat = [obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry])]
     market = market or small_market()
     given = View(flat), market, now, Settings(yardsticks=True, **settings)
-    result = with_empty_nodes(plan(*given), *given)
+    result = preview(*given)
     assert check_plan(flat, market, result, now=now) == []
     return result
 

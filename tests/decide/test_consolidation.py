@@ -6,13 +6,11 @@ from tests.build import need, pool, spread, term
 from tests.decide.running import MARKET, bought, generous, replica
 from tests.random_cluster import Size, small_market
 from tests.sim.queueing import budget, job, member, queue, task_groups, tree
-from tonnage.decide.consolidate.offline import with_moves
-from tonnage.decide.consolidate.scene import Scene
-from tonnage.decide.consolidate.search import search
-from tonnage.decide.consolidate.survey import Memory
-from tonnage.decide.provision import plan
+from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.simulation import Simulator
+from tonnage.decide.disruption.survey import Memory
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model import labels as keys
 from tonnage.model.disruption import Caps, DisruptionPolicy
 from tonnage.model.pods import NodePreference, Owner
@@ -26,7 +24,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 def decided(*objects, market=MARKET, **settings):
     view = View(obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry]))
     given = view, market, NOW, Settings(**settings)
-    return with_moves(with_empty_nodes(plan(*given), *given), *given)
+    return preview(*given)
 
 
 def outcome(result):
@@ -219,11 +217,11 @@ def test_the_pods_of_a_node_that_is_being_deleted_get_room():
 
 
 def test_a_fruitless_search_is_not_repeated(monkeypatch):
-    trials, real = [], Scene.without
-    monkeypatch.setattr(Scene, "without", lambda *args, **more: trials.append(1) or real(*args, **more))
+    trials, real = [], Simulator.without
+    monkeypatch.setattr(Simulator, "without", lambda *args, **more: trials.append(1) or real(*args, **more))
     view, memory = View([generous(), bought("a", "D4"), replica("p", "a", 2)]), Memory()
     for _ in range(3):
-        assert search(view, MARKET, NOW, Settings(), memory).moves == []
+        assert planner.plan(view, MARKET, NOW, Settings(), memory).commands == []
     assert len(trials) == 1
 
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from tests.build import need, node, pod, pods, pool
 from tests.kube.wire import decode, manifest
 from tests.random_cluster import small_market
-from tonnage.decide import provision
+from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.forced import expiry, repair
 from tonnage.decide.drift import drift_of
-from tonnage.decide.repair import verdicts
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.static.plan import with_static_pools
 from tonnage.model import labels as keys
 from tonnage.model.disruption import Caps
 from tonnage.model.nodes import PREEMPTION, READY, NodeClaim, NodeCondition, OwnerRef
@@ -123,7 +123,8 @@ FORCED = {
 @pytest.mark.parametrize(("members", "expected"), FORCED.values(), ids=FORCED)
 def test_which_nodes_are_forced_out(members, expected):
     view = View([pool(), *(obj for each in members for obj in each)])
-    assert "".join(verdicts(view, 1000, Settings()).forced) == expected
+    found = (planner.plan(view, MARKET, 1000, Settings(), methods=[each]) for each in (repair, expiry))
+    assert "".join(command.nodes[0] for each in found for command in each.commands) == expected
 
 
 def test_a_node_keeps_its_kubelet_version_and_its_troubles():
@@ -135,10 +136,7 @@ def test_a_node_keeps_its_kubelet_version_and_its_troubles():
 
 
 def planned(*objects, market=MARKET, **settings):
-    chosen = Settings(**settings)
-    return with_static_pools(
-        lambda view: provision.plan(view, market, 0, chosen), View(objects), market, 0, chosen
-    )
+    return preview(View(objects), market, 0, Settings(**settings))
 
 
 def test_waiting_pods_take_a_static_pools_new_room_before_anything_else_is_bought():

@@ -11,9 +11,8 @@ from tests.control.harness import World, virtual
 from tests.groups import build as groups
 from tests.random_cluster import DEDICATED, random_case, small_market
 from tonnage.decide.capacity.headroom.refill import by_node, room_at_hand
-from tonnage.decide.provision import plan
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model.buffers import Buffer
 from tonnage.model.disruption import Caps
 from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, NODE_POOL
@@ -43,7 +42,7 @@ def ours(name, count, cpu):
 def planned(*objects, market=None, **caps):
     flat, market = groups.flat(objects), market or small_market()
     view, settings = View(flat), Settings(yardsticks=True, caps=Caps(**caps))
-    result = with_empty_nodes(plan(view, market, HOUR, settings), view, market, HOUR, settings)
+    result = preview(view, market, HOUR, settings)
     assert check_plan(flat, market, result, now=HOUR, caps=settings.caps) == []
     return result
 
@@ -85,7 +84,7 @@ def test_pods_stay_where_they_were_unless_that_keeps_a_node():
     assert seats(room_at_hand(view)) == {"c": 2}
     view.headroom = {"b": (first,), "c": (second,)}
     assert seats(room_at_hand(view)) == {"b": 2}
-    view.moving["b"] = "Drifted"
+    view.disrupting["b"] = "Drifted"
     assert seats(room_at_hand(view)) == {"c": 2}
 
 

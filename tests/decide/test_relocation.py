@@ -3,7 +3,7 @@
 import pytest
 
 from tests.build import node, pod, pods, term
-from tonnage.decide.relocation import Relocation
+from tonnage.decide.disruption.relocation import Relocation
 from tonnage.model.labels import ZONE
 from tonnage.state.view import View
 

@@ -6,8 +6,11 @@ import pytest
 
 from tests.build import node, pod, pool
 from tests.decide.planning import planned
-from tonnage.decide.shrink import empty_nodes
+from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.emptiness import emptiness
+from tonnage.decide.settings import Settings
 from tonnage.model.labels import DO_NOT_DISRUPT, INITIALIZED, NODE_POOL
+from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import Owner, Phase
 from tonnage.model.pools import NodeBudget
@@ -22,6 +25,10 @@ PROTECTED = {DO_NOT_DISRUPT: "true"}
 
 def ours(name, **fields):
     return node(name, labels={NODE_POOL: "default"}, **{"created_at": MONDAY_NOON - 600, **fields})
+
+
+def empty_nodes(view, now):
+    return planner.plan(view, Market(), now, Settings(), methods=[emptiness])
 
 
 CASES = {
@@ -65,14 +72,18 @@ def test_it_says_when_a_schedule_ends():
     view = View([pool(budgets=[OFFICE_HOURS]), ours("a")])
     five_pm = empty_nodes(view, MONDAY_NOON).changes_at
     assert five_pm == MONDAY_NOON + 5 * 3600
-    assert len(empty_nodes(view, five_pm).removals) == 1
+    assert len(empty_nodes(view, five_pm).commands) == 1
 
 
-def test_a_node_that_a_failed_write_left_closed_uses_the_budget_up():
-    view = View([pool(), ours("a"), ours("stuck", taints=[DISRUPTED])])
-    view.scaling_down.add("stuck")
-    assert empty_nodes(view, MONDAY_NOON, spared={"stuck"}).removals == ()
-    assert len(empty_nodes(view, MONDAY_NOON).removals) == 1
+def test_a_node_that_a_failed_write_left_tainted_uses_the_budget_up():
+    view = View([pool(), ours("a"), ours("stuck", taints=[DISRUPTED]), pod("p", node_name="stuck")])
+    assert empty_nodes(view, MONDAY_NOON).stays["a"].reason == "Budget"
+
+
+@pytest.mark.parametrize(("ends_in", "stays"), [(30, ["a"]), (-59, ["a"]), (-60, [])])
+def test_a_terminating_pod_keeps_its_node_until_it_is_stuck(ends_in, stays):
+    view = View([pool(), ours("a"), pod("p", node_name="a", deleted_at=MONDAY_NOON + ends_in)])
+    assert list(empty_nodes(view, MONDAY_NOON).stays) == stays
 
 
 @pytest.mark.parametrize(("initialized_at", "removals"), [(None, 1), (1, 2)])
@@ -81,4 +92,4 @@ def test_a_percentage_is_of_the_nodes_whose_claims_are_initialised(initialized_a
     claim = NodeClaim(name="claim", labels=new.labels, provider_id="vm", initialized_at=initialized_at)
     half = pool(budgets=[NodeBudget(nodes=50, percent=True)])
     view = View([half, ours("a"), ours("b"), new, claim])
-    assert len(empty_nodes(view, MONDAY_NOON).removals) == removals
+    assert len(empty_nodes(view, MONDAY_NOON).commands) == removals

@@ -8,15 +8,16 @@ from msgspec import structs
 from tests import build
 from tests.control.harness import World
 from tests.random_cluster import Size, small_market
+from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.unneeded import unneeded
 from tonnage.decide.groups.claims import adopt_groups
-from tonnage.decide.groups.offline import with_upkeep
-from tonnage.decide.provision import plan
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import GroupInstance, NodeGroup
 from tonnage.model.labels import HOSTNAME, ZONE, ZONE_KEYS
+from tonnage.model.market import Market
 from tonnage.model.nodes import Node
 from tonnage.model.pods import Owner, Phase, Pod
 from tonnage.sim.checkers import check_plan
@@ -79,10 +80,15 @@ def planned(*objects, market=None, checked=True, **policy):
     market, settings = market or small_market(), Settings(yardsticks=True, groups=GroupPolicy(**policy))
     view = adopted(*objects, **policy)
     given = view, market, NOW, settings
-    result = with_upkeep(with_empty_nodes(plan(*given), *given), *given)
+    result = preview(*given)
     faults = check_plan(flat(objects), market, result, now=NOW) if checked else []
     assert not faults, faults
     return result
+
+
+def surveyed(view, **policy):
+    """What the method for unneeded nodes makes of the view."""
+    return planner.plan(view, Market(), NOW, Settings(groups=GroupPolicy(**policy)), methods=[unneeded])
 
 
 def bought(result):

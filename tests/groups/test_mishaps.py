@@ -7,11 +7,8 @@ from msgspec import structs
 
 from tests.build import pod
 from tests.control.harness import virtual
-from tests.groups.build import NOW, GroupWorld, adopted, group, on, planned, running
-from tonnage.decide.consolidate.eligibility import quiet_since
-from tonnage.decide.groups.removals import choose
-from tonnage.decide.groups.unneeded import NO_PLACE, survey
-from tonnage.model.group_policy import GroupPolicy
+from tests.groups.build import GroupWorld, adopted, group, on, planned, running, surveyed
+from tonnage.decide.disruption.candidates import quiet_since
 from tonnage.model.groups import InstanceState
 from tonnage.model.nodes import Node
 from tonnage.ports import PortError
@@ -99,14 +96,12 @@ async def test_no_pod_is_evicted_from_a_node_that_someone_has_opened_again():
 
 def test_a_node_that_is_being_replaced_takes_no_pods_and_counts_against_the_minimum():
     view = adopted(running(group("a"), 2), on("a0", "p"), on("a1", "q", 2))
-    view.moving["a1"] = "Underutilized"
-    assert survey(view, NOW, GroupPolicy()).stays["a0"].reason == NO_PLACE
+    view.disrupting["a1"] = "Underutilized"
+    assert surveyed(view).stays["a0"].reason == "NoPlaceToMovePods"
 
     view = adopted(running(group("a", min_size=1), 2))
-    view.moving["a1"] = "Underutilized"
-    unneeded = survey(view, NOW, GroupPolicy()).unneeded
-    choice = choose(view, unneeded, NOW, GroupPolicy(), since={"a0": 0}, calm_at={})
-    assert choice.stays["a0"].reason == "NodeGroupMinSizeReached"
+    view.disrupting["a1"] = "Underutilized"
+    assert surveyed(view).stays["a0"].reason == "NodeGroupMinSizeReached"
 
 
 @virtual

@@ -112,9 +112,11 @@ async def test_a_refused_eviction_is_undone_and_not_tried_again_at_once(cordoned
     async with GroupWorld(TWO, KEEPER, MOVER) as world:
         world.change(world.node("a0"), cordoned=cordoned)
         world.intercept(world.cluster, "evict", refuse)
-        for seconds in (745, 150):
+        for seconds in (745, 550):
             await sleep(seconds)
-            assert marks(world, "a0") == ({CANDIDATE: marks(world, "a0")[0][CANDIDATE]}, cordoned)
+            assert marks(world, "a0") == ({}, cordoned)
+        await sleep(100)
+        assert list(marks(world, "a0")[0]) == [CANDIDATE]
         assert world.reasons().count("ScaleDownFailed") == 2
         assert world.node("a0").annotations == {}
 

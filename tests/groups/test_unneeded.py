@@ -4,10 +4,9 @@ import pytest
 from msgspec import structs
 
 from tests.build import need, pod, query, spread, term
-from tests.groups.build import NOW, K, adopted, group, on, planned, running
-from tonnage.decide.groups.removals import choose
-from tonnage.decide.groups.unneeded import survey
-from tonnage.model.group_policy import Bounds, GroupPolicy
+from tests.groups.build import NOW, K, adopted, group, on, planned, running, surveyed
+from tonnage.decide.disruption.commands import apply
+from tonnage.model.group_policy import Bounds
 from tonnage.model.groups import GroupOptions
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Placement
@@ -31,12 +30,12 @@ def spread_out(**fields):
     return [on(node, f"w{node}", 0.5, labels=WEB, spread=[rule]) for node in ("a0", "a1")]
 
 
-def surveyed(*objects, **policy):
-    return survey(adopted(*objects, **policy), NOW, GroupPolicy(**policy))
+def examined(*objects, **policy):
+    return surveyed(adopted(*objects, **policy), **policy)
 
 
-def names(unneeded):
-    return [each.node for each in unneeded]
+def names(found):
+    return sorted(name for name, clock in found.clocks.items() if clock)
 
 
 # What is on a0, and the policy; then words of why it stays, or None if it may go.
@@ -102,14 +101,14 @@ POD_RULES = {
 
 @pytest.mark.parametrize(("objects", "policy", "words"), POD_RULES.values(), ids=list(POD_RULES))
 def test_pod_rules(objects, policy, words):
-    found = surveyed(running(group("a"), 2), KEEPER, objects, **policy)
-    assert names(found.unneeded) == ([] if words else ["a0"])
+    found = examined(running(group("a"), 2), KEEPER, objects, **policy)
+    assert names(found) == ([] if words else ["a0"])
     assert words is None or words in found.stays["a0"].message
 
 
 def test_node_rules():
     def stay(objects, **policy):
-        return surveyed(objects, **policy).stays["a0"].reason
+        return examined(objects, **policy).stays["a0"].reason
 
     assert (
         stay(running(group("a"), 1, annotations={f"{K}scale-down-disabled": "true"}))
@@ -126,26 +125,26 @@ def test_node_rules():
 def test_held_room_keeps_a_node():
     view = adopted(running(group("a"), 1), pod("p"))
     view.hold(Placement("default/p", "a0"))
-    assert survey(view, NOW, GroupPolicy()).stays["a0"].reason == "RoomHeld"
+    assert surveyed(view).stays["a0"].reason == "RoomHeld"
 
 
 def test_a_gpu_node_is_judged_by_its_gpus_and_by_its_groups_options():
     objects = [on("a0", "p", 3), on("a1", "q", 0.1, more={NVIDIA_GPU: 1})]
     options = GroupOptions(gpu_utilization_threshold=0.4, unneeded_time=5)
-    found = surveyed(running(group("a", gpus=2, options=options), 2), objects)
-    assert [(each.node, each.patience) for each in found.unneeded] == [("a0", 5)]
+    found = examined(running(group("a", gpus=2, options=options), 2, created_at=NOW - 5), objects)
+    assert [each.nodes for each in found.commands] == [("a0",)]
     assert NVIDIA_GPU in found.stays["a1"].message
 
 
 def test_room_is_promised_only_once():
-    found = surveyed(running(group("a"), 4), [on(f"a{n}", f"p{n}", 1.5) for n in range(4)])
-    assert len(found.unneeded) == 2
-    assert {stay.reason for stay in found.stays.values()} == {"NeededForOthers"}
+    found = examined(running(group("a"), 4), [on(f"a{n}", f"p{n}", 1.5) for n in range(4)])
+    assert len(names(found)) == 2
+    assert {found.stays[name].reason for name in found.stays.keys() - names(found)} == {"NeededForOthers"}
 
 
 def test_a_failed_try_leaves_the_room_to_the_next_node():
     pinned = on("a0", "pinned", 0.1, node_selector={HOSTNAME: "a0"})
-    found = surveyed(
+    found = examined(
         running(group("a"), 3),
         KEEPER,
         on("a0", "p", 1.5),
@@ -153,17 +152,19 @@ def test_a_failed_try_leaves_the_room_to_the_next_node():
         on("a2", "q", 1.9, gib=1),
         on("a0", "d", 0, gib=8, owner=DAEMON),
     )
-    assert names(found.unneeded) == ["a2"]
+    assert names(found) == ["a2"]
 
 
 def test_a_budget_is_spent_across_nodes():
     objects = [on(node, f"p{node}", 0.5, labels=WEB) for node in ("a0", "a2")]
-    assert names(surveyed(running(group("a"), 3), KEEPER, objects, budget(1)).unneeded) == ["a0"]
+    assert names(examined(running(group("a"), 3), KEEPER, objects, budget(1))) == ["a0"]
 
 
 def test_the_pods_of_a_node_that_is_going_get_room_first():
-    view = adopted(running(group("a"), 2), on("a0", "p", 1.5))
-    assert survey(view, NOW, GroupPolicy(), going=["a0"]).stays["a1"].reason == "NeededForOthers"
+    view = adopted(running(group("a"), 2), on("a0", "p", 1.5), on("a1", "q", 1.6))
+    (command,) = surveyed(view).commands
+    apply(view, command, NOW)
+    assert (command.nodes, surveyed(view).stays["a1"].reason) == (("a0",), "RoomHeld")
 
 
 @pytest.mark.parametrize(
@@ -176,9 +177,7 @@ def test_the_pods_of_a_node_that_is_going_get_room_first():
     ],
 )
 def test_minimums_and_parallelism_bound_what_goes(least, policy, count):
-    view, policy = adopted(running(group("a", min_size=least), 4)), GroupPolicy(**policy)
-    unneeded, since = survey(view, NOW, policy).unneeded, dict.fromkeys(view.nodes, 0)
-    assert len(choose(view, unneeded, NOW, policy, since=since, calm_at={}).removals) == count
+    assert len(examined(running(group("a", min_size=least), 4), **policy).commands) == count
 
 
 def test_a_plan_on_files_removes_only_what_ages_justify():

@@ -23,8 +23,8 @@ from tests.kube.stage import (
 )
 from tests.kube.wire import manifest as manifest_of
 from tonnage.control.conditions import without
+from tonnage.decide.disruption.deadlines import noted_deadline
 from tonnage.decide.drift import noted_drift
-from tonnage.decide.repair import noted_deadline
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import BookingState, GroupPhase
 from tonnage.model.labels import DRAIN_DEADLINE

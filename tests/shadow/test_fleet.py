@@ -93,7 +93,7 @@ async def test_a_fault_in_planning_leaves_a_gap_and_keeps_the_figures(monkeypatc
     async with Bench(*oversized(), consolidate_every=100) as bench:
         await sleep(150)
         with monkeypatch.context() as broken:
-            for module in ("fleet.plan", "verdicts.plan_pods"):
+            for module in ("fleet.preview", "verdicts.plan_pods"):
                 broken.setattr(f"tonnage.control.shadow.{module}", lambda *args: 1 / 0)
             bench.add(pod("a", 1))
             await sleep(5)

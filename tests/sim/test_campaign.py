@@ -9,15 +9,14 @@ from msgspec.structs import replace
 
 from benchmarks.campaign.trial import trial
 from benchmarks.campaign.worlds import setup_of
-from tonnage.control import drain
 from tonnage.control.collector import Collector
 from tonnage.control.controller import Controller
+from tonnage.control.disruption.executor import _Execution
+from tonnage.control.disruption.holds import ReplacementHolds
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
-from tonnage.control.moves.bequests import Bequests
-from tonnage.control.moves.passage import Passage
-from tonnage.control.sweeper import Sweeper
-from tonnage.control.termination import Termination, close
+from tonnage.control.pool_backend import PoolBackend
+from tonnage.control.termination import Termination
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Event
@@ -100,7 +99,7 @@ def evicts_past_budgets(patch):
 
 
 def deletes_in_place_of_evicting(patch):
-    patch(drain.Drain, "_evict", lambda self, pod, node: self._hub.cluster.delete_pod(pod, 0))
+    patch(Termination, "_evict", lambda self, pod: self._hub.cluster.delete_pod(pod, 0))
 
 
 def forgets_vms(patch):
@@ -112,17 +111,14 @@ def forgets_vms(patch):
 
 
 def closes_and_never_removes(patch):
-    async def only_close(self, name):
-        await close(self._hub, self._hub.view.nodes[name])
-
-    patch(Sweeper, "_remove", only_close)
-    patch(Sweeper, "_reopen", nothing)
+    patch(PoolBackend, "delete", nothing)
+    patch(PoolBackend, "mark", nothing)
 
 
 def keeps_heirs(patch):
     patch(View, "_inherit", lambda view, pod: None)
-    patch(Bequests, "_let_go", lambda self: [])
-    patch(Bequests, "_on_event", lambda self, event: None)
+    patch(ReplacementHolds, "_let_go", lambda self: [])
+    patch(ReplacementHolds, "_on_event", lambda self, event: None)
 
 
 def never_ends_a_move(patch):
@@ -130,8 +126,8 @@ def never_ends_a_move(patch):
         await run(self)
         await asyncio.Future()
 
-    run = Passage.run
-    patch(Passage, "run", linger)
+    run = _Execution.run
+    patch(_Execution, "run", linger)
 
 
 def starts_a_task_without_an_owner(patch):
@@ -178,7 +174,7 @@ BUGS = {
     "leaves NICs behind": (replacing(Azure, "_remove_nic", lambda *_: None), "leaked NIC", 1),
     "leaves nodes closed": (closes_and_never_removes, "leaked a taint", 2),
     "keeps room for ever": (keeps_heirs, "leaked room held", 5),
-    "never ends a move": (never_ends_a_move, "leaked task move", 2),
+    "never ends a move": (never_ends_a_move, "leaked task command", 2),
     "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 0),
     "misses deletions": (misses_deletions, "is wrong about Pod", 0),
 }

@@ -6,13 +6,12 @@ from msgspec.structs import replace
 from tests.build import need, pod, pool, term
 from tests.random_cluster import small_market
 from tests.sim.queueing import budget, grouped, pod_group
-from tonnage.decide.consolidate.offline import with_moves
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, ZONE
 from tonnage.model.nodes import DRIFTED, Condition, Node, NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Plan
 from tonnage.model.pods import Owner, Phase
 from tonnage.model.pools import Consolidation, NodeBudget, NodeClass, NodeOverlay
 from tonnage.model.taints import DISRUPTED, UNREGISTERED
@@ -78,7 +77,7 @@ HARMLESS = {
 
 @pytest.fixture(scope="module")
 def merger():
-    plan = with_moves(Plan(), View(CLUSTER), MARKET, NOON, Settings())
+    plan = preview(View(CLUSTER), MARKET, NOON, Settings())
     [move] = plan.moves
     assert (move.nodes, [launch.instance_type for launch in move.launches]) == (("a", "b"), ["D4"])
     return plan
@@ -132,9 +131,9 @@ def test_a_move_that_the_cluster_forbids_is_caught(merger, changes, fault):
     ],
 )
 def test_a_successor_that_could_not_run_in_its_place_is_caught(merger, fields, fault):
-    first, second = merger.moves[0].heirs
+    first, second = merger.moves[0].holds
     other = web(first.after[0].name, first.after[0].node_name, **fields)
-    assert fault in judged(with_move(merger, heirs=(replace(first, after=(other,)), second)), other)
+    assert fault in judged(with_move(merger, holds=(replace(first, after=(other,)), second)), other)
 
 
 def test_a_move_that_is_at_odds_with_its_plan_is_caught(merger):
@@ -145,7 +144,7 @@ def test_a_move_that_is_at_odds_with_its_plan_is_caught(merger):
     assert "a goes twice" in judged(replace(merger, moves=(move, move)))
     assert "there is no node c" in judged(with_move(merger, nodes=("a", "b", "c")))
     assert "not what it says" in judged(with_move(merger, old_usd_per_hour=1))
-    astray = judged(with_move(merger, heirs=tuple(replace(heir, node="b") for heir in move.heirs)))
+    astray = judged(with_move(merger, holds=tuple(replace(heir, node="b") for heir in move.holds)))
     assert "is sent to b, which will not be there" in astray
     assert "does not list the pods" in astray
 

@@ -11,20 +11,15 @@ from tonnage.cli.options import Format
 from tonnage.cli.plan_json import launch_entry
 from tonnage.cli.plan_table import show_footnotes
 from tonnage.decide.admit.tally import needs_of
-from tonnage.decide.capacity.static import REPLACES
-from tonnage.decide.consolidate.eligibility import tenants
+from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.supply.prices import PriceList
-from tonnage.model.disruption import NO_SCALE_DOWN
+from tonnage.model.disruption import DELETED
 from tonnage.model.errors import InputError
 from tonnage.model.labels import INSTANCE_TYPE
-from tonnage.model.plan import Move, Stay
+from tonnage.model.plan import Command, Stay
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.model.wording import count
 from tonnage.state.machines import Machine
-
-_NOT_OURS = Stay("NotOurs", "it belongs to no NodePool or node group of Tonnage's")
-_STARTING = Stay("Starting", "its node has not joined yet")
-_WILL_HOLD = Stay("RoomHeld", "this plan puts a pod on it")
 
 
 @asked
@@ -63,22 +58,11 @@ def _about(decided: Decided, machine: Machine) -> Json:
     view, plan, name = decided.view, decided.plan, machine.name
     removal = next((each for each in plan.removals if each.node == name), None)
     move = next((each for each in plan.moves if name in each.nodes), None)
-    if removal or move:
-        reason = removal.reason if removal else move.reason if move else ""
+    if removal or move or name not in plan.stays:
+        reason = removal.reason if removal else move.reason if move else DELETED
         verdict = Stay(reason, _why_it_goes(decided, move, name))
-    elif (pool := view.pools.get(machine.pool)) and pool.left_because:
-        verdict = Stay(_NOT_OURS.reason, f"NodePool {pool.name} is left alone: {pool.left_because}")
-    elif (
-        not decided.settings.caps.scale_down
-        and machine.node
-        and (machine.group or (pool and pool.node_class))
-    ):
-        verdict = Stay("ScaleDownDisabled", NO_SCALE_DOWN)
     else:
-        is_ours = machine.group or machine.pool in view.pools
-        verdict = plan.stays.get(name) or (
-            _NOT_OURS if not is_ours else _WILL_HOLD if machine.node else _STARTING
-        )
+        verdict = plan.stays[name]
     used, has = needs_of(view.pods_on(name)), machine.node.allocatable if machine.node else {}
     return {
         "node": name,
@@ -96,29 +80,27 @@ def _about(decided: Decided, machine: Machine) -> Json:
     }
 
 
-def _why_it_goes(decided: Decided, move: Move | None, name: str) -> str:
+def _why_it_goes(decided: Decided, move: Command | None, name: str) -> str:
     plan, pods = decided.plan, {pod.key for pod in tenants(decided.view, name)}
     if homeless := sum(wait.pod in pods for wait in plan.homeless):
         return f"it goes although {count(homeless, 'pod')} of its would have no place"
-    if new := next((each for each in plan.launches if each.claim.annotations.get(REPLACES) == name), None):
-        return f"its static pool replaces it by a {new.instance_type}"
     if move and (left := sorted(pods - {pod.key for pod in move.pods})):
         return f"it must go, but no successor is planned for {words.pods(left)}; `plan` says why"
     return _instead(move, name) if move else "it is not needed"
 
 
-def _instead(move: Move, name: str) -> str:
+def _instead(move: Command, name: str) -> str:
     others = [each for each in move.nodes if each != name]
     company = f"with {count(len(others), 'other node')}, " if others else ""
     old, new = (words.usd(usd, per_hour=True) for usd in (move.old_usd_per_hour, move.new_usd_per_hour))
     if not move.launches:
         return (
             f"{company}its pods fit on nodes that stay, which saves {old}"
-            if move.heirs
+            if move.pods
             else "it holds no pod to move"
         )
     sizes = ", ".join(launch.instance_type for launch in move.launches[:4]) + (
         ", ..." if move.launches[4:] else ""
     )
-    evictions = count(len(move.heirs), "eviction")
+    evictions = count(len(move.pods), "eviction")
     return f"{company}it gives way to {sizes}: {new} in place of {old}, for {evictions}"

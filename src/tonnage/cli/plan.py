@@ -10,13 +10,9 @@ from tonnage.cli.console import progress, say_warnings, show_json
 from tonnage.cli.offline import Offline, offline
 from tonnage.cli.options import Format
 from tonnage.cli.plan_savings import savings
-from tonnage.decide import provision
-from tonnage.decide.consolidate.offline import with_moves
 from tonnage.decide.groups.claims import adopt_groups
-from tonnage.decide.groups.offline import with_upkeep
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
-from tonnage.decide.static.plan import with_static_pools
 from tonnage.inputs.scenario import Inputs
 from tonnage.model.plan import Plan
 from tonnage.model.wording import count
@@ -66,11 +62,5 @@ def view_of(inputs: Inputs, now: float, settings: Settings) -> View:
 
 
 def decide(view: View, inputs: Inputs, now: float, settings: Settings) -> Plan:
-    def for_pods(view: View) -> Plan:
-        result = provision.plan(view, inputs.market, now, settings)
-        for step in (with_empty_nodes, with_upkeep, with_moves):  # What scale-down would do after it.
-            result = step(result, view, inputs.market, now, settings)
-        return result
-
     with progress(f"Planning {count(len(view.unplaced), 'pod')}", long=len(view.unplaced) > _MANY_PODS):
-        return with_static_pools(for_pods, view, inputs.market, now, settings)
+        return preview(view, inputs.market, now, settings)

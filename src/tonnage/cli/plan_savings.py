@@ -1,8 +1,7 @@
 """What a plan saves."""
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from tonnage.decide.capacity.static import REPLACES
 from tonnage.decide.supply.prices import PriceList
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Plan
@@ -47,10 +46,4 @@ def savings(plan: Plan, view: View, market: Market) -> list[Saving]:
         found.append(
             Saving(reason, tuple(names), (), tuple(p for n in names for p in evicted.get(n, ())), usd)
         )
-    return [_with_static_replacements(saving, plan) for saving in found]
-
-
-def _with_static_replacements(saving: Saving, plan: Plan) -> Saving:
-    new = tuple(launch for launch in plan.launches if launch.claim.annotations.get(REPLACES) in saving.nodes)
-    usd = saving.new_usd_per_hour + sum(launch.usd_per_hour for launch in new)
-    return structs.replace(saving, launches=(*saving.launches, *new), new_usd_per_hour=usd)
+    return found

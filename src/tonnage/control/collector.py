@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tonnage.control.hub import Hub
 from tonnage.control.signals import Alarm, severity
 from tonnage.control.supervisor import always, rounds
-from tonnage.control.termination import close, reopen
+from tonnage.control.termination import taint, untaint
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.ports import Asset, Cloud, PortError
 
@@ -79,11 +79,11 @@ class Collector:
     async def _discard(self, asset: Asset) -> None:
         hub = self._hub
         if (node := self._node_of(asset)) and not self._is_in_use(node):
-            await close(hub, node)
+            await taint(hub, node)
             await asyncio.sleep(hub.config.closed_for)  # For a bind in flight to show.
             await hub.confirm_pods_on(node.name)
         if (node := self._node_of(asset)) and self._is_in_use(node):
-            await reopen(hub, node)
+            await untaint(hub, node)
             message = "Its VM has no NodeClaim. It is kept while it runs pods; drain it to have it deleted"
             hub.cluster.announce(node, "UnclaimedNode", message, warning=True)
         elif hub.may_act and self._is_ours(asset.pool):

@@ -3,26 +3,27 @@
 from tonnage.control.background import Thinker, at_once
 from tonnage.control.buyer import Buyer
 from tonnage.control.collector import Collector
+from tonnage.control.disruption.backends import Backends
+from tonnage.control.disruption.controller import Disrupter
+from tonnage.control.disruption.executor import Executor
+from tonnage.control.disruption.pacing import Pacer
 from tonnage.control.failures import Planner, Quarantine
 from tonnage.control.groups.autoscaler import Autoscaler
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
-from tonnage.control.moves.bequests import Bequests
-from tonnage.control.moves.chronicle import Chronicle
-from tonnage.control.moves.doors import Doors
-from tonnage.control.moves.mover import Mover
 from tonnage.control.paused_plans import restrained
+from tonnage.control.pool_backend import PoolBackend
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.scheduler import Scheduler
 from tonnage.control.statuses import Statuses
 from tonnage.control.steering import Steering
 from tonnage.control.supervisor import Part, supervise
 from tonnage.control.supply import Supply
-from tonnage.control.sweeper import Sweeper
 from tonnage.control.unavailable_offerings import UnavailableForPods
-from tonnage.control.upkeep import Upkeep
+from tonnage.control.upkeep.drift import DriftMarker
+from tonnage.control.upkeep.spot import SpotWatch
 from tonnage.model.market import Market
-from tonnage.model.plan import Placement, Plan
+from tonnage.model.plan import Placement, Plan, Stay
 from tonnage.ports import Cloud, GroupCloud, PortError
 from tonnage.state.view import View
 
@@ -44,7 +45,11 @@ class Controller:
         self.provisioner = Provisioner(hub, supply, buyer, self._plan, self._held)
         self._scheduler = Scheduler(hub, self.provisioner.trigger)
         self._steering = Steering(hub) if cloud or groups else None
-        self.groups = Autoscaler(hub, groups, buyer, self.provisioner, self._held, think) if groups else None
+        self.groups = (
+            Autoscaler(hub, groups, buyer, self.provisioner, self._held, self._scan_groups)
+            if groups
+            else None
+        )
         self.headroom = self.provisioner.headroom
         self._parts: dict[str, Part] = {
             **self.headroom.parts,  # First to hear of the sync.
@@ -61,20 +66,28 @@ class Controller:
         if self.groups:
             self._parts |= self.groups.parts
         if cloud or groups:
-            Chronicle(hub)
-            doors = Doors(hub, self.groups.link if self.groups else None)
-            self.mover = Mover(hub, doors, buyer, self.market, think)
-            self._parts |= {"move": self.mover.run, "bequeath": Bequests(hub, buyer, self.market, think).run}
-        if cloud and supply:
-            lifecycle = Lifecycle(hub, cloud, supply)
+            self._add_node_controllers(cloud, think)
+
+    def _add_node_controllers(self, cloud: Cloud | None, think: Thinker) -> None:
+        hub, supply, pacer = self.hub, self._supply, Pacer(self.hub)
+        lifecycle = Lifecycle(hub, cloud, supply, pacer) if cloud and supply else None
+        backends = Backends(
+            PoolBackend(hub, lifecycle) if lifecycle else None, self.groups.backend if self.groups else None
+        )
+        executor = Executor(hub, backends, self.buyer, pacer, self.market)
+        self.disrupter = Disrupter(hub, executor, self.market, think)
+        self._parts |= self.disrupter.parts
+        if cloud and supply and lifecycle:
+            spot = SpotWatch(hub, cloud, self.provisioner, lifecycle, executor)
             self._parts |= {
                 "market": lambda: cloud.watch(self._market_changed),
-                "claim": buyer.creator.run,
+                "claim": self.buyer.creator.run,
                 "lifecycle": lifecycle.reconciler.run,
-                "sweep": Sweeper(hub).run,
                 "collect": Collector(hub, cloud).run,
                 "statuses": Statuses(hub, supply, lifecycle.outcomes, self.provisioner.trigger).run,
-                **Upkeep(hub, cloud, supply, buyer, self.provisioner, lifecycle).parts,
+                "mark drift": DriftMarker(hub, cloud, supply).run,
+                "spot losses": spot.poll,
+                "spot offerings": spot.review_unavailable,
             }
 
     async def run(self) -> None:
@@ -95,9 +108,12 @@ class Controller:
         plan = await self._planner(view, market, now)
         return restrained(plan, view, pause) if (pause := self.hub.brake.pause) else plan
 
+    async def _scan_groups(self) -> dict[str, Stay]:
+        return await self.disrupter.scan_groups()
+
     def _market_changed(self) -> None:
         self.provisioner.trigger()
-        self.mover.wake()
+        self.disrupter.wake()
 
     def _held(self, placement: Placement) -> None:
         self._scheduler.wake()

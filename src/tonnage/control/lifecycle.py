@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from tonnage.control.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
+from tonnage.control.disruption.pacing import Pacer
 from tonnage.control.hub import Hub
 from tonnage.control.supervisor import Reconciler
 from tonnage.control.supply import Supply
@@ -35,9 +36,9 @@ _OFFERING_KEYS = (keys.INSTANCE_TYPE, keys.ZONE, keys.CAPACITY_TYPE)
 
 
 class Lifecycle:
-    def __init__(self, hub: Hub, cloud: Cloud, supply: Supply) -> None:
+    def __init__(self, hub: Hub, cloud: Cloud, supply: Supply, pacer: Pacer) -> None:
         self._hub, self._cloud, self._supply = hub, cloud, supply
-        self._termination = Termination(hub, cloud)
+        self._termination = Termination(hub, cloud, pacer)
         self._node_lost_at: dict[str, float] = {}  # By claim.
         self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.refusal_listeners: list[Callable[[NodeClaim], None]] = []  # The cloud could not make its VM.

@@ -1,30 +1,34 @@
-"""The end of a claim: close its node, drain it, delete its VM, and only then let both objects go."""
+"""The end of a claim: taint its node, drain it, delete its VM, and only then let both objects go."""
 
 import logging
 import math
 from datetime import UTC, datetime
 
 from tonnage.control.conditions import DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED, has, noting
-from tonnage.control.drain import LAST_SECONDS, Drain, release_pods
+from tonnage.control.disruption.drain import LAST_SECONDS, Drain, evict
+from tonnage.control.disruption.pacing import Pacer
 from tonnage.control.hub import Hub
-from tonnage.decide.repair import drain_deadline, noted_deadline
+from tonnage.decide.disruption.deadlines import drain_deadline, noted_deadline
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import DRAIN_DEADLINE
 from tonnage.model.nodes import Condition, Node, NodeClaim
-from tonnage.model.taints import DISRUPTED
+from tonnage.model.pods import Pod
+from tonnage.model.protection import is_protected_pod
+from tonnage.model.taints import DISRUPTED, untolerated
 from tonnage.model.wording import count
-from tonnage.ports import Cloud
+from tonnage.ports import Cloud, PortError
 
 log = logging.getLogger(__name__)
 
 _NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+_HEAD_START = 3  # For room to be held for the pods' successors, before the first eviction.
 _SOON = 0.05  # Rounding must not wake it just before its time.
 
 
 class Termination:
-    def __init__(self, hub: Hub, cloud: Cloud) -> None:
-        self._hub, self._cloud = hub, cloud
-        self._drains: dict[str, Drain] = {}
+    def __init__(self, hub: Hub, cloud: Cloud, pacer: Pacer) -> None:
+        self._hub, self._cloud, self._pacer = hub, cloud, pacer
+        self._drains: dict[str, tuple[Drain, float]] = {}  # With when each began.
         self._drained_at: dict[str, float] = {}
         self.hurried: set[str] = set()  # Claims whose deadline is to be now.
 
@@ -32,7 +36,7 @@ class Termination:
         """Takes the next steps, and returns when to look again."""
         hub = self._hub
         if node and not has(claim, INSTANCE_TERMINATING):
-            node = await close(hub, node)
+            node = await taint(hub, node)
             node = await hub.update(node, labels=FrozenMap({_NO_LOAD_BALANCERS: "karpenter", **node.labels}))
             deadline = await self._settle_deadline(claim.name, node)
             if not (node.preempted or claim.name in self.hurried):
@@ -78,12 +82,19 @@ class Termination:
     async def _clear(self, claim: NodeClaim, node: Node, deadline: float) -> float | None:
         """None once the VM may go; until then, when the clock next matters."""
         hub = self._hub
-        drain = self._drains.setdefault(claim.name, Drain(hub))
-        if waves := drain.waves(node):
+        if claim.name not in self._drains:
+            self._drains[claim.name] = Drain(hub, self._pacer, self._evict, self._must_leave), hub.now()
+        drain, began = self._drains[claim.name]
+        if waves := drain.waves(node.name):
             await self._note(
                 claim, Condition(DRAINED, None, "Draining", f"{count(len(waves[0]), 'pod')} must leave")
             )
-            due = await drain.advance(claim, node, deadline)
+            patient_until = self._patient_until(claim, node, deadline)
+            starts = min(began + _HEAD_START, patient_until)
+            due = await drain.force(node.name, deadline)
+            if hub.now() >= starts:
+                await drain.advance([node.name], patient=hub.now() < patient_until)
+            due = min([due, *(at for at in (starts, patient_until) if at > hub.now())])
             if hub.now() < deadline + LAST_SECONDS:
                 return min(due, deadline + LAST_SECONDS)
             await self._note(claim, Condition(DRAINED, False, "TerminationGracePeriodElapsed"))
@@ -109,16 +120,42 @@ class Termination:
         )
         if hub.now() < deadline:
             await hub.confirm_pods_on(node.name)
-        return None if hub.cluster.current and not drain.waves(node) else math.inf  # The writes took time.
+        return (
+            None if hub.cluster.current and not drain.waves(node.name) else math.inf
+        )  # The writes took time.
+
+    def _patient_until(self, claim: NodeClaim, node: Node, deadline: float) -> float:
+        """How long pods may wait for their successors. Half of the time is kept for evictions."""
+        if not node.ready or node.preempted:
+            return -math.inf
+        since = claim.deleted_at or 0
+        return since + min(self._hub.config.registration_timeout, (deadline - since) / 2)
+
+    def _must_leave(self, pod: Pod) -> bool:
+        """A pod that tolerates the taint would only come back, so it goes with the node unless protected."""
+        return bool(untolerated([DISRUPTED], pod.spec.tolerations)) or is_protected_pod(pod, self._hub.now())
+
+    async def _evict(self, pod: Pod) -> None:
+        await evict(self._hub, pod, "NodeDeleted")
 
     async def _note(self, claim: NodeClaim, condition: Condition) -> None:
         if current := self._hub.view.claims.get(claim.name):
             await noting(self._hub, current, condition)
 
 
-async def close(hub: Hub, node: Node) -> Node:
+async def release_pods(hub: Hub, node: Node) -> None:
+    """Only once the VM is gone. No kubelet will finish these pods, and a StatefulSet waits until one does."""
+    for pod in hub.view.pods_on(node.name):
+        if not pod.is_daemon and untolerated([DISRUPTED], pod.spec.tolerations):
+            try:
+                await hub.cluster.delete_pod(pod, 0)
+            except PortError as error:  # Kubernetes collects it, a minute after its Node has gone.
+                log.warning("releasing pod %s from %s: %s", pod.key, node.name, error)
+
+
+async def taint(hub: Hub, node: Node) -> Node:
     return node if DISRUPTED in node.taints else await hub.update(node, taints=(*node.taints, DISRUPTED))
 
 
-async def reopen(hub: Hub, node: Node) -> None:
-    await hub.update(node, taints=tuple(taint for taint in node.taints if taint != DISRUPTED))
+async def untaint(hub: Hub, node: Node) -> None:
+    await hub.update(node, taints=tuple(each for each in node.taints if each != DISRUPTED))

@@ -4,7 +4,13 @@ from msgspec import Struct
 
 # Why a node goes. The first three are the reasons that a pool's budgets know.
 EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
-EXPIRED, UNHEALTHY, DELETED = "Expired", "Unhealthy", "Deleted"
+UNNEEDED, UNREADY = "Unneeded", "Unready"  # Of a node group.
+UNDONE = "MoveUndone"  # It was bought for a command that was undone.
+EXPIRED, UNHEALTHY, INTERRUPTED, SURPLUS = "Expired", "Unhealthy", "SpotInterrupted", "Surplus"
+DELETED = "Deleted"  # Someone else has deleted it.
+# For these the claim is deleted first and the node drained afterwards, so they are never undone.
+FORCED = frozenset({EXPIRED, UNHEALTHY, INTERRUPTED, SURPLUS})
+SCALE_DOWN = "ScaleDown"  # Why the pods of an unneeded or unready node are evicted.
 
 NO_SCALE_DOWN = "--no-scale-down is set"
 
@@ -19,6 +25,7 @@ class DisruptionPolicy(Struct, frozen=True, kw_only=True):
     workload_evictions: float = 1  # An hour, as a multiple of the workload's pods.
     spot_return_every: float = 10 * 60  # The least time between moves from on-demand to spot.
     repair: bool = True
+    empty_for: float = 0  # The least time that a node must be seen empty. A running controller sets it.
 
 
 class Caps(Struct, frozen=True, kw_only=True):

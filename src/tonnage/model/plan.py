@@ -136,22 +136,23 @@ class Removal(Struct, frozen=True):
     reason: str
 
 
-class Move(Struct, frozen=True, kw_only=True):
-    """Nodes that go, and where their pods are to run. It is carried out whole or undone."""
+class Command(Struct, frozen=True, kw_only=True):
+    """Nodes that go for one reason, and where their pods are to run."""
 
     reason: str
     nodes: tuple[str, ...]
+    message: str = ""
+    identities: tuple[object, ...] = ()  # Of the nodes, as another may take the name of one.
+    pods: tuple[Pod, ...] = ()  # To be evicted.
     launches: tuple[Launch, ...] = ()  # Their `pods` are the ones that move.
-    heirs: tuple[Placement, ...] = ()  # The room for each one's successor, with the pod itself as `after`.
+    bought: tuple[str, ...] = ()  # Replacements that have been claimed already.
+    holds: tuple[Placement, ...] = ()  # The room for each pod's successor, with the pod itself as `after`.
     spare: tuple[Placement, ...] = ()  # Where the headroom on its nodes goes.
+    urgent: bool = False  # The drain is to wait for nothing.
     old_usd_per_hour: float = 0  # In catalogue prices, as is the next.
     new_usd_per_hour: float = 0
     cost_usd: float = 0  # Once: the overlap and the evictions.
     net_usd: float = 0  # What it gains within the payback time, in effective prices.
-
-    @property
-    def pods(self) -> list[Pod]:
-        return [heir.after[0] for heir in self.heirs]
 
 
 class Stay(NamedTuple):
@@ -188,12 +189,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     stranded: frozenset[str] = frozenset()  # Pods and gangs that quota admits and that found no room.
     changes_at: float | None = None  # When the answer could next change with no event to announce it.
     held_up: FrozenMap[str] = EMPTY  # By static pool, why it stays short of its replicas.
+    # Only a preview has the next four. The launches and evictions of its moves are among those above too.
     removals: tuple[Removal, ...] = ()
-    # On files alone. Their launches, evictions and removals are among those above too.
-    moves: tuple[Move, ...] = ()
+    moves: tuple[Command, ...] = ()  # The commands that asked the packer for room.
+    stays: FrozenMap[Stay] = EMPTY  # By node.
     homeless: tuple[Wait, ...] = ()  # Running pods whose node is to go, and for which no other can be had.
     headroom: tuple[Headroom, ...] = ()  # By buffer. What is bought for them is among the launches.
-    stays: FrozenMap[Stay] = EMPTY  # By node.
     warnings: tuple[str, ...] = ()
     listed: Yardstick | None = None  # In catalogue prices. None unless it was asked for.
     effective: Yardstick | None = None  # In effective prices.

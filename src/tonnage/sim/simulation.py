@@ -11,8 +11,8 @@ from tonnage.control.background import Thinker, at_once
 from tonnage.control.config import Config
 from tonnage.control.controller import Controller
 from tonnage.control.hub import Hub
+from tonnage.decide.disruption.deadlines import expires_at
 from tonnage.decide.provision import plan
-from tonnage.decide.repair import expires_at
 from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.buffers import Headroom
 from tonnage.model.frozen import FrozenMap

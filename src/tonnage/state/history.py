@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 from tonnage.model.pods import Pod
 
 HOUR = 3600.0
-_FIRST_REST, _LONGEST_REST = 10 * 60.0, 4 * HOUR
 Workload = tuple[str, str, str]
 
 
@@ -16,9 +15,12 @@ def workload_of(pod: Pod) -> Workload:
     return (pod.namespace, pod.owner.kind, pod.owner.name) if pod.owner else (pod.namespace, "Pod", pod.name)
 
 
-class Rest(NamedTuple):
-    until: float
-    seconds: float
+class Unneeded(NamedTuple):
+    """Since when a node has been seen to be a candidate for one reason, without a break."""
+
+    identity: object
+    reason: str
+    since: float
 
 
 class History:
@@ -29,7 +31,8 @@ class History:
         self.pod_events: dict[str, float] = {}  # By node: when a pod last came or went.
         self.evictions: list[tuple[float, Workload]] = []  # To save money, in the last hour.
         self.deletions: list[float] = []  # Of nodes, in the last hour.
-        self.resting: dict[str, Rest] = {}  # Nodes that could not be emptied, and are let be for a while.
+        self.used_at: dict[str, float] = {}  # By node: when a pod or a hold last left it.
+        self.unneeded: dict[str, Unneeded] | None = None  # By node. None while nobody keeps these clocks.
         self.spot_moved_at = -math.inf  # When nodes last went back to spot, or a spot node was lost.
 
     @property
@@ -40,17 +43,11 @@ class History:
         recent = [each for each in self.evictions if each[0] > now - HOUR]
         self.evictions = recent + [(now, workload_of(pod)) for pod in pods]
 
-    def rest(self, nodes: Iterable[str], now: float) -> None:
-        """Each attempt may have cost a replacement, so each rest is twice the last."""
-        for name in nodes:
-            last = self.resting.get(name)
-            seconds = min(2 * last.seconds, _LONGEST_REST) if last else _FIRST_REST
-            self.resting[name] = Rest(now + seconds, seconds)
-
     def deleted(self, now: float) -> None:
         self.deletions = [at for at in self.deletions if at > now - HOUR] + [now]
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.pod_events, twin.resting = self.pod_events.copy(), self.resting.copy()
+        twin.pod_events, twin.used_at = self.pod_events.copy(), self.used_at.copy()
+        twin.unneeded = copy.copy(self.unneeded)
         return twin

@@ -98,8 +98,7 @@ class View:
         self.history = History()
         self.avoided = Avoidance()
         self.heirs: dict[str, None] = {}  # Those of the holds that are for the successors of running pods.
-        self.moving: dict[str, str] = {}  # Nodes that a move has chosen and not deleted yet, and why.
-        self.scaling_down: set[str] = set()  # The same, for those that are empty or unneeded.
+        self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
 

@@ -1,27 +1,28 @@
 """The parts that serve node groups, and the scan that drives those that go by the clock."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec import structs
 
-from tonnage.control.background import Thinker
 from tonnage.control.buyer import Buyer
+from tonnage.control.groups.backend import GroupBackend
 from tonnage.control.groups.census import Census, GroupCensus
+from tonnage.control.groups.deleter import Deleter
 from tonnage.control.groups.grower import Grower
 from tonnage.control.groups.link import Link
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.groups.roster import Roster
-from tonnage.control.groups.shrinker import Shrinker
 from tonnage.control.groups.status import StatusWriter
 from tonnage.control.groups.strays import Strays
 from tonnage.control.hub import Hub
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm
-from tonnage.control.supervisor import Part, always, rounds
+from tonnage.control.supervisor import DecisionError, Part, always, rounds, surviving
 from tonnage.decide.capacity.minimums import short_groups
 from tonnage.decide.groups.delay import is_young
 from tonnage.decide.groups.health import cluster_fault, group_fault, members, resource_unready, tally
@@ -31,9 +32,10 @@ from tonnage.model.groups import GroupPriorities, NodeGroup, StatusMap
 from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Placement, Reason
+from tonnage.model.plan import Placement, Reason, Stay
 from tonnage.model.resources import total
 from tonnage.ports import GroupCloud
+from tonnage.state.avoidance import Avoid
 from tonnage.state.machines import Machine
 
 log = logging.getLogger(__name__)
@@ -49,17 +51,19 @@ class Autoscaler:
         buyer: Buyer,
         provisioner: Provisioner,
         held: Callable[[Placement], None],
-        think: Thinker,
+        scan_unneeded: Callable[[], Awaitable[dict[str, Stay]]],
     ) -> None:
-        self._hub, self._provisioner = hub, provisioner
+        self._hub, self._provisioner, self._scan_unneeded = hub, provisioner, scan_unneeded
+        self.stays: dict[str, Stay] = {}
         self._policy = hub.config.settings.groups
         self.metrics = Metrics(self._policy)
         self.last_activity = hub.now()  # When the latest scan ended.
         self._roster = Roster(hub, self.metrics, held)
         self.link = Link(hub, cloud, self._roster, self.metrics)
         self._grower = Grower(hub, self.link, self._roster, self.metrics)
-        self.shrinker = Shrinker(hub, self.link, self.metrics, self._grower.grown_at, think)
-        self._strays = Strays(hub, self.link, self.metrics)
+        deleter = Deleter(hub, self.link)
+        self.backend = GroupBackend(hub, self.link, deleter, self.metrics)
+        self._strays = Strays(hub, deleter, self.metrics)
         self._status = StatusWriter(hub)
         self._alarm = Alarm()
         self._young: set[str] = set()
@@ -69,6 +73,7 @@ class Autoscaler:
             "poll groups": self.link.poller.run,
             "show groups": self._roster.run,
             "grow groups": self._grower.reconciler.run,
+            "delete instances": deleter.reconciler.run,
             "scan groups": self._run,
         }
         buyer.group_listeners.append(self._grower.reconciler.enqueue)
@@ -114,7 +119,9 @@ class Autoscaler:
             self._provisioner.trigger()
         self._young = young
         self._strays.scan(owner)
-        await self.shrinker.scan(owner, halted=bool(halted))
+        self.stays = {}
+        with contextlib.suppress(DecisionError), surviving(hub):  # The status is still to be written.
+            self.stays = await self._scan_unneeded()
         self._announce()
         census = self._census()
         self.metrics.observe(census)
@@ -122,7 +129,7 @@ class Autoscaler:
             await self._status.write(census)
         self.last_activity = hub.now()
         self.metrics.durations.labels("main").observe(hub.now() - began)
-        ticking = self.shrinker.candidates or self.shrinker.going or self._young
+        ticking = any(each.candidates for each in census.groups) or hub.view.disrupting or self._young
         return hub.now() + (0 if ticking else _QUIET_SCAN)
 
     def _announce(self) -> None:
@@ -150,7 +157,9 @@ class Autoscaler:
 
     def _census(self) -> Census:
         hub, view, policy = self._hub, self._hub.view, self._policy
-        candidates = Counter(each.group for each in self.shrinker.candidates)
+        candidates = Counter(
+            machine.group for machine in map(view.machine, view.history.unneeded or ()) if machine
+        )
         groups, nodeless = [], []
         for name, group in sorted(view.groups.items()):
             machines = members(view, name)
@@ -178,6 +187,6 @@ class Autoscaler:
             capacity=total(node.capacity for node in view.nodes.values()),
             halted=self._roster.halted,
             unschedulable=sum(map(hub.config.settings.plans_for, view.unplaced.values())),
-            stays=self.shrinker.stays,
-            in_cooldown=self.shrinker.in_cooldown,
+            stays=self.stays,
+            in_cooldown=bool(view.avoided.active(Avoid.GROUP_COOLDOWN, hub.now())),
         )

@@ -14,6 +14,7 @@ from tonnage.decide.groups.claims import claims_of, is_unsent
 from tonnage.model.groups import NodeGroup, StatusMap
 from tonnage.model.objects import Event
 from tonnage.ports import ConflictError, MissingGroupError, NoCapacityError, PortError
+from tonnage.state.avoidance import Avoid, Backoff
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,6 @@ class Grower:
     def __init__(self, hub: Hub, link: Link, roster: Roster, metrics: Metrics) -> None:
         self._hub, self._link, self._roster, self._metrics = hub, link, roster, metrics
         self._troubles: dict[str, _Trouble] = {}
-        self.grown_at: dict[str, float] = {}
         self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
 
     async def _reconcile(self, name: str) -> float | None:
@@ -95,7 +95,8 @@ class Grower:
                     hub.cluster.announce(pod, "TriggeredScaleUp", f"pod triggered scale-up: {change}")
         self._roster.note(group)
         self._link.poller.enqueue(group.name)
-        self.grown_at[group.name] = hub.now()
+        delay = Backoff(hub.config.settings.groups.scale_down_delay_after_add)
+        hub.view.avoided.add(Avoid.GROUP_COOLDOWN, (group.name, "add"), hub.now(), delay)
         log.info("node group %s grows by %d to %d", group.name, len(names), target)
         words = f"Scale-up: group {group.name} size set to {target} instead of {target - len(names)}"
         hub.cluster.announce(StatusMap(), "ScaledUpGroup", f"{words} (max: {group.max_size})")

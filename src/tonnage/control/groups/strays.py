@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
+from collections import Counter
 
-from tonnage.control.groups.deleter import NotDeletedError, delete, spare
-from tonnage.control.groups.link import Link
+from tonnage.control.disruption.backends import KeptError
+from tonnage.control.groups.deleter import Deleter, spare
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.hub import Hub
 from tonnage.decide.groups.health import state_of
 from tonnage.decide.groups.stock import is_active
 from tonnage.model.groups import InstanceState, StatusMap
 from tonnage.model.nodes import NodeClaim
+from tonnage.ports import PortError
 from tonnage.state.machines import Machine
 
 log = logging.getLogger(__name__)
@@ -20,11 +22,11 @@ _Vm = tuple[str, float | None]
 
 
 class Strays:
-    def __init__(self, hub: Hub, link: Link, metrics: Metrics) -> None:
-        self._hub, self._link, self._metrics = hub, link, metrics
+    def __init__(self, hub: Hub, deleter: Deleter, metrics: Metrics) -> None:
+        self._hub, self._deleter, self._metrics = hub, deleter, metrics
         self._policy = hub.config.settings.groups
         self._since: dict[_Vm, float] = {}  # Since when this run has seen it without a node.
-        self._busy: set[str] = set()
+        self._busy: dict[_Vm, str] = {}  # Being deleted, with its group.
 
     def scan(self, owner: asyncio.TaskGroup) -> None:
         hub, policy, now = self._hub, self._policy, self._hub.now()
@@ -37,18 +39,16 @@ class Strays:
             and state_of(claim) != InstanceState.DELETING
         ]
         self._since = {vm: self._since.get(vm, now) for vm in map(_vm_of, nodeless)}
-        due: dict[tuple[str, bool], list[NodeClaim]] = {}
+        left = Counter({name: spare(group) for name, group in hub.view.groups.items() if is_active(group)})
+        left.subtract(self._busy.values())
         for claim in nodeless:
-            if state_of(claim) == InstanceState.FAILED:
-                due.setdefault((claim.group, policy.force_delete_failed_nodes), []).append(claim)
-            elif self._is_overdue(claim):
-                due.setdefault((claim.group, policy.force_delete_unregistered_nodes), []).append(claim)
-        for (name, force), claims in due.items():
-            group = hub.view.groups[name]
-            doomed = claims if force else claims[: max(spare(group), 0)]
-            if doomed and is_active(group) and name not in self._busy:
-                self._busy.add(name)
-                owner.create_task(self._delete(name, doomed, force=force), name=f"delete strays of {name}")
+            has_failed = state_of(claim) == InstanceState.FAILED
+            force = policy.force_delete_failed_nodes if has_failed else policy.force_delete_unregistered_nodes
+            is_due = _vm_of(claim) not in self._busy and (has_failed or self._is_overdue(claim))
+            if is_due and is_active(hub.view.groups[claim.group]) and (force or left[claim.group] > 0):
+                left[claim.group] -= 1
+                self._busy[_vm_of(claim)] = claim.group
+                owner.create_task(self._delete(claim, force=force), name=f"delete stray {claim.name}")
 
     def _is_overdue(self, claim: NodeClaim) -> bool:
         now = self._hub.now()
@@ -60,37 +60,34 @@ class Strays:
         nodes = (node for node in self._hub.view.nodes.values() if not node.provider_id)
         return any(node.created_at is None or node.created_at >= (claim.created_at or 0) for node in nodes)
 
-    async def _delete(self, name: str, claims: list[NodeClaim], *, force: bool) -> None:
-        announce, provider_ids = self._hub.cluster.announce, [claim.provider_id for claim in claims]
+    async def _delete(self, claim: NodeClaim, *, force: bool) -> None:
+        announce, vm = self._hub.cluster.announce, _vm_of(claim)
         try:
-            await delete(
-                self._hub, self._link, name, provider_ids, force=force, still=lambda: self._stray(claims)
+            await self._deleter.delete(
+                claim.group, claim.provider_id, lambda: self._is_stray(vm), force=force
             )
-        except NotDeletedError as error:
-            log.warning("cannot delete the instances of node group %s that have no node: %s", name, error)
-            announce(StatusMap(), "DeleteUnregisteredFailed", f"Node group {name}: {error}", warning=True)
+        except (KeptError, PortError) as error:
+            log.warning("cannot delete instance %s, which has no node: %s", claim.provider_id, error)
+            announce(
+                StatusMap(), "DeleteUnregisteredFailed", f"Node group {claim.group}: {error}", warning=True
+            )
         else:
-            for claim in claims:
-                log.info("deleting instance %s, which has no node", claim.provider_id)
-                announce(StatusMap(), "DeleteUnregistered", f"Removed unregistered node {claim.provider_id}")
-                self._hub.note_removed(Machine(None, claim), "Unregistered", "no node joined")
-            self._metrics.strays_removed(sum(state_of(claim) != InstanceState.FAILED for claim in claims))
+            log.info("deleting instance %s, which has no node", claim.provider_id)
+            announce(StatusMap(), "DeleteUnregistered", f"Removed unregistered node {claim.provider_id}")
+            self._hub.note_removed(Machine(None, claim), "Unregistered", "no node joined")
+            self._metrics.strays_removed(state_of(claim) != InstanceState.FAILED)
         finally:
-            self._busy.remove(name)
+            del self._busy[vm]
 
-    def _stray(self, claims: list[NodeClaim]) -> bool:
-        """Asked after a fresh read, which may show that a VM was mended, or that its ID is another's."""
-        view = self._hub.view
-        joined = {node.provider_id.lower() for node in view.nodes.values()}
-        vms = set(map(_vm_of, claims))
-        ids = {provider_id for provider_id, _ in vms}
-        latest = [claim for claim in view.claims.values() if claim.provider_id.lower() in ids]
+    def _is_stray(self, vm: _Vm) -> bool:
+        """Asked after a fresh read, which may show that the VM was mended, or that its ID is another's."""
+        view, provider_id = self._hub.view, vm[0]
+        latest = (claim for claim in view.claims.values() if claim.provider_id.lower() == provider_id)
         return (
             self._hub.may_act
-            and ids.isdisjoint(joined)
+            and not any(node.provider_id.lower() == provider_id for node in view.nodes.values())
             and all(
-                _vm_of(claim) in vms and (state_of(claim) in _LOST or self._is_overdue(claim))
-                for claim in latest
+                _vm_of(each) == vm and (state_of(each) in _LOST or self._is_overdue(each)) for each in latest
             )
         )
 

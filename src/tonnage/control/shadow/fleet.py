@@ -10,14 +10,11 @@ from tonnage.control.background import Thinker
 from tonnage.control.hub import Hub
 from tonnage.control.journal import Kind
 from tonnage.control.shadow.summary import WOULD_HAVE, Fleet, Nodes, Summary
-from tonnage.decide.consolidate.offline import with_moves
 from tonnage.decide.groups.markers import TO_BE_DELETED, has_taint
-from tonnage.decide.groups.offline import UNNEEDED, with_upkeep
-from tonnage.decide.provision import plan
+from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.shrink import with_empty_nodes
 from tonnage.decide.supply.prices import PriceList
-from tonnage.model.disruption import EMPTY, UNDERUTILIZED
+from tonnage.model.disruption import EMPTY, UNDERUTILIZED, UNNEEDED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Event
@@ -95,9 +92,7 @@ class FleetWatch:
 
 
 def _look(view: View, market: Market, now: float, settings: Settings) -> _Look:
-    result = plan(view, market, now, settings)
-    for step in (with_empty_nodes, with_upkeep, with_moves):
-        result = step(result, view, market, now, settings)
+    result = preview(view, market, now, settings)
     price_list = PriceList(view, market)
     prices = {machine.name: price_list.listed(machine) for machine in view.machines()}
     reasons = {

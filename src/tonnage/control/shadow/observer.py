@@ -8,11 +8,11 @@ from collections import Counter
 from msgspec import structs
 
 from tonnage.control.background import Thinker, at_once
+from tonnage.control.disruption.recorder import HistoryRecorder
 from tonnage.control.groups.link import Link
 from tonnage.control.groups.metrics import Metrics
 from tonnage.control.groups.roster import Roster
 from tonnage.control.hub import Hub
-from tonnage.control.moves.chronicle import Chronicle
 from tonnage.control.shadow.docket import Docket
 from tonnage.control.shadow.fleet import FleetWatch
 from tonnage.control.shadow.settlement import Settlement
@@ -65,7 +65,7 @@ class Observer:
         }
         hub.listeners.append(self._on_event)
         if buys:
-            Chronicle(hub)
+            HistoryRecorder(hub)
             self._parts["follow fleet"] = self._follow_fleet
         if seller:
             self._parts["market"] = lambda: seller.watch(lambda: None)

@@ -1,19 +1,20 @@
-"""Spot VMs that Azure takes back, with a notice on the Node or with none."""
+"""Finds spot VMs that Azure took back with no notice, and avoids spot offerings that were lost or refused."""
 
 import asyncio
 import logging
 
+from tonnage.control.disruption.executor import Executor
 from tonnage.control.hub import Hub
 from tonnage.control.lifecycle import Lifecycle
 from tonnage.control.provisioner import Provisioner
 from tonnage.control.signals import Alarm, severity
-from tonnage.control.supervisor import Reconciler
-from tonnage.decide.repair import noted_deadline
+from tonnage.decide.disruption.deadlines import noted_deadline
+from tonnage.model.disruption import INTERRUPTED
 from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, SPOT, ZONE, Labels
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
-from tonnage.model.plan import Reason
+from tonnage.model.plan import Command, Reason
 from tonnage.model.pods import PodSpec
 from tonnage.model.selectors import equal_to, matches
 from tonnage.ports import Cloud, PortError, VmState
@@ -29,13 +30,14 @@ _NO_OTHER_CHOICE = (Reason.UNAVAILABLE, Reason.AZURE_QUOTA, Reason.POOL_LIMIT, R
 
 
 class SpotWatch:
-    def __init__(self, hub: Hub, cloud: Cloud, provisioner: Provisioner, lifecycle: Lifecycle) -> None:
+    def __init__(
+        self, hub: Hub, cloud: Cloud, provisioner: Provisioner, lifecycle: Lifecycle, executor: Executor
+    ) -> None:
         self._hub, self._cloud = hub, cloud
-        self._provisioner, self._lifecycle = provisioner, lifecycle
+        self._provisioner, self._executor = provisioner, executor
         self._has_spot, self._has_unavailable = Alarm(), Alarm()
         self._lost: set[str] = set()  # Claims.
         self._trusted: dict[str, int] = {}
-        self.notices = Reconciler(hub, "spot notice", self._on_notice, hub.config.writes_in_flight)
         hub.listeners.append(self._on_event)
         lifecycle.refusal_listeners.append(self._on_refusal)
 
@@ -62,15 +64,6 @@ class SpotWatch:
                 self._has_spot.ring()
             if machine.node and machine.node.preempted:
                 self._lose(claim)  # At once, so that no plan for its pods buys the same again.
-                self.notices.enqueue(claim.name)
-
-    async def _on_notice(self, name: str) -> None:
-        """The notice is the node's own word, so it counts even while other watches are broken."""
-        hub = self._hub
-        if (claim := hub.view.claims.get(name)) and claim.deleted_at is None:
-            await hub.delete(claim, "SpotInterrupted", "Azure is about to take its VM")
-            hub.cluster.announce(claim, "SpotInterrupted", "Azure is about to take its VM", warning=True)
-            log.warning("removing claim %s: Azure is about to take its VM", name)
 
     async def poll(self) -> None:
         """One listing covers all VMs. Only a direct read is proof that one is gone."""
@@ -116,10 +109,10 @@ class SpotWatch:
             self._trusted[claim.name] = _TRUST_POLLS
         elif (known := hub.view.claims.get(claim.name)) and known.uid == claim.uid:
             self._lose(claim)
-            await hub.delete(claim, "SpotInterrupted", "its VM is gone")
-            self._lifecycle.hurry(claim)
-            hub.cluster.announce(claim, "SpotInterrupted", "Its VM is gone", warning=True)
-            log.warning("removing claim %s: its spot VM is gone", claim.name)
+            name = machine.name if (machine := hub.view.machine(claim.name)) else claim.name
+            self._executor.begin(
+                Command(reason=INTERRUPTED, nodes=(name,), message="its VM is gone", urgent=True)
+            )
 
     def _lose(self, claim: NodeClaim) -> None:
         if claim.name not in self._lost and _is_spot(claim):

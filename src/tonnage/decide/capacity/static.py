@@ -8,17 +8,17 @@ import numpy as np
 from msgspec import structs
 
 from tonnage.decide.admit.tally import needs_of
-from tonnage.decide.consolidate.eligibility import tenants
+from tonnage.decide.disruption.candidates import overrides_pods, protection
+from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.drift import drift_of
-from tonnage.decide.groups.markers import SCALE_DOWN_DISABLED
 from tonnage.decide.launches import fallbacks, free_names, launch_of, with_claims
 from tonnage.decide.settings import Settings
 from tonnage.decide.supply.allowance import Outlook, allowance
 from tonnage.decide.supply.offers import Offers, Stock
 from tonnage.decide.supply.open_labels import label_variants
-from tonnage.model.labels import ZONE, is_protected
+from tonnage.model.disruption import DRIFTED
+from tonnage.model.labels import ZONE
 from tonnage.model.market import Market
-from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.plan import Launch, Purpose
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
@@ -59,20 +59,10 @@ def roster(view: View, market: Market, pool: NodePool, now: float) -> Roster:
 
 def is_replaceable(view: View, market: Market, machine: Machine, now: float) -> bool:
     """Whether it is up, has drifted, and is not kept by do-not-disrupt."""
-    if machine.stage is not Stage.READY or not drift_of(view, market, machine, now) or is_marked(machine):
+    if machine.stage is not Stage.READY or not drift_of(view, market, machine, now) or protection(machine):
         return False
-    # With a terminationGracePeriod, the operator has said that pods may not keep a drifted node.
-    return has_grace_period(machine) or not any(is_protected_pod(p, now) for p in view.pods_on(machine.name))
-
-
-def is_marked(machine: Machine) -> bool:
-    parts: tuple[Node | NodeClaim | None, ...] = (machine.node, machine.claim)
-    is_kept = machine.node is not None and machine.node.annotations.get(SCALE_DOWN_DISABLED) == "true"
-    return is_kept or any(part and is_protected(part.annotations) for part in parts)
-
-
-def has_grace_period(machine: Machine) -> bool:
-    return machine.claim is not None and machine.claim.termination_grace is not None
+    pods = view.pods_on(machine.name)
+    return overrides_pods(machine, DRIFTED) or not any(is_protected_pod(pod, now) for pod in pods)
 
 
 def missing_replicas(

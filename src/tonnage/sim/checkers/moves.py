@@ -10,7 +10,7 @@ from tonnage.model.disruption import DELETED, DRIFTED, UNDERUTILIZED
 from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, DO_NOT_DISRUPT, INSTANCE_TYPE, ON_DEMAND, ZONE
 from tonnage.model.nodes import Node
-from tonnage.model.plan import Move, Plan
+from tonnage.model.plan import Command, Plan
 from tonnage.model.pods import Pod
 from tonnage.model.pools import Consolidation
 from tonnage.model.volumes import CsiNode
@@ -29,12 +29,12 @@ _TOLERANCE = 1e-6
 def without_moves(plan: Plan) -> Plan:
     launches = {launch.name for move in plan.moves for launch in move.launches}
     pods = {(pod.key, move.reason) for move in plan.moves for pod in move.pods}
-    nodes = {(name, move.reason) for move in plan.moves for name in move.nodes}
+    nodes = {name for move in plan.moves for name in move.nodes}
     return replace(
         plan,
         launches=tuple(each for each in plan.launches if each.name not in launches),
         evictions=tuple(each for each in plan.evictions if (each.pod, each.reason) not in pods),
-        removals=tuple(each for each in plan.removals if (each.node, each.reason) not in nodes),
+        removals=tuple(each for each in plan.removals if each.node not in nodes),
     )
 
 
@@ -70,14 +70,14 @@ class MoveInspector:
                     world.remove(pod)
                 world.remove(node)
             places, faults = [], []
-            for heir in move.heirs:
+            for heir in move.holds:
                 if heir.node in going or heir.node not in world.nodes:
                     faults.append(f"{heir.after[0].key} is sent to {heir.node}, which will not be there")
                 else:
                     places.append((replace(heir.after[0], node_name="", deleted_at=None), heir.node))
             yield from _named(move, [*faults, *_seating_faults(world, places)])
 
-    def _listing_faults(self, move: Move) -> Iterator[str]:
+    def _listing_faults(self, move: Command) -> Iterator[str]:
         """What the move does must show where the rest of the plan does."""
         plan = self._plan
         evicted = {(each.pod, each.node) for each in plan.evictions}
@@ -90,10 +90,10 @@ class MoveInspector:
         for launch in move.launches:
             if launch not in plan.launches:
                 yield f"{launch.name} is not among the launches"
-            if set(launch.pods) != {heir.after[0].key for heir in move.heirs if heir.node == launch.name}:
+            if set(launch.pods) != {heir.after[0].key for heir in move.holds if heir.node == launch.name}:
                 yield f"{launch.name} does not list the pods that are sent to it"
 
-    def _node_faults(self, move: Move, node: Node) -> Iterator[str]:
+    def _node_faults(self, move: Command, node: Node) -> Iterator[str]:
         world, rest = self._world, self._rest
         pool, claim = world.pools.get(node.pool), claim_of(world, node)
         if not (world.group_of(node) or (pool and pool.node_class)):
@@ -117,7 +117,7 @@ class MoveInspector:
                 yield from (f"eviction of {pod.key}: {why}" for why in pod_objections(world, pod, self._now))
                 yield from budget_faults(world, [pod])  # One at a time, as a drain waits for each.
 
-    def _budget_faults(self, move: Move, nodes: Sequence[Node], going: set[str]) -> Iterator[str]:
+    def _budget_faults(self, move: Command, nodes: Sequence[Node], going: set[str]) -> Iterator[str]:
         world = self._world
         for name in sorted({node.pool for node in nodes} & world.pools.keys()):
             if fault := overrun(world, world.pools[name], going, move.reason, self._now):
@@ -127,7 +127,7 @@ class MoveInspector:
                 group, [world.nodes[name].provider_id for name in going & world.nodes.keys()]
             )
 
-    def _price_faults(self, move: Move, nodes: Sequence[Node]) -> Iterator[str]:
+    def _price_faults(self, move: Command, nodes: Sequence[Node]) -> Iterator[str]:
         """Overlays count, and so does the surcharge on each node, which only the launches show."""
         prices = [price for node in nodes if (price := self._prices(node))]
         if len(prices) < len(move.nodes):
@@ -160,7 +160,7 @@ class MoveInspector:
         return listed, self._supply.overlaid_price(pool, size, offering) if pool else listed
 
 
-def _named(move: Move, faults: Sequence[str]) -> Iterator[str]:
+def _named(move: Command, faults: Sequence[str]) -> Iterator[str]:
     return (f"move of {', '.join(move.nodes)}: {fault}" for fault in faults)
 
 

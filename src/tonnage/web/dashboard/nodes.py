@@ -166,7 +166,7 @@ def _row(view: View, machine: Machine, usd_per_hour: float, now: float) -> NodeR
 
 
 def _state(view: View, machine: Machine) -> str:
-    if machine.name in view.moving:
+    if machine.name in view.disrupting:
         return _STATES[Stage.LEAVING]
     if machine.stage in _STATES or machine.node is None:
         return _STATES[machine.stage]

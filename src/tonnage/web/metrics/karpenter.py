@@ -7,7 +7,7 @@ from prometheus_client.core import Metric
 
 from tonnage.control.hub import Hub
 from tonnage.control.pace import Pace
-from tonnage.decide import budgets
+from tonnage.decide.disruption import budgets
 from tonnage.model.disruption import DRIFTED, EMPTY, UNDERUTILIZED
 from tonnage.model.labels import capacity_type
 from tonnage.model.plan import Reason
@@ -105,7 +105,7 @@ def _budgets(hub: Hub, names: Admitted, members: Mapping[str, list[Machine]]) ->
     going: list[Row] = []
     for name, machines in members.items():
         if pool := hub.view.pools.get(name):
-            joined, leaving = budgets.joined_and_going(hub.view, machines)
+            joined, leaving = budgets.joined_and_out(machines, hub.view.disrupting)
             for reason in (EMPTY, UNDERUTILIZED, DRIFTED):
                 most = budgets.most_at_once(pool, joined, reason, hub.now())
                 allowed.append(((names(name), reason), joined if most is None else most))

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
+from tonnage.decide.disruption.emptiness import stays_when_empty
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED, counts_for
-from tonnage.decide.shrink import stays_when_empty
 from tonnage.model.plan import Reason
 from tonnage.model.resources import CPU, GPUS
 from tonnage.state.fleet import Fleet, Stage
@@ -31,7 +31,7 @@ def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], shunned: Colle
     """A copy of the fleet, with as many of them seated as there is room for."""
     fleet = view.fleet.copy()
     fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
-    for name in (*view.moving, *shunned):
+    for name in (*view.disrupting, *shunned):
         if name in fleet.row_of:
             fleet.stage[fleet.row_of[name]] = Stage.LEAVING
     before: dict[str, int] = {}

@@ -1,0 +1,247 @@
+"""Asks the disruption planner at the right times, and hands its commands to the executor.
+
+Each method has a loop of its own, as a spot notice cannot wait for a search for savings.
+"""
+
+import asyncio
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec import structs
+
+from tonnage.control.background import Thinker, at_once
+from tonnage.control.disruption.executor import Executor
+from tonnage.control.disruption.holds import ReplacementHolds
+from tonnage.control.disruption.recorder import HistoryRecorder
+from tonnage.control.disruption.reports import StayReports
+from tonnage.control.hub import Hub
+from tonnage.control.signals import Alarm
+from tonnage.control.supervisor import Part, rounds
+from tonnage.decide.capacity.static import static_pools
+from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.deadlines import expires_at
+from tonnage.decide.disruption.emptiness import emptiness, is_empty
+from tonnage.decide.disruption.evacuation import evacuation, is_evacuated, orphans
+from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
+from tonnage.decide.disruption.planner import Disruption, Method
+from tonnage.decide.disruption.resumption import resumption
+from tonnage.decide.disruption.survey import Memory
+from tonnage.decide.disruption.unneeded import unneeded
+from tonnage.decide.disruptions import Disruptions
+from tonnage.model.market import Market
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.plan import Stay
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodeClass, NodePool
+from tonnage.ports import PortError
+from tonnage.state.avoidance import Avoid
+
+log = logging.getLogger(__name__)
+
+_NO_MARKET = Market()  # For the methods that buy nothing, and so must not wait for Azure.
+_MOST_SLOWDOWN = 8  # Searches that find nothing come up to this many times less often.
+_MOST_WAITS = 12
+_GATHER, _EVACUATE_AGAIN = 0.5, 30.0
+
+
+class Disrupter:
+    def __init__(
+        self, hub: Hub, executor: Executor, market: Callable[[], Awaitable[Market]], think: Thinker
+    ) -> None:
+        self._hub, self._executor, self._market, self._think = hub, executor, market, think
+        settings = hub.config.settings
+        policy = structs.replace(settings.disruption, empty_for=hub.config.empty_for)
+        self._settings = structs.replace(settings, disruption=policy)
+        self._recorder, self._reports = HistoryRecorder(hub), StayReports(hub)
+        self._memories: dict[Method, Memory] = {}
+        self._alarms: defaultdict[Method, Alarm] = defaultdict(Alarm)
+        self._search = Alarm()
+        self._repair_due, self._repair_waits = math.inf, False
+        self._deleted: set[str] = set()  # Nodes that are being evacuated.
+        hub.view.history.unneeded = {}
+        self.parts: dict[str, Part] = {
+            "resume": lambda: rounds(hub, "resuming commands", Alarm(), self._resume),
+            "spot notices": self._loop(
+                interruption, self._interrupt, rest=0, ready=lambda: not hub.brake.pause
+            ),
+            "expire and repair": self._loop(repair, self._repair),
+            "static surplus": self._loop(surplus, self._shed_surplus),
+            "evacuate": self._loop(evacuation, self._evacuate, rest=0),
+            "remove empty nodes": self._loop(
+                emptiness, self._remove_empty, rest=min(hub.config.closed_for / 2, 1), ready=lambda: True
+            ),
+            "consolidate": self._consolidate,
+            "expire replacement holds": ReplacementHolds(hub).run,
+            **executor.parts,
+        }
+        hub.listeners.append(self._on_event)
+        hub.release_listeners.append(lambda pod, placement: self._notice_vacated())
+        hub.nudge_listeners += [self._notice_vacated, self.wake]
+        hub.brake.listeners += [self._alarms[emptiness].ring, self._alarms[interruption].ring]
+        executor.listeners.append(self._on_finished)
+
+    def wake(self) -> None:
+        """Says that a search for savings may find something new."""
+        self._search.ring()
+
+    async def scan_groups(self) -> dict[str, Stay]:
+        """Looks for the unneeded nodes of node groups, on their autoscaler's clock. Says why others stay."""
+        hub, stays = self._hub, None
+        try:
+            if hub.may_act:
+                stays = (await self._round([unneeded], think=self._think)).stays
+        finally:
+            if stays is None:
+                self._stop_clocks(of_groups=True)
+            self._executor.marks.scan_groups()
+        return stays or {}
+
+    async def _round(
+        self, methods: Sequence[Method], market: Market = _NO_MARKET, *, think: Thinker = at_once
+    ) -> Disruption:
+        """Plans with these methods, and begins each command that still stands."""
+        hub, now = self._hub, self._hub.now()
+        memory, claims = self._memories.setdefault(methods[0], Memory()), set(hub.view.claims)
+        found = await think(
+            hub.view, lambda view: planner.plan(view, market, now, self._settings, memory, methods)
+        )
+        planner.remember(hub.view, found, now, self._settings)
+        for command in found.commands:
+            if not self._executor.begin(command, market, claims):
+                found = structs.replace(found, changes_at=now + _GATHER)
+            if think is not at_once:
+                await asyncio.sleep(0)  # Each command's checks look at every node.
+        self._reports.tell(methods[0], found, of_surplus=surplus in methods)
+        return found
+
+    def _loop(
+        self,
+        method: Method,
+        step: Callable[[], Awaitable[float | None]],
+        rest: float = 1,
+        ready: Callable[[], bool] | None = None,
+    ) -> Part:
+        return lambda: rounds(self._hub, method.__name__, self._alarms[method], step, rest=rest, ready=ready)
+
+    async def _resume(self) -> None:
+        await self._round([resumption])
+
+    async def _interrupt(self) -> float | None:
+        """The notice is the node's own word, so it counts even while other watches are broken."""
+        return (await self._round([interruption])).changes_at
+
+    async def _repair(self) -> float | None:
+        found = await self._round([repair, expiry])
+        due = self._hub.now() if found.commands else found.changes_at
+        self._repair_due, self._repair_waits = math.inf if due is None else due, bool(found.stays)
+        return due
+
+    async def _shed_surplus(self) -> float | None:
+        if not static_pools(self._hub.view):
+            return None
+        return (await self._round([surplus], await self._market())).changes_at
+
+    async def _evacuate(self) -> float | None:
+        await asyncio.sleep(_GATHER)
+        view, now = self._hub.view, self._hub.now()
+        self._deleted &= view.nodes.keys()
+        machines = filter(None, map(view.machine, self._deleted))
+        if any(orphans(view, machine, now, Disruptions(view)) for machine in machines):
+            found = await self._round([evacuation], await self._market(), think=self._think)
+            return min(found.changes_at or math.inf, now + _EVACUATE_AGAIN)
+        return now + _EVACUATE_AGAIN if self._deleted else None
+
+    async def _remove_empty(self) -> float | None:
+        hub, history = self._hub, self._hub.view.history
+        if not hub.may_act:  # A node that looks empty may not be.
+            self._stop_clocks(of_groups=False)
+            return hub.now() + hub.config.empty_for
+        self._recorder.vacated()
+        # A pod whose bind failed comes back for its node. Were that gone, each retry would buy another.
+        history.used_at.update((name, hub.now()) for name in hub.resting.values() if name in hub.view.nodes)
+        before = dict(history.unneeded or {})
+        found = await self._round([emptiness])
+        for name, clock in found.clocks.items():
+            if clock and clock != before.get(name):
+                self._executor.marks.enqueue(name)
+        return found.changes_at
+
+    async def _consolidate(self) -> None:
+        hub, slowdown = self._hub, 1
+        await hub.synced.wait()
+        while True:
+            await asyncio.sleep(hub.config.consolidate_every * slowdown)
+            await self._await_calm()
+            await self._search.wait(0)  # The search is about to see all that rang so far.
+            try:
+                found = await self._round(planner.SEARCHES, await self._market(), think=self._think)
+            except PortError as error:
+                log.debug("moving nothing for now: %s", error)
+                continue
+            slowdown = 1 if found.commands else min(2 * slowdown, _MOST_SLOWDOWN)
+            if not found.commands:
+                await self._search.wait(None if found.changes_at is None else found.changes_at - hub.now())
+
+    async def _await_calm(self) -> None:
+        """A search would take half of the interpreter from a burst of binds, and be stale when it ended."""
+        hub = self._hub
+        for _ in range(_MOST_WAITS):
+            if len(hub.view.assumed) < hub.config.writes_in_flight:
+                return
+            await asyncio.sleep(hub.config.consolidate_every)
+
+    def _stop_clocks(self, *, of_groups: bool) -> None:
+        """Nobody saw that these nodes stayed unneeded."""
+        view = self._hub.view
+        clocks = view.history.unneeded or {}
+        for name in [n for n in clocks if bool((machine := view.machine(n)) and machine.group) == of_groups]:
+            del clocks[name]
+
+    def _on_finished(self) -> None:
+        """Its share of the budgets is free again. If it failed, its nodes are planned for again."""
+        for method in (interruption, repair, surplus, emptiness):
+            self._alarms[method].ring()
+
+    def _notice_vacated(self) -> None:
+        view = self._hub.view
+        if view.vacated and any(is_empty(view, name) for name in self._recorder.vacated()):
+            self._alarms[emptiness].ring()
+
+    def _on_event(self, event: Event) -> None:
+        obj, view = event.obj, self._hub.view
+        self._notice_vacated()
+        if not isinstance(obj, Pod) or obj.node_name:
+            self.wake()
+        if isinstance(obj, Node | NodeClaim):
+            self._on_machine(obj)
+        elif isinstance(obj, NodePool | NodeClass):
+            self._alarms[emptiness].ring()
+            self._alarms[surplus].ring()
+            for name in view.avoided.active(
+                Avoid.UNMOVABLE, self._hub.now()
+            ):  # It may allow other sizes now.
+                view.avoided.forget(Avoid.UNMOVABLE, name)
+
+    def _on_machine(self, obj: Node | NodeClaim) -> None:
+        view, alarms = self._hub.view, self._alarms
+        machine, pool = view.machine(obj.name), view.pools.get(obj.pool)
+        alarms[emptiness].ring()
+        if machine and machine.node and machine.node.preempted:
+            alarms[interruption].ring()
+        is_unwell = bool(machine and machine.node and machine.node.conditions)
+        if (
+            is_unwell
+            or self._repair_waits
+            or (isinstance(obj, NodeClaim) and expires_at(obj) < self._repair_due)
+        ):
+            alarms[repair].ring()
+        if machine and machine.name not in self._deleted and is_evacuated(view, machine):
+            self._deleted.add(machine.name)
+            alarms[evacuation].ring()
+        if pool and pool.replicas is not None:
+            alarms[surplus].ring()
+            if isinstance(obj, NodeClaim) and obj.launched_at is None:
+                alarms[evacuation].ring()  # No pod makes this pool buy, so this may be the awaited room.

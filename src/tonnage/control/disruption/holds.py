@@ -1,0 +1,82 @@
+"""Lets go of room that was held for a successor that will not come."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache
+
+from tonnage.control.hub import Hub
+from tonnage.control.signals import Alarm
+from tonnage.decide.disruption.deadlines import is_soon_forced
+from tonnage.decide.disruptions import Disruptions
+from tonnage.model.objects import Event
+from tonnage.model.pods import DisruptionBudget, Phase, Pod
+from tonnage.state.fleet import Stage
+from tonnage.state.heirs import heir_key
+
+_GATHER, _LOOK_AGAIN = 0.5, 30.0
+_SUCCESSOR_DUE = 60.0  # After its pod has gone. A Job waits ten seconds, and longer each time.
+
+
+class ReplacementHolds:
+    def __init__(self, hub: Hub) -> None:
+        self._hub, self._alarm = hub, Alarm()
+        self._vacant_since: dict[str, float] = {}
+        hub.listeners.append(self._on_event)
+        hub.nudge_listeners.append(self._notice)
+        hub.hold_listeners.append(lambda placement: self._notice())
+
+    async def run(self) -> None:
+        hub = self._hub
+        while True:
+            await asyncio.sleep(_GATHER)
+            due = min([*self._let_go(), hub.now() + _LOOK_AGAIN])
+            await self._alarm.wait(due - hub.now() if hub.view.heirs else None)
+
+    def _notice(self) -> None:
+        if self._hub.view.heirs:
+            self._alarm.ring()
+
+    def _on_event(self, event: Event) -> None:
+        pod = event.obj
+        if isinstance(pod, Pod) and self._hub.view.heirs and heir_key(pod) in self._hub.view.heirs:
+            if pod.phase is Phase.SUCCEEDED and pod.deleted_at is None:
+                self._hub.release(heir_key(pod))
+            self._alarm.ring()
+
+    def _let_go(self) -> list[float]:
+        """Returns when the remaining holds lapse."""
+        hub, view, now = self._hub, self._hub.view, self._hub.now()
+        before, self._vacant_since, disruptions = self._vacant_since, {}, Disruptions(view)
+        is_starved = cache(self._waits_for_room)
+        for key in list(view.heirs):
+            pods = view.awaited(view.holds[key])
+            if pods and pods[0].deleted_at is None:
+                if not self._will_be_drained(pods[0], disruptions, is_starved):
+                    hub.release(key)
+                continue
+            since = (
+                max(before.get(key, now), pods[0].deleted_at or 0) if pods else min(before.get(key, now), now)
+            )
+            if now >= since + _SUCCESSOR_DUE:
+                hub.release(key)
+            else:
+                self._vacant_since[key] = since
+        return [since + _SUCCESSOR_DUE for since in self._vacant_since.values()]
+
+    def _will_be_drained(
+        self, pod: Pod, disruptions: Disruptions, is_starved: Callable[[DisruptionBudget], bool]
+    ) -> bool:
+        """Not if its budget waits for a pod that has found no room, and that may need this pod's hold."""
+        view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
+        if pod.node_name in view.disrupting:
+            return True
+        if not (machine and machine.node and machine.stage is Stage.LEAVING):
+            return False
+        if is_soon_forced(pod, machine, self._hub.now()) or (budget := disruptions.blocker([pod])) is None:
+            return True
+        return not is_starved(budget)
+
+    def _waits_for_room(self, budget: DisruptionBudget) -> bool:
+        view = self._hub.view
+        homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
+        return any(view.fleet.census.finds(budget.pods, each) for each in homeless)

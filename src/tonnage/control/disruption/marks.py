@@ -1,0 +1,61 @@
+"""Keeps the marks on nodes that are not going true: no removal taint, and since when they are not needed."""
+
+from tonnage.control.disruption.backends import Backend, Backends
+from tonnage.control.hub import Hub
+from tonnage.control.supervisor import Reconciler
+from tonnage.decide.groups.markers import candidate_since
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.state.fleet import Stage
+from tonnage.state.machines import Machine
+
+
+class Marks:
+    def __init__(self, hub: Hub, backends: Backends) -> None:
+        self._hub, self._backends = hub, backends
+        self.reconciler = Reconciler(hub, "marking node", self._reconcile, hub.config.writes_in_flight)
+        self._tainted: dict[str, Backend] = {}
+        self.enqueue = self.reconciler.enqueue
+        hub.listeners.append(self._on_event)
+
+    async def taint(self, machine: Machine) -> None:
+        """A taint of ours is lifted later even if the node's pool has been ceded to another controller."""
+        backend = self._tainted[machine.name] = self._backends.of(machine)
+        await backend.taint(machine)
+
+    def scan_groups(self) -> None:
+        """Brings the candidate taints up to date, adding no more than --max-bulk-soft-taint-count."""
+        view, left = self._hub.view, self._hub.config.settings.groups.max_bulk_soft_taint_count
+        for claim in view.claims.values():
+            if claim.group and (node := view.node_of(claim)) and node.name not in view.disrupting:
+                since = self._since(node.name)
+                if candidate_since(node) != (since and int(since)) and (
+                    since is None or (left := left - 1) >= 0
+                ):
+                    self.enqueue(node.name)
+
+    def _since(self, name: str) -> float | None:
+        clock = (self._hub.view.history.unneeded or {}).get(name)
+        return clock.since if clock else None
+
+    def _on_event(self, event: Event) -> None:
+        """Finds the taints that an earlier run left behind."""
+        machine = self._hub.view.machine(event.obj.name) if isinstance(event.obj, Node | NodeClaim) else None
+        if machine and (backend := self._backends.find(machine)) and backend.is_tainted(machine):
+            self.enqueue(machine.name)
+
+    async def _reconcile(self, name: str) -> float | None:
+        hub = self._hub
+        await hub.synced.wait()
+        machine = hub.view.machine(name)
+        if name in hub.view.disrupting:
+            return None
+        if machine and machine.node and machine.stage is not Stage.LEAVING:
+            if not hub.cluster.current:
+                return hub.config.vm_poll
+            backend = self._tainted.get(name) or self._backends.find(machine)
+            if backend and (again := await backend.mark(machine, self._since(name))):
+                return again
+        if name not in hub.view.disrupting:
+            self._tainted.pop(name, None)
+        return None

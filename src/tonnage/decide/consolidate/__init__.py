@@ -1,1 +1,0 @@
-"""Moving pods off nodes that cost too much, have drifted or are going anyway."""

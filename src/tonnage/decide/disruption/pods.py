@@ -1,0 +1,140 @@
+"""Which of a node's pods must leave before it goes, and which of them keep it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from tonnage.decide.admit.tally import Tally, needs_of
+from tonnage.decide.disruptions import Disruptions
+from tonnage.decide.groups import markers
+from tonnage.model.group_policy import GroupPolicy
+from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME
+from tonnage.model.plan import Stay
+from tonnage.model.pods import Pod
+from tonnage.model.protection import protected_until
+from tonnage.model.selectors import matches
+from tonnage.state.history import workload_of
+from tonnage.state.machines import Machine
+from tonnage.state.queues.accounts import Account
+from tonnage.state.view import View
+
+STUCK_SECONDS = 60.0  # A pod this long past its grace period will not finish, and holds up nothing.
+_REPLICATED = ("ReplicaSet", "ReplicationController")
+_CONTROLLERS = (*_REPLICATED, "Deployment", "Job", "StatefulSet")  # A file may name the Deployment itself.
+
+
+def is_mirror(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "Node"
+
+
+def goes_with_node(pod: Pod) -> bool:
+    return pod.is_daemon or pod.annotations.get(markers.DAEMON_POD) == "true"
+
+
+def is_stuck(pod: Pod, now: float) -> bool:
+    return pod.deleted_at is not None and now >= pod.deleted_at + STUCK_SECONDS
+
+
+def is_expendable(pod: Pod, machine: Machine, policy: GroupPolicy) -> bool:
+    """Whether it may be evicted although there is no room for its successor."""
+    return bool(machine.group) and pod.spec.priority < policy.expendable_pods_priority_cutoff
+
+
+def tenants(view: View, node: str) -> list[Pod]:
+    """The pods that must be evicted to empty the node."""
+    return [pod for pod in view.pods_on(node) if not goes_with_node(pod) and pod.deleted_at is None]
+
+
+def inseparable(view: View, pod: Pod) -> list[Pod]:
+    """The pod and those that must share its node. While one stays, the successor of another has no place."""
+    if not any(term.topology_key == HOSTNAME for term in pod.spec.affinity):
+        return [pod]
+    finds, group = view.fleet.census.finds, [pod]
+    others = [each for each in tenants(view, pod.node_name) if each.key != pod.key]
+    for member in group:
+        terms = [term for term in member.spec.affinity if term.topology_key == HOSTNAME]
+        for each in [each for each in others if any(finds(term.pods, each) for term in terms)]:
+            others.remove(each)
+            group.append(each)
+    return group
+
+
+class PodRules:
+    """Says why a pod may not be evicted by choice. `wake` is told when time will lift an objection."""
+
+    def __init__(self, view: View, now: float, policy: GroupPolicy, wake: Callable[[float], None]) -> None:
+        self._view, self._now, self._policy, self._wake = view, now, policy, wake
+        self._disruptions = Disruptions(view)
+
+    def to_eviction(self, pod: Pod, machine: Machine) -> Stay | None:
+        """The first rule that applies decides."""
+        safe = pod.annotations.get(markers.SAFE_TO_EVICT)
+        if self._now < (until := protected_until(pod)):
+            self._wake(until)
+            return Stay("Protected", f"pod {pod.key} is marked {DO_NOT_DISRUPT}")
+        if goes_with_node(pod):
+            return None
+        if safe in ("false", "on-completion"):
+            return Stay("Protected", f"pod {pod.key} is marked safe-to-evict={safe}")
+        if self._view.ledger.gang_of(pod) or pod.submission.gang or pod.submission.pod_group:
+            return Stay("RunningGang", f"pod {pod.key} is a member of a running gang")
+        if is_expendable(pod, machine, self._policy):
+            return None
+        if pod.owner is None and safe != "true":
+            return Stay("NoController", f"pod {pod.key} has no controller to replace it")
+        why = self._by_autoscaler_flags(pod, is_safe=safe == "true") if machine.group else ""
+        return Stay("BlockedByPod", f"pod {pod.key} {why}") if why else None
+
+    def to_budgets(self, pod: Pod) -> Stay | None:
+        """A drain evicts pod by pod, so a PodDisruptionBudget need only allow one at a time."""
+        if budget := self._disruptions.blocker([pod]):
+            return Stay("DisruptionBudget", f"PodDisruptionBudget {budget.key} does not let pod {pod.key} go")
+        if pod.spec.affinity and (budget := self._disruptions.blocker(inseparable(self._view, pod))):
+            why = f"pod {pod.key} must move with the pods of its affinity"
+            return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {budget.key} lets fewer go")
+        return None
+
+    def to_quota(self, pod: Pod) -> Stay | None:
+        application = self._view.ledger.application(pod)
+        if application and not self._full.isdisjoint(application.accounts):
+            message = f"the successor of pod {pod.key} would wait for quota in {application.queue}"
+            return Stay("QueueFull", message)
+        return None
+
+    def _by_autoscaler_flags(self, pod: Pod, *, is_safe: bool) -> str:
+        policy, kind = self._policy, pod.owner.kind if pod.owner else ""
+        if kind in _REPLICATED and self._view.replicas[workload_of(pod)] < policy.min_replica_count:
+            return f"has fewer replicas than --min-replica-count={policy.min_replica_count}"
+        if is_safe:
+            return ""
+        if policy.skip_nodes_with_custom_controller_pods and kind not in _CONTROLLERS:
+            return f"has a {kind} as its controller (--skip-nodes-with-custom-controller-pods)"
+        if policy.skip_nodes_with_system_pods and self._is_unbudgeted_system_pod(pod):
+            return "is in kube-system and has no PodDisruptionBudget (--skip-nodes-with-system-pods)"
+        spared = pod.annotations.get(markers.SAFE_VOLUMES, "").split(",")
+        local = [volume for volume in pod.spec.local_volumes if volume not in spared]
+        if policy.skip_nodes_with_local_storage and local:
+            return f"has local storage in volume {local[0]} (--skip-nodes-with-local-storage)"
+        return ""
+
+    def _is_unbudgeted_system_pod(self, pod: Pod) -> bool:
+        patience = self._policy.blocking_system_pod_disruption_timeout
+        is_old = pod.created_at is not None and self._now >= pod.created_at + patience
+        if pod.namespace != "kube-system" or is_old:
+            return False
+        return not any(
+            budget.namespace == pod.namespace
+            and budget.selector is not None
+            and matches(budget.selector, pod.labels)
+            for budget in self._view.disruption_budgets.values()
+        )
+
+    @cached_property
+    def _full(self) -> set[Account]:
+        """The limits that pods are waiting on. Those pods would get the quota of one that is evicted."""
+        ledger, tally = self._view.ledger, Tally(self._view.ledger)
+        if not any(ledger.limits.values()):
+            return set()
+        waiting = self._view.unplaced.values()
+        kinds = {(ledger.application(pod), pod.spec.requests): pod for pod in waiting}
+        blocks = (tally.block(ledger.application(pod), needs_of([pod])) for pod in kinds.values())
+        return {block.account for block in blocks if block}

@@ -1,0 +1,88 @@
+"""Whether the pods of some nodes would fit on the others. Each answer counts on those before it."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import structs
+
+from tonnage.decide.disruption.keeping import ask_for
+from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.fit import Fit
+from tonnage.decide.fit.rules import all_pass
+from tonnage.decide.fit.topology import PLANNED, counts_for
+from tonnage.model.pods import Pod
+from tonnage.model.taints import CORDONED
+from tonnage.state.census import Resident
+from tonnage.state.fleet import Stage
+from tonnage.state.table import Mask
+from tonnage.state.view import View
+
+
+class Relocation:
+    """Works on a copy of the fleet, and uses only nodes that are Ready now."""
+
+    def __init__(self, view: View) -> None:
+        self._storage = view.storage
+        self._before, self._fleet = view.fleet, view.fleet.copy()
+        for name, pods in view.headroom.items():  # Or a drain would use it up, and it would be bought again.
+            for pod in pods if name in self._fleet.row_of else ():
+                if pod.key not in self._fleet.census.residents:
+                    self._fleet.seat(Resident(pod, self._fleet.row_of[name], bound=False))
+        self._fit = Fit(self._fleet, preferences=False)
+        self.moves: dict[str, str] = {}  # Pod -> the node that would take it.
+
+    def close(self, node: str) -> None:
+        """For a node that is going already, whose pods' successors have their room."""
+        self.vacate_as(node, [])
+
+    def vacate(self, node: str, pods: Sequence[Pod], avoid: Sequence[Collection[str]] = ()) -> Pod | None:
+        """Closes the node and seats `pods` elsewhere; its other pods go with it.
+
+        It still counts as a domain for spread, as it will when the evicted pods' successors are scheduled.
+
+        Returns a pod that fits nowhere, and then changes nothing. The nodes in `avoid` are used only if no
+        other will do, and those of a later entry least of all.
+        """
+        hardest_first, blocked = prefilter(pods, self._storage)
+        if blocked:
+            return next(pod for pod in pods if pod.key == blocked[0].pod)
+        asks = (
+            ask_for(each.pod, self._before, self._storage, preferences=False, domains=False) or each
+            for each in hardest_first
+        )
+        return self.vacate_as(node, list(asks), avoid)
+
+    def vacate_as(self, node: str, asks: Sequence[Ask], avoid: Sequence[Collection[str]] = ()) -> Pod | None:
+        fleet, row = self._fleet, self._fleet.row_of[node]
+        fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
+        for ask in asks:
+            self._fit.suitable(ask.shape)  # It is cached, so it must be worked out with the node in place.
+        entry, stage = fleet.table[row], fleet.stage[row]
+        residents = [fleet.unseat(key) for key in list(fleet.pods_on[row])]
+        fleet.table.put(row, structs.replace(entry, taints=(*entry.taints, CORDONED), cordoned=True))
+        fleet.stage[row] = Stage.LEAVING
+        shunned = [fleet.only(fleet.row_of[name] for name in names) for names in avoid] if asks else []
+        moves: dict[str, str] = {}
+        while len(left := [ask for ask in asks if not self._seat(ask, shunned, moves)]) < len(asks):
+            asks = left  # One pod may have made way for another, by affinity or spread.
+        if not left:
+            self.moves |= moves
+            return None
+        for key in moves:
+            fleet.unseat(key)
+        fleet.table.put(row, entry)
+        fleet.stage[row] = stage
+        for resident in residents:
+            fleet.seat(resident)
+        return left[0].pod
+
+    def _seat(self, ask: Ask, shunned: Sequence[Mask], moves: dict[str, str]) -> bool:
+        fleet, allowed = self._fleet, self._fit.bindable(ask)
+        if ask.spec.spread:  # The successors of other moves will have been bound by then.
+            allowed = all_pass(self._fit.topology.checks(ask, PLANNED), allowed)
+        for rows in reversed(shunned):
+            others = allowed & ~rows
+            allowed = others if others.any() else allowed
+        for row in self._fit.ranked(ask, allowed, PLANNED):
+            self._fit.seat(ask, row, bound=True)
+            moves[ask.key] = fleet.table[row].name
+        return ask.key in moves

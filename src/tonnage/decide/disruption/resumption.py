@@ -1,0 +1,80 @@
+"""The method for commands that a restart cut short, whose replacements must not be bought again."""
+
+from collections.abc import Iterator
+
+from tonnage.decide.admit.tally import needs_of
+from tonnage.decide.disruption.pods import tenants
+from tonnage.decide.disruption.survey import Survey
+from tonnage.decide.drift import noted_drift
+from tonnage.model.disruption import DRIFTED, UNDERUTILIZED
+from tonnage.model.plan import Command, Placement
+from tonnage.model.pods import HEIR, Pod
+from tonnage.state.fleet import Stage
+from tonnage.state.heirs import heir_key
+from tonnage.state.history import HOUR
+from tonnage.state.machines import Machine
+from tonnage.state.view import View
+
+_LONGEST_COMMAND = HOUR
+
+
+def resumption(survey: Survey) -> list[Command]:
+    """A replacement's claim names the pods that it was bought for, and so the nodes that were to go."""
+    view = survey.view
+    parts: list[tuple[set[str], dict[str, list[Pod]]]] = []  # The old nodes, and by replacement their pods.
+    for machine in survey.machines:
+        if pods := list(_unmoved(view, machine, survey.now)):
+            nodes, replacements = {pod.node_name for pod in pods}, {machine.name: pods}
+            for part in [part for part in parts if part[0] & nodes]:
+                parts.remove(part)
+                nodes, replacements = part[0] | nodes, part[1] | replacements
+            parts.append((nodes, replacements))
+    return [command for part in parts if (command := _command(survey, sorted(part[0]), part[1]))]
+
+
+def _unmoved(view: View, machine: Machine, now: float) -> Iterator[Pod]:
+    """The pods that the machine was bought to take over, and that still run where they did."""
+    claim = machine.claim
+    if not claim or machine.stage is Stage.LEAVING or now > (claim.created_at or 0) + _LONGEST_COMMAND:
+        return
+    for key in claim.planned_pods:
+        pod = view.pods.get(key.replace(HEIR, "", 1)) if HEIR in key and key not in view.holds else None
+        if pod and pod.deleted_at is None and (pod.created_at or 0) <= (claim.created_at or 0):
+            old = view.machine(pod.node_name)
+            if (
+                old
+                and old.name != machine.name
+                and old.stage is Stage.READY
+                and old.name not in view.disrupting
+            ):
+                yield pod
+
+
+def _command(survey: Survey, nodes: list[str], replacements: dict[str, list[Pod]]) -> Command | None:
+    view = survey.view
+    machines = [machine for name in nodes if (machine := view.machine(name))]
+    reason = (
+        DRIFTED
+        if all(survey.drift_of(m) or (m.claim and noted_drift(m.claim)) for m in machines)
+        else UNDERUTILIZED
+    )
+    if any(survey.eligibility.to_node(m, reason) or survey.eligibility.to_pods(m, reason) for m in machines):
+        return None
+    return Command(
+        reason=reason,
+        nodes=tuple(nodes),
+        message="its replacement was bought before a restart",
+        pods=tuple(pod for name in nodes for pod in tenants(view, name)),
+        holds=tuple(
+            Placement(heir_key(pod), name, after=(pod,))
+            for name, pods in replacements.items()
+            if _still_fit(view, name, pods)  # If not, they are given other room once their node is tainted.
+            for pod in pods
+        ),
+        bought=tuple(name for name in replacements if not tenants(view, name)),
+    )
+
+
+def _still_fit(view: View, node: str, pods: list[Pod]) -> bool:
+    table, row = view.fleet.table, view.fleet.row_of[node]
+    return all(amount <= table.free(resource)[row] for resource, amount in needs_of(pods).items())

@@ -1,0 +1,111 @@
+"""Asks the packer where the pods of some nodes would go, were those nodes gone."""
+
+import copy
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from tonnage.decide.arrange.best import Arrangement
+from tonnage.decide.disruption.candidates import Candidate
+from tonnage.decide.disruption.keeping import NO_NEW_SPOT, ask_for, within
+from tonnage.decide.disruption.relocation import Relocation
+from tonnage.decide.explain.waits import explain_unplaced
+from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.ties import Ties, rules_of
+from tonnage.decide.launches import launches
+from tonnage.decide.settings import Settings
+from tonnage.decide.supply.shop import OfferCache, Shop
+from tonnage.model.labels import HOSTNAME
+from tonnage.model.market import Market
+from tonnage.model.plan import Launch, Wait
+from tonnage.model.pods import Pod
+from tonnage.state.census import Resident
+from tonnage.state.fleet import Stage
+from tonnage.state.view import View
+
+
+class Trial(NamedTuple):
+    launches: list[Launch]
+    places: dict[str, str]  # Pod -> a node, or a launch.
+    homeless: list[Wait]
+    indivisible: bool = False  # Pods change zones, so each place is valid only with all the others.
+
+
+class Simulator:
+    """`closed` nodes take no pod that is moved. Headroom moves like any pod."""
+
+    def __init__(
+        self, view: View, market: Market, settings: Settings, cache: OfferCache, closed: Iterable[str]
+    ) -> None:
+        self._view, self._market, self._settings, self._cache = view, market, settings, cache
+        self._fleet = fleet = view.fleet.copy()
+        for name in closed:
+            fleet.stage[fleet.row_of[name]] = Stage.LEAVING
+        for name, pods in view.headroom.items():
+            for pod in pods if name in fleet.row_of else ():
+                fleet.seat(Resident(pod, fleet.row_of[name], bound=False))
+        for key in view.heirs:  # The successors of other moves will have been bound by then.
+            if key in fleet.census.residents:
+                heir = fleet.unseat(key)
+                fleet.seat(structs.replace(heir, bound=True))
+
+    def asks(
+        self, node: str, pods: Sequence[Pod], *, keep: bool, domains: bool, spot: bool = True
+    ) -> list[Ask] | None:
+        """None if one of the pods could not be scheduled again at all."""
+        asks = []
+        for pod in (*pods, *self._view.headroom.get(node, ())):
+            preferences = keep and self._settings.preferences
+            ask = ask_for(pod, self._fleet, self._view.storage, preferences=preferences, domains=domains)
+            if ask is None:
+                return None
+            asks.append(ask if spot else within(ask, NO_NEW_SPOT))
+        return asks
+
+    def relocation(self) -> Relocation:
+        staged = copy.copy(self._view)
+        staged.fleet = self._fleet
+        return Relocation(staged)
+
+    def best_effort(self, leaving: Sequence[Candidate]) -> Trial:
+        """Places as many of their pods as it can. They keep their zones and preferences if all can."""
+        names, pods = [each.name for each in leaving], [pod for each in leaving for pod in each.pods]
+        for keep in (True, False):
+            asks = [ask for pod in pods for ask in self.asks("", [pod], keep=keep, domains=keep) or ()]
+            trial = self.without(names, asks, at_any_cost=not keep)
+            if len(trial.places) == len(asks):
+                break
+        seen = {ask.key for ask in asks}
+        unplannable = prefilter((pod for pod in pods if pod.key not in seen), self._view.storage)[1]
+        rules = (rule for ask in asks for rule in rules_of(ask.spec, preferences=False))
+        return trial._replace(
+            homeless=[*trial.homeless, *unplannable],
+            indivisible=not keep and any(rule.topology_key != HOSTNAME for rule in rules),
+        )
+
+    def without(self, nodes: Collection[str], asks: Sequence[Ask], *, at_any_cost: bool = False) -> Trial:
+        """`at_any_cost` lets successors wait until the nodes have gone, and says why a pod has no place."""
+        view, settings, fleet = self._view, self._settings, self._fleet.copy()
+        for name in nodes:
+            for key in list(fleet.pods_on[fleet.row_of[name]]):
+                fleet.unseat(key)
+            fleet.stage[fleet.row_of[name]] = Stage.LEAVING  # While it drains, it is still a spread domain.
+            if at_any_cost:
+                fleet.remove_node(name)
+        order = {ask.key: n for n, ask in enumerate(prefilter((ask.pod for ask in asks), view.storage)[0])}
+        asks = sorted(asks, key=lambda ask: order[ask.key])
+        ties = Ties(asks, fleet.census, preferences=settings.preferences)
+        offers = self._cache.offers(view, self._market, ties.specs, settings)
+        shop = Shop(view, self._market, offers, fleet, ties, settings.preferences)
+        draft = Arrangement(shop, asks, only_first_fit=settings.first_fit, quick=True).best
+        bought = launches(draft, view)
+        places = {
+            step.ask.key: bought[step.row].name if step.row in bought else draft.fleet.table[step.row].name
+            for step in draft.steps
+        }
+        left = draft.unplaced(asks)
+        # The wording knows a pod's own rules, and not what it is to keep.
+        plain = prefilter((ask.pod for ask in left), view.storage)[0]
+        homeless = list(explain_unplaced(draft, plain, view)) if at_any_cost else []
+        return Trial(list(bought.values()), places, homeless)

@@ -1,0 +1,156 @@
+"""What the methods of one plan share: the cluster as it is, and what they find out about its nodes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from tonnage.decide.disruption.appraisal import Appraiser, Price, eviction_usd
+from tonnage.decide.disruption.budgets import Budgets, Ration
+from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of, quiet_since
+from tonnage.decide.disruption.pods import tenants
+from tonnage.decide.disruption.simulation import Simulator
+from tonnage.decide.drift import Drift, drift_of
+from tonnage.decide.settings import Settings
+from tonnage.decide.supply.shop import OfferCache
+from tonnage.model.disruption import UNDERUTILIZED
+from tonnage.model.market import Market
+from tonnage.model.plan import Stay, Wait
+from tonnage.model.pods import Pod
+from tonnage.state.avoidance import Avoid
+from tonnage.state.fleet import Stage
+from tonnage.state.history import Unneeded
+from tonnage.state.machines import Machine
+from tonnage.state.view import View
+
+
+class Memory:
+    """Answers that one plan leaves to the next, so that the packer is not asked the same thing twice."""
+
+    def __init__(self) -> None:
+        self.offers, self.trial_offers = OfferCache(), OfferCache()
+        self.appraiser: Appraiser | None = None
+        # By node: the waste that a search could not remove, and when it tried.
+        self.accepted: dict[str, tuple[float, float]] = {}
+
+
+class Survey:
+    def __init__(self, view: View, market: Market, now: float, settings: Settings, memory: Memory) -> None:
+        self.view, self.market, self.now, self.settings, self.memory = view, market, now, settings, memory
+        self.eligibility = Eligibility(view, now, settings)
+        self.stays: dict[str, Stay] = {}
+        self.homeless: list[Wait] = []
+        self.clocks: dict[str, Unneeded | None] = {}
+        self.unmovable: dict[str, Stay] = {}
+        self._wake_ups: list[float] = []
+        self._budgets: list[Budgets] = []
+        for name in memory.accepted.keys() - view.nodes.keys():
+            del memory.accepted[name]
+
+    @property
+    def changes_at(self) -> float | None:
+        lifts = (at for budgets in self._budgets for at in budgets.wake_ups)
+        at = min([self.eligibility.changes_at, *self._wake_ups, *lifts])
+        return None if at == math.inf else at
+
+    def wake(self, at: float | None) -> None:
+        self._wake_ups += [] if at is None else [at]
+
+    @cached_property
+    def machines(self) -> list[Machine]:
+        return list(self.view.machines())
+
+    @cached_property
+    def drifted(self) -> dict[str, Drift]:
+        return {m.name: drift for m in self.machines if m.node and (drift := self.drift_of(m))}
+
+    def drift_of(self, machine: Machine) -> Drift | None:
+        return drift_of(self.view, self.market, machine, self.now)
+
+    def budgets(self, reason: str) -> Budgets:
+        self._budgets.append(Budgets(self.view, self.now, self.settings, reason))
+        return self._budgets[-1]
+
+    def eligible(self, machines: Iterable[Machine], reason: str) -> Iterator[Machine]:
+        """Those that may go for this reason. Each of the others gets its reason to stay."""
+        for machine in machines:
+            if stay := self.eligibility.objection(machine, reason):
+                self.stays[machine.name] = stay
+            else:
+                yield machine
+
+    def within(self, budgets: Budgets, machines: Iterable[Machine]) -> Iterator[Machine]:
+        """Those that the budgets would let go alone."""
+        nothing = Ration(budgets)
+        for machine in machines:
+            if stay := nothing.refusal(machine):
+                self.stays[machine.name] = stay
+            else:
+                yield machine
+
+    def is_unmovable(self, name: str) -> bool:
+        """Whether its pods were lately found to have no other place. If so, it stays for that reason."""
+        if known := self.view.avoided.get(Avoid.UNMOVABLE, name, self.now):
+            self.stays[name] = Stay(known.reason, known.message)
+            self.wake(known.until)
+        return known is not None
+
+    def no_place(self, name: str, message: str) -> None:
+        self.stays[name] = self.unmovable[name] = Stay("NoPlaceToMovePods", message)
+
+    def stop_clocks(self, *, of_groups: bool) -> None:
+        """A clock runs on only if `keep_clock` is then called for its node."""
+        for name in self.view.history.unneeded or ():
+            if bool((machine := self.view.machine(name)) and machine.group) == of_groups:
+                self.clocks[name] = None
+
+    def unneeded_since(self, machine: Machine, reason: str, by_ages: float) -> float:
+        """A running controller keeps its own clocks. Anyone else goes by the objects' ages."""
+        if (clocks := self.view.history.unneeded) is None:
+            return by_ages
+        fresh = Unneeded(identity_of(self.view, machine.name), reason, self.now)
+        known = clocks.get(machine.name, fresh)
+        return known.since if (known.identity, known.reason) == (fresh.identity, reason) else self.now
+
+    def keep_clock(self, machine: Machine, reason: str, since: float) -> None:
+        self.clocks[machine.name] = Unneeded(identity_of(self.view, machine.name), reason, since)
+
+    @cached_property
+    def appraiser(self) -> Appraiser:
+        memory = self.memory
+        offers = memory.offers.offers(self.view, self.market, (), self.settings)
+        if memory.appraiser is None or memory.appraiser.offers is not offers:
+            memory.appraiser = Appraiser(offers, self.market)
+            memory.accepted.clear()  # In place, as a search that is under way writes to it.
+        return memory.appraiser
+
+    def priced(self, machine: Machine, pods: list[Pod]) -> Candidate:
+        price = self.appraiser.price(self.view, machine) or Price(0, 0)
+        spare = self.view.headroom.get(machine.name, ())
+        return Candidate(
+            machine,
+            tuple(pods),
+            price,
+            sum(eviction_usd(pod, machine, price, self.now, self.settings.disruption) for pod in pods),
+            self.appraiser.ideal(self.view, [*pods, *spare]),
+            tuple(pod.key for pod in spare),
+        )
+
+    def simulator(self, reason: str) -> Simulator:
+        """Pods move only to nodes that are there to stay."""
+        view = self.view
+        reserved = {name for reservation in view.reservations for name in reservation.nodes}
+        closed = {*view.disrupting, *self.drifted, *reserved} & view.fleet.row_of.keys()
+        if reason == UNDERUTILIZED:
+            closed.update(machine.name for machine in self.machines if self._is_unsettled(machine))
+        return Simulator(view, self.market, self.settings, self.memory.trial_offers, closed)
+
+    def _is_unsettled(self, machine: Machine) -> bool:
+        """An empty node is about to go, so its room is not free of charge."""
+        view, pool = self.view, self.view.pools.get(machine.pool)
+        if machine.stage is not Stage.READY:
+            return True
+        if pool and pool.consolidate_after and self.now < quiet_since(view, machine) + pool.consolidate_after:
+            self.wake(quiet_since(view, machine) + pool.consolidate_after)
+            return True
+        can_go = machine.group or (pool and pool.consolidate_after is not None and pool.replicas is None)
+        return bool(can_go) and not tenants(view, machine.name) and machine.name not in view.headroom

@@ -1,0 +1,95 @@
+"""Whether a command still stands, now that the cluster may have changed since it was planned."""
+
+from collections.abc import Collection
+
+from tonnage.decide.disruption.budgets import Budgets, Ration
+from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of
+from tonnage.decide.disruption.keeping import ask_for
+from tonnage.decide.disruption.pods import tenants
+from tonnage.decide.disruption.survey import Survey
+from tonnage.decide.fit.asks import prefilter
+from tonnage.decide.fit.fit import Fit
+from tonnage.decide.fit.topology import PLANNED
+from tonnage.decide.settings import Settings
+from tonnage.model.disruption import DRIFTED, UNDERUTILIZED, UNDONE
+from tonnage.model.plan import Command, Placement
+from tonnage.model.pods import Pod
+from tonnage.state.heirs import heir_key
+from tonnage.state.view import View
+
+
+def objection(
+    view: View,
+    command: Command,
+    nodes: Collection[str],
+    now: float,
+    settings: Settings,
+    *,
+    budgets: bool = False,
+    pods: bool = True,
+) -> str:
+    """Why one of these nodes of the command must stay after all. A drain waits for its pods' `budgets`."""
+    eligibility, reason = Eligibility(view, now, settings), command.reason
+    identities = dict(zip(command.nodes, command.identities, strict=True))
+    for name in nodes:
+        machine = view.machine(name)
+        if machine is None or machine.node is None or identity_of(view, name) != identities[name]:
+            return f"node {name} is gone"
+        if not command.pods and reason not in (DRIFTED, UNDERUTILIZED) and tenants(view, name):
+            return f"a pod has come to node {name}"
+        stay = eligibility.to_node(machine, reason)
+        if stay := stay or (eligibility.to_pods(machine, reason, budgets=budgets) if pods else None):
+            return f"node {name} must stay: {stay.message}"
+    return ""
+
+
+def over_budget(view: View, command: Command, now: float, settings: Settings) -> str:
+    """A replacement that is given back was never part of its pool's capacity, so no budget keeps it."""
+    ration = Ration(Budgets(view, now, settings, command.reason, besides=command.nodes))
+    for machine in filter(None, map(view.machine, () if command.reason == UNDONE else command.nodes)):
+        if stay := ration.refusal(machine):
+            return stay.message
+        ration.add(Candidate(machine))
+    return ""
+
+
+def no_longer_pays(survey: Survey, command: Command, bought: Collection[str]) -> str:
+    """Judges a replacement or a saving at today's prices. What the overlap has cost is spent either way."""
+    view, settings = survey.view, survey.settings
+    machines = [machine for name in command.nodes if (machine := view.machine(name))]
+    if command.reason == DRIFTED:
+        return next(
+            (f"node {m.name} has not drifted after all" for m in machines if not survey.drift_of(m)), ""
+        )
+    old = [survey.priced(machine, tenants(view, machine.name)) for machine in machines]
+    new = [survey.appraiser.price(view, machine) for name in bought if (machine := view.machine(name))]
+    if None in new:
+        return "a replacement's price is unknown"
+    saving = sum(each.price.effective for each in old) - sum(each.effective for each in new if each)
+    cost = 0 if settings.first_fit else sum(each.evictions_usd for each in old)
+    return "" if saving * settings.disruption.payback / 3600 > cost else "it would no longer pay back"
+
+
+def has_place(view: View, pod: Pod, fit: Fit) -> bool:
+    """Whether room is held for its successor, on a node that stays and would take it as that node is now."""
+    hold = view.holds.get(heir_key(pod))
+    if hold is None or hold.after[0].uid != pod.uid or hold.node in view.disrupting:
+        return False
+    asks, _ = prefilter([view.pods[hold.pod]], view.storage)
+    row = view.fleet.row_of.get(hold.node)
+    return bool(asks) and row is not None and bool(fit.suitable(asks[0].shape)[row])
+
+
+def room_for(view: View, pod: Pod, settings: Settings) -> Placement | None:
+    """A place on a node that stays, for a pod that came after the plan or has lost its hold."""
+    fleet = view.fleet
+    ask = ask_for(pod, fleet, view.storage, preferences=settings.preferences, domains=False)
+    if ask is None:
+        return None
+    fit = Fit(fleet, preferences=settings.preferences)
+    with fleet.without([pod.key]):
+        allowed = fit.bindable(ask) & ~fleet.only(
+            fleet.row_of[name] for name in view.disrupting if name in fleet.row_of
+        )
+        rows = fit.ranked(ask, allowed, PLANNED)
+    return Placement(heir_key(pod), fleet.table[rows[0]].name, after=(pod,)) if rows else None

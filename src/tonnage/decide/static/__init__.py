@@ -1,1 +1,0 @@
-"""Static pools: those with `replicas`, whose size no pod decides."""
