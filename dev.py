@@ -47,7 +47,7 @@ def test(args: list[str]) -> int:
         "ruff format": ["ruff", "format", "--check", "."],
         "mypy": ["mypy"],
         "lint-imports": ["lint-imports", "--no-logo"],
-        "fetching Kubernetes": ["python", "-m", "tonnage.sim.sandbox.binaries"],
+        "fetching Kubernetes": ["python", "-m", "tonnage.sandbox.binaries"],
         # A file's tests stay together, so that its control plane starts once. Such tests mostly wait, so
         # there are more workers than a small machine has cores.
         "pytest": ["pytest", "-n", "4", "--dist", "loadfile", "--no-loadscope-reorder", *args],

@@ -33,10 +33,10 @@ from benchmarks import rig as make
 from benchmarks.processes import cpu_seconds
 from benchmarks.rig import IN_GROUP, IN_POOL, WHOLE_NODE, Json, Rig, rigged
 from benchmarks.tables import print_table
-from tonnage.kube.client import path_of
-from tonnage.kube.watch import Change, Watcher
+from tonnage.kube.client.http import path_of
+from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.model import labels as keys
-from tonnage.sim.sandbox.runtime import RUN_FOR
+from tonnage.sandbox.runtime import RUN_FOR
 
 ARRIVAL_SECONDS, SAMPLE_SECONDS = 8, 5
 TENANTS_AT_ONCE = 4

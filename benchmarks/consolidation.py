@@ -16,8 +16,8 @@ from pathlib import Path
 from msgspec import structs
 
 from benchmarks.packing import AGENT
-from tonnage.cli import words
-from tonnage.cli.console import show, show_table
+from tonnage.cli.render import words
+from tonnage.cli.render.console import show, show_table
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.scenario import Inputs, read_inputs

@@ -34,7 +34,7 @@ from benchmarks import rig as make
 from benchmarks.outage_witness import Witness, is_leaving
 from benchmarks.rig import IN_GROUP, IN_POOL, WHOLE_NODE, Json, Rig, rigged, until
 from benchmarks.tables import print_table
-from tonnage.kube.errors import ApiError
+from tonnage.kube.client.errors import ApiError
 
 LONG_SECONDS = 25  # The Lease lasts 15.
 GRACE_SECONDS = 5  # From SIGTERM to SIGKILL. An API server would wait a minute for its watches to end.

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from benchmarks.rig import Json, Rig
-from tonnage.kube.client import path_of
-from tonnage.kube.watch import Change, Pace, Watcher
+from tonnage.kube.client.http import path_of
+from tonnage.kube.informers.watch import Change, Pace, Watcher
 from tonnage.model.quantity import parse_milli
 from tonnage.sim.azure.resources import Instance
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tonnage.azure.instance_types import market
-from tonnage.azure.sizes import Catalog
-from tonnage.cli.console import show_table
+from tonnage.azure.catalog.instance_types import market
+from tonnage.azure.catalog.sizes import Catalog
+from tonnage.cli.render.console import show_table
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.catalog import read_catalog

@@ -23,16 +23,16 @@ from typing import Any
 
 import yaml
 
-from tonnage.cli.console import show_table
-from tonnage.kube.client import path_of
-from tonnage.kube.watch import Change, Watcher
+from tonnage.cli.render.console import show_table
+from tonnage.kube.client.http import path_of
+from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.model import labels as keys
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.environment import Environment
+from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing
-from tonnage.sim.sandbox.control_plane import ControlPlane
-from tonnage.sim.sandbox.environment import Environment
-from tonnage.sim.sandbox.hosts import Habits
-from tonnage.sim.sandbox.processes import Child
 
 Json = dict[str, Any]
 

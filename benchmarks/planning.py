@@ -22,8 +22,8 @@ from typing import NamedTuple
 from benchmarks.planning_cases import NODE_CLASS, Case
 from benchmarks.processes import resident_mib
 from benchmarks.tables import print_table
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.instance_types import market
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import market
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Yardstick
@@ -35,17 +35,17 @@ _SAMPLE_SECONDS = 0.002
 _BOUND, _OTHER = "bound", "other"
 # The first of these modules of `decide` that is on the stack names the phase.
 _PHASES = {
-    "yardstick": _BOUND,
+    "placement.price_bounds": _BOUND,
     "packing": "solver",
-    "arrange.settle": "settle",
-    "arrange.first_fit": "first fit",
-    "arrange.units": "greedy",
-    "arrange.greedy": "greedy",
-    "arrange.optimise": "items",
-    "launches": "launches",
-    "admit.waits": "waits",
-    "admit.turns": "turns",
-    "supply": "shop",
+    "placement.settle": "settle",
+    "placement.first_fit": "first fit",
+    "placement.units": "greedy",
+    "placement.greedy": "greedy",
+    "placement.optimise": "items",
+    "placement.launches": "launches",
+    "admission.waits": "waits",
+    "admission.turns": "turns",
+    "offerings": "offers",
 }
 
 

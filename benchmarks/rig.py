@@ -9,14 +9,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from tonnage.kube.client import APPLY_PATCH, path_of
-from tonnage.kube.errors import ApiError, NotFoundError
+from tonnage.kube.client.errors import ApiError, NotFoundError
+from tonnage.kube.client.http import APPLY_PATCH, path_of
 from tonnage.model import labels as keys
+from tonnage.sandbox.environment import Environment
+from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing
-from tonnage.sim.sandbox.environment import Environment
-from tonnage.sim.sandbox.hosts import Habits
-from tonnage.sim.sandbox.processes import Child
 
 Json = dict[str, Any]
 

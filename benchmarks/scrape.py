@@ -11,10 +11,10 @@ import time
 import aiohttp
 from msgspec import structs
 
-from tonnage.cli import probes
-from tonnage.cli.console import show_table
-from tonnage.control.config import Config
-from tonnage.control.hub import Hub
+from tonnage.app import probes
+from tonnage.cli.render.console import show_table
+from tonnage.control.runtime.config import Config
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import NODE_POOL
 from tonnage.model.nodes import Node

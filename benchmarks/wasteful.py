@@ -14,9 +14,9 @@ from typing import NamedTuple
 from msgspec import structs
 
 from benchmarks.packing import AGENT, AMD64
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.instance_types import market
-from tonnage.cli.console import show_table
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import market
+from tonnage.cli.render.console import show_table
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys

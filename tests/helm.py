@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from tonnage.sim.sandbox.binaries import HELM, ensure
+from tonnage.sandbox.binaries import HELM, ensure
 
 CHART = Path(__file__).parents[1] / "charts" / "tonnage"
 # Values under which the roles hold every right.

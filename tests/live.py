@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from tonnage.sim.sandbox.binaries import HELM, ensure
-from tonnage.sim.sandbox.control_plane import ControlPlane
-from tonnage.sim.sandbox.errors import SandboxError
+from tonnage.sandbox.binaries import HELM, ensure
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.errors import SandboxError
 
 PATIENCE_SECONDS = 120
 

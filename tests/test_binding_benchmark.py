@@ -6,8 +6,8 @@ import pytest
 from msgspec import structs
 
 from benchmarks.binding.workloads import Burst, Workload, misplaced, node
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.kinds import KINDS
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.wire.kinds import KINDS
 
 
 def judged(workload, place=None, pods=60):

@@ -27,10 +27,10 @@ from benchmarks.binding.contenders import Contender, Starter
 from benchmarks.binding.heat import Heat, Result
 from benchmarks.binding.table import Entry
 from benchmarks.binding.workloads import MOST_PODS_PER_NODE, QUEUES, Burst, Workload, queue_config
-from tonnage.kube.errors import ApiError
+from tonnage.kube.client.errors import ApiError
 from tonnage.model.errors import InputError
-from tonnage.sim.sandbox.control_plane import ControlPlane
-from tonnage.sim.sandbox.errors import SandboxError
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.errors import SandboxError
 
 
 class Race:

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tonnage.kube.client import path_of
-from tonnage.kube.credentials import Credentials
+from tonnage.kube.client.credentials import Credentials
+from tonnage.kube.client.http import path_of
 
 IN_FLIGHT = 64
 

@@ -12,13 +12,13 @@ import aiohttp
 
 from benchmarks.binding import workloads
 from benchmarks.binding.workloads import OWNER, Json
-from tonnage.kube.access import proxy_for
-from tonnage.kube.client import ApiClient, connect, path_of
-from tonnage.kube.credentials import Credentials
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.errors import ChangedError, NotFoundError
-from tonnage.kube.kinds import KINDS
-from tonnage.kube.watch import list_all
+from tonnage.kube.client.access import proxy_for
+from tonnage.kube.client.credentials import Credentials
+from tonnage.kube.client.errors import ChangedError, NotFoundError
+from tonnage.kube.client.http import ApiClient, connect, path_of
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.informers.watch import list_all
+from tonnage.kube.wire.kinds import KINDS
 from tonnage.model.nodes import Node
 from tonnage.model.pods import Pod
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.binding.workloads import Burst
 from tonnage.kube import install
 from tonnage.model.pods import SCHEDULER_NAME
-from tonnage.sim.sandbox.control_plane import ControlPlane
-from tonnage.sim.sandbox.processes import Child
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.processes import Child
 
 
 class Contender(StrEnum):

@@ -12,7 +12,7 @@ from msgspec import Struct
 from benchmarks.binding.cluster import WARM_UP, BenchmarkError, Cluster
 from benchmarks.binding.workloads import Burst, misplaced
 from benchmarks.processes import cpu_seconds
-from tonnage.sim.sandbox.processes import Child
+from tonnage.sandbox.processes import Child
 
 _STALLED_AFTER_S = 60
 _EVENTS_END_AFTER_S = 2.0  # Without a new one.

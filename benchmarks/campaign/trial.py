@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.campaign.worlds import FOREIGN_POOL, Setup, setup_of
-from tonnage.azure.names import CLUSTER_TAG
+from tonnage.azure.instances.names import CLUSTER_TAG
 from tonnage.model.buffers import Buffer
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from benchmarks.packing import AGENT
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.instance_types import market
-from tonnage.azure.sizes import Catalog
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import market
+from tonnage.azure.catalog.sizes import Catalog
 from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
 from tonnage.model.buffers import Buffer

@@ -23,12 +23,12 @@ from benchmarks.scale.seeding import seed
 from benchmarks.scale.trials import Trials
 from benchmarks.tables import print_table
 from tonnage.kube import install
-from tonnage.kube.client import connect
+from tonnage.kube.client.http import connect
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.environment import inherited_variables
+from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.emulator import Emulator
 from tonnage.sim.azure.model import Azure
-from tonnage.sim.sandbox.control_plane import ControlPlane
-from tonnage.sim.sandbox.environment import inherited_variables
-from tonnage.sim.sandbox.processes import Child
 
 _SINGLE_PODS = 200
 _SETTLING_SECONDS = 45  # The first search for moves is part of starting.

@@ -11,23 +11,23 @@ import yaml
 from msgspec import structs
 
 from benchmarks.reading import pod as running_pod
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.instance_types import market
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import market
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.encode import fields
-from tonnage.kube.encode.nodes import new_claim, status_patch
-from tonnage.kube.kinds import KINDS
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.wire.kinds import KINDS
+from tonnage.kube.writes import fields
+from tonnage.kube.writes.nodes import new_claim, status_patch
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import SCHEDULER_NAME, Pod, PodSpec
 from tonnage.model.pools import NodeClass
 from tonnage.model.stamps import CLASS_HASH, class_hash
+from tonnage.sandbox.hosts import Habits, Host
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.resources import Order
-from tonnage.sim.sandbox.hosts import Habits, Host
 from tonnage.state.view import View
 
 Json = dict[str, Any]

@@ -7,7 +7,7 @@ import aiohttp
 import msgspec
 
 from benchmarks.scale.cluster import Json
-from tonnage.kube.kinds import KINDS
+from tonnage.kube.wire.kinds import KINDS
 
 _MOST_WRITES = 128  # etcd's limit for one transaction.
 _FOLDERS = {"Node": "minions", "NodeClaim": "karpenter.sh/nodeclaims"}

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import msgspec
 
 from benchmarks.scale.cluster import App
-from tonnage.kube.client import connect, path_of
-from tonnage.kube.watch import Change, Watcher
+from tonnage.kube.client.http import connect, path_of
+from tonnage.kube.informers.watch import Change, Watcher
 
 NAMESPACE = "service"
 _PODS = path_of("v1", "pods", namespace=NAMESPACE)

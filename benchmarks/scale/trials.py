@@ -9,10 +9,10 @@ import msgspec
 
 from benchmarks.scale import service
 from benchmarks.scale.cluster import POOL, App, Json
-from tonnage.kube.client import MERGE_PATCH, STRATEGIC_PATCH, ApiClient, path_of
-from tonnage.kube.watch import Change, Watcher
+from tonnage.kube.client.http import MERGE_PATCH, STRATEGIC_PATCH, ApiClient, path_of
+from tonnage.kube.informers.watch import Change, Watcher
+from tonnage.sandbox.hosts import timestamp
 from tonnage.sim.azure.model import Azure
-from tonnage.sim.sandbox.hosts import timestamp
 
 _HEARTBEAT_SECONDS = 5 * 60  # A kubelet reports its status this often, though nothing has changed.
 _BURST_A_NODE, _BURST_APP, _WRITERS = 2, 100, 16

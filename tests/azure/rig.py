@@ -14,7 +14,8 @@ from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.pools import NodeClass
-from tonnage.ports import NoCapacityError, VmState
+from tonnage.ports.cloud import VmState
+from tonnage.ports.errors import NoCapacityError
 from tonnage.sim.azure.emulator import Emulator
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing

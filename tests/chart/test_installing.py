@@ -18,7 +18,7 @@ from tests.e2e.world import MODES, NODES, PODS, World, shared_plane
 from tests.helm import CHART, EVERY_DUTY, container, helm, only, render
 from tests.live import eventually, wait_until
 from tonnage.model.taints import DISRUPTED, STEERING
-from tonnage.sim.sandbox.processes import Child
+from tonnage.sandbox.processes import Child
 
 HOME = "ops"
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}

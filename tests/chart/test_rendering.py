@@ -9,8 +9,9 @@ from cryptography import x509
 
 import tonnage
 from tests.helm import CHART, EVERY_DUTY, HelmError, container, helm, only, render
-from tonnage.kube import install, preflight
+from tonnage.kube import install
 from tonnage.kube.autoscaler import AutoscalerObjects
+from tonnage.kube.client import preflight
 from tonnage.web.install import NAME, Installation, manifests
 
 pytestmark = pytest.mark.usefixtures("helm_program")

@@ -6,16 +6,16 @@ import pytest
 from msgspec import structs
 
 from tests.build import node
+from tests.control.shadow.bench import Bench
 from tests.decide.running import generous
-from tests.groups.build import group, running
+from tests.nodegroups import group, running
 from tests.random_cluster import Size, small_market
-from tests.shadow.bench import Bench
 from tests.web.harness import site, virtual
-from tonnage.cli.explain_node import _about
-from tonnage.cli.plan_savings import savings
+from tonnage.cli.commands.explain_node import _about
+from tonnage.cli.render.plan_savings import savings
 from tonnage.decide.disruption.appraisal import Appraiser
+from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import EMPTY
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, SCALE_SET_PRIORITY, SPOT

@@ -10,14 +10,14 @@ from msgspec import structs
 
 from tests import build
 from tests.control.holdings import holdings
-from tests.groups.build import GroupWorld, group
+from tests.control.shadow.bench import Onlooker
 from tests.kube.stage import running as beside
+from tests.nodegroups import GroupWorld, group
 from tests.random_cluster import Size, small_market
-from tests.shadow.bench import Onlooker
 from tests.sim.queueing import budget, task_groups, tree
 from tests.web.harness import running, virtual
-from tonnage.control.config import Config
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.config import Config
+from tonnage.control.runtime.hub import Hub
 from tonnage.control.shadow.observer import Observer
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import PodGroup
@@ -25,7 +25,7 @@ from tonnage.model.labels import CAPACITY_TYPE, HOSTNAME
 from tonnage.model.pods import GroupRef, Namespace, Owner, Pod, Submission
 from tonnage.model.pools import NodeClass
 from tonnage.model.queues import PlacementRule, RuleKind
-from tonnage.ports import PortError
+from tonnage.ports.errors import PortError
 from tonnage.state.history import History
 from tonnage.state.table import NodeTable, Row
 

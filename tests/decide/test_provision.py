@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from tests.build import pod, pool
-from tests.decide.test_headroom import buffer
+from tests.decide.capacity.test_headroom import buffer
 from tests.random_cluster import small_market
 from tonnage.decide.capacity.static import roster
 from tonnage.decide.provision import plan, project

@@ -8,7 +8,7 @@ import socket
 import aiohttp
 from aiohttp import web
 
-from tonnage.kube.credentials import Credentials
+from tonnage.kube.client.credentials import Credentials
 
 
 @contextlib.asynccontextmanager

@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.world import CLAIMS, POOLS, World, shared_plane
 from tests.kube.wire import manifest
-from tonnage.kube.encode.fields import timestamp
+from tonnage.kube.writes.fields import timestamp
 from tonnage.model.labels import NODE_POOL
 
 LEASE = "karpenter-leader-election"

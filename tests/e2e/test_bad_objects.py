@@ -13,8 +13,8 @@ from tests.fuzz.targets import CLUSTER, sample
 from tests.kube.foreign_crds import FOREIGN_CRDS
 from tests.kube.wire import kind_of
 from tonnage.kube import install
-from tonnage.kube.client import APPLY_PATCH, path_of
-from tonnage.kube.errors import ApiError
+from tonnage.kube.client.errors import ApiError
+from tonnage.kube.client.http import APPLY_PATCH, path_of
 
 ROUNDS = 8 * int(os.environ.get("TONNAGE_FUZZ", "1"))
 # The kubelets would count a node of no VM against the test, and the rest make pods or are never watched.

@@ -18,11 +18,11 @@ from tests.e2e.world import (
 )
 from tests.kube.wire import NODE_CLASS_REF, manifest
 from tests.live import eventually
-from tonnage.cli.live import Live, serve
-from tonnage.control.config import Config
-from tonnage.kube.annotation_keys import HASHES
+from tonnage.app.run import Live, serve
+from tonnage.control.runtime.config import Config
+from tonnage.kube.wire.annotation_keys import HASHES
 from tonnage.model import labels
-from tonnage.sim.sandbox.hosts import Habits, timestamp
+from tonnage.sandbox.hosts import Habits, timestamp
 
 FINALIZERS = ["karpenter.sh/termination"]
 

@@ -10,7 +10,7 @@ from tests.e2e.world import CLAIMS, NODES, PODS, World, conditions, shared_plane
 from tests.live import eventually
 from tonnage.model import labels
 from tonnage.model.taints import DISRUPTED, STEERING
-from tonnage.sim.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import Habits
 
 # No cloud controller comes to delete a Node, so all the cleaning up is Tonnage's.
 UNAIDED = Habits(node_deletion_seconds=3600)

@@ -9,7 +9,7 @@ from tests.cli.running import run
 from tests.e2e.world import pod_spec
 from tests.kube.wire import manifest
 from tests.live import wait_until
-from tests.sim.sandbox.test_command import running
+from tests.sandbox.test_command import running
 
 WORK = {"name": "work", "zones": ["2"], "sku": {"name": "Standard_D4s_v5", "capacity": 1}}
 

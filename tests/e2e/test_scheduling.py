@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.relay import kubeconfig_to, relayed
 from tests.e2e.world import EVENTS, PODS, VOLUME_CLAIMS, World, conditions, shared_plane
 from tests.live import PATIENCE_SECONDS, eventually
-from tonnage.kube.errors import ApiError
+from tonnage.kube.client.errors import ApiError
 
 REFUSE_BINDING = """
 apiVersion: admissionregistration.k8s.io/v1

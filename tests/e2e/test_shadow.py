@@ -11,8 +11,8 @@ from tests.cli.running import run
 from tests.e2e.world import PODS, QUICK, World, shared_plane
 from tests.helm import EVERY_DUTY, access
 from tests.live import eventually
+from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.emulator import Emulator
-from tonnage.sim.sandbox.processes import Child
 
 SHADOW, RIVAL = "tonnage-shadow", "tonnage"
 SIZE, PRICE = "Standard_D4s_v5", 0.192

@@ -17,7 +17,7 @@ from tests.e2e.world import (
     shared_plane,
 )
 from tests.kube.wire import NODE_CLASS_REF, manifest
-from tonnage.kube.encode.fields import timestamp
+from tonnage.kube.writes.fields import timestamp
 from tonnage.model import labels
 
 

@@ -6,7 +6,7 @@ import json
 from collections import Counter
 
 from tests.e2e.world import CLAIMS, NODES, PODS, conditions
-from tonnage.kube.watch import Watcher
+from tonnage.kube.informers.watch import Watcher
 from tonnage.model.taints import DISRUPTED
 
 

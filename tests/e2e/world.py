@@ -9,12 +9,12 @@ import pytest
 from tests.helm import EVERY_DUTY, access
 from tests.kube.wire import NODE_CLASS_REF, manifest
 from tests.live import eventually
-from tonnage.kube.client import MERGE_PATCH
-from tonnage.kube.errors import NotFoundError
-from tonnage.kube.watch import list_all
+from tonnage.kube.client.errors import NotFoundError
+from tonnage.kube.client.http import MERGE_PATCH
+from tonnage.kube.informers.watch import list_all
 from tonnage.model import labels
-from tonnage.sim.sandbox.environment import Environment
-from tonnage.sim.sandbox.processes import Child
+from tonnage.sandbox.environment import Environment
+from tonnage.sandbox.processes import Child
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 EVENTS = "/api/v1/namespaces/default/events"

@@ -17,21 +17,21 @@ from tests import build
 from tests.control.harness import World, virtual
 from tests.fuzz.case import SAMPLES
 from tests.kube.wire import kind_of
-from tonnage.azure.groups.settings import read_group_settings
-from tonnage.azure.groups.specs import parse_specs
-from tonnage.azure.groups.tags import read_tags
+from tonnage.app.logs import Secrets
+from tonnage.azure.nodegroups.settings import read_group_settings
+from tonnage.azure.nodegroups.specs import parse_specs
+from tonnage.azure.nodegroups.tags import read_tags
 from tonnage.azure.settings import AzureSettings
-from tonnage.cli import go_flags, options
-from tonnage.cli.autoscaler import read_autoscaler
-from tonnage.cli.disruption_flags import read_gates
-from tonnage.cli.flag_table import FLAGS
+from tonnage.cli.flags import go_flags, options
+from tonnage.cli.flags.autoscaler import read_autoscaler
+from tonnage.cli.flags.autoscaler_table import FLAGS
+from tonnage.cli.flags.disruption import read_gates
+from tonnage.cli.flags.faults import parse_fault
 from tonnage.cli.main import app
-from tonnage.cli.redaction import Secrets
-from tonnage.cli.simulate_faults import parse_fault
 from tonnage.inputs.scenario import read_inputs
+from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.decode.priorities import group_priorities
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.queues.maps import ConfigData, Merged, read_maps
+from tonnage.kube.yunikorn.maps import ConfigData, Merged, read_maps
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError
 from tonnage.model.labels import HOSTNAME

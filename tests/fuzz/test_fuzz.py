@@ -12,8 +12,8 @@ import pytest
 
 from tests.fuzz.case import SAMPLES, Case, Hang, outcome
 from tests.fuzz.targets import SIZES, TARGETS
+from tonnage.cli.flags.faults import parse_fault
 from tonnage.cli.main import main
-from tonnage.cli.simulate_faults import parse_fault
 from tonnage.model.errors import InputError
 
 TIMES = int(os.environ.get("TONNAGE_FUZZ", "1"))

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from tonnage.azure.sizes import Catalog, Size
+from tonnage.azure.catalog.sizes import Catalog, Size
 from tonnage.inputs.catalog import read_catalog
 from tonnage.model.errors import InputError
 

@@ -5,7 +5,7 @@ import yaml
 
 from tests.cli.running import run
 from tests.inputs.files import read, refused
-from tests.kube.queues.writing import rules, text
+from tests.kube.yunikorn.writing import rules, text
 from tonnage.inputs.manifests import read_manifests
 from tonnage.model.errors import InputError
 from tonnage.model.gangs import Booking, PodGroup

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
-from tonnage.kube.client import connect
-from tonnage.kube.sockets import Sockets
+from tonnage.kube.client.http import Sockets, connect
 
 
 def on_loop(test):

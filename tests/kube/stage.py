@@ -12,16 +12,16 @@ from tests.kube.foreign_crds import FOREIGN_CRDS
 from tests.kube.wire import NODE_CLASS_REF, decode, kind_of, manifest
 from tonnage.kube import install
 from tonnage.kube.autoscaler import AutoscalerObjects
-from tonnage.kube.client import MERGE_PATCH, connect, path_of
+from tonnage.kube.client.http import MERGE_PATCH, connect, path_of
 from tonnage.kube.cluster import KubeCluster
 from tonnage.kube.decode.gangs import booking
-from tonnage.kube.kinds import KINDS, VOLCANO_GROUP
-from tonnage.kube.schema import parse
 from tonnage.kube.wire.gangs import PodTemplate, ProvisioningRequest
+from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP
+from tonnage.kube.wire.schema import parse
 from tonnage.model.gangs import Booking
 from tonnage.model.nodes import NodeClaim
+from tonnage.sandbox.control_plane import ControlPlane
 from tonnage.sim.cluster import MemoryCluster
-from tonnage.sim.sandbox.control_plane import ControlPlane
 
 _serial = itertools.count(1)
 

@@ -22,9 +22,9 @@ from tests.kube.stage import (
     volume_claim,
 )
 from tests.kube.wire import manifest as manifest_of
-from tonnage.control.conditions import without
+from tonnage.control.nodeclaim.conditions import without
 from tonnage.decide.disruption.deadlines import noted_deadline
-from tonnage.decide.drift import noted_drift
+from tonnage.decide.disruption.drifted import noted_drift
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import BookingState, GroupPhase
 from tonnage.model.labels import DRAIN_DEADLINE
@@ -33,7 +33,7 @@ from tonnage.model.plan import Placement, Reason, Wait
 from tonnage.model.pods import Phase, Pod
 from tonnage.model.stamps import POOL_HASH
 from tonnage.model.taints import DISRUPTED, UNREGISTERED, Effect, Taint
-from tonnage.ports import ConflictError, EvictionRefusedError
+from tonnage.ports.errors import ConflictError, EvictionRefusedError
 
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 NOON = 1_800_000_000.0

@@ -31,15 +31,15 @@ from tests.random_cluster import random_case
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
 from tonnage.inputs.scenario import read_inputs
-from tonnage.kube.client import connect
+from tonnage.kube.client.errors import ApiError
+from tonnage.kube.client.http import connect
 from tonnage.kube.cluster import KubeCluster
-from tonnage.kube.errors import ApiError
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, OwnerRef
 from tonnage.model.plan import Placement, Reason, Wait
 from tonnage.model.status import ClassStatus, Image, PoolStatus
 from tonnage.model.taints import DISRUPTED
-from tonnage.ports import EvictionRefusedError, PortError
+from tonnage.ports.errors import EvictionRefusedError, PortError
 from tonnage.state.view import View
 
 LONG_AGO = "2020-01-01T00:00:00Z"

@@ -8,13 +8,13 @@ import yaml
 
 from tests.kube.stage import Server, node, pod, running, staged, storage_class, until, volume, volume_claim
 from tonnage.kube import install
-from tonnage.kube.client import connect
+from tonnage.kube.client.http import connect
 from tonnage.kube.cluster import KubeCluster
-from tonnage.kube.watch import Pace, Watcher
+from tonnage.kube.informers.watch import Pace, Watcher
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.plan import Placement
-from tonnage.ports import ConflictError
+from tonnage.ports.errors import ConflictError
 
 
 @pytest.fixture(scope="module")

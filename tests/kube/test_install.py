@@ -1,7 +1,8 @@
 import yaml
 
-from tonnage.kube import install, preflight
+from tonnage.kube import install
 from tonnage.kube.autoscaler import AutoscalerObjects
+from tonnage.kube.client import preflight
 
 LIMITS = {"minimum": max, "maximum": min, "maxItems": min, "maxLength": min, "maxProperties": min}
 

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.kinds import CONFIG_MAP, KINDS, find_kind
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.wire.kinds import CONFIG_MAP, KINDS, find_kind
 from tonnage.model.errors import InputError
 
 NODE_CLASS_REF = {"group": "karpenter.azure.com", "kind": "AKSNodeClass", "name": "default"}

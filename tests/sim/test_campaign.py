@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from benchmarks.campaign.trial import trial
 from benchmarks.campaign.worlds import setup_of
-from tonnage.control.collector import Collector
 from tonnage.control.controller import Controller
 from tonnage.control.disruption.executor import _Execution
 from tonnage.control.disruption.holds import ReplacementHolds
-from tonnage.control.hub import Hub
-from tonnage.control.lifecycle import Lifecycle
-from tonnage.control.pool_backend import PoolBackend
-from tonnage.control.termination import Termination
+from tonnage.control.nodeclaim.backend import PoolBackend
+from tonnage.control.nodeclaim.garbage_collection import Collector
+from tonnage.control.nodeclaim.lifecycle import Lifecycle
+from tonnage.control.nodeclaim.termination import Termination
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Event

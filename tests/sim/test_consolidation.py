@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from benchmarks.wasteful import DAY, converge, wasteful_cluster
 from tests.sim.random_waste import random_waste
 from tests.sim.rehearsal import LIVE, Rehearsal
-from tonnage.cli.plan import decide, view_of
-from tonnage.control.background import at_once
+from tonnage.cli.commands.plan import decide, view_of
 from tonnage.control.controller import Controller
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.background import at_once
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Pod

@@ -8,7 +8,7 @@ from tests.build import node, pod, pods
 from tests.kube.wire import table
 from tonnage.model.plan import Placement
 from tonnage.model.pods import DisruptionBudget, Owner, Phase, Pod
-from tonnage.ports import ConflictError, EvictionRefusedError
+from tonnage.ports.errors import ConflictError, EvictionRefusedError
 from tonnage.sim.cluster import MemoryCluster
 
 RUNNING = {"node_name": "a", "phase": Phase.RUNNING, "owner": Owner("ReplicaSet", "web")}

@@ -15,7 +15,7 @@ from tonnage.model.pods import Owner
 from tonnage.model.taints import UNREGISTERED, Effect, Taint
 from tonnage.state.census import Match
 from tonnage.state.fleet import Stage
-from tonnage.state.heirs import heir_key
+from tonnage.state.replacement_holds import heir_key
 from tonnage.state.view import View
 
 ROOM = node("x", more={"nvidia.com/gpu": 1}).allocatable

@@ -8,7 +8,7 @@ import selectors
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from tonnage.cli import probes
+from tonnage.app import probes
 from tonnage.sim.clock import VirtualLoop
 from tonnage.web.site import Source
 

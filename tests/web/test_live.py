@@ -11,11 +11,11 @@ import sys
 import pytest
 import yaml
 
-from tests.kube.queues.writing import rules, text
+from tests.kube.yunikorn.writing import rules, text
 from tests.live import wait_until
 from tonnage.kube.decode.submission import USER_INFO
-from tonnage.sim.sandbox.errors import SandboxError
-from tonnage.sim.sandbox.processes import Child
+from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.processes import Child
 from tonnage.web.review import dig
 from tonnage.web.stamping import WORKLOADS
 from tonnage.web.tls import issue

@@ -9,15 +9,15 @@ import pytest
 
 from tests.build import daemon_set, node, pod, pods, pool
 from tests.control.harness import World
-from tests.groups.build import GroupWorld, group
+from tests.nodegroups import GroupWorld, group
 from tests.sim.queueing import job, queue, tree
 from tests.web.harness import running, site, virtual
-from tonnage.control.brake import Pause
 from tonnage.control.shadow.summary import Binds, Nodes, Purchases, Removals, Spend, Summary
 from tonnage.decide.settings import Settings
 from tonnage.model.objects import Event
 from tonnage.model.pods import Owner, Pod
 from tonnage.model.pools import NodeBudget, NodePool
+from tonnage.ports.pause import Pause
 from tonnage.web.metrics.series import MOST_POOLS, MOST_QUEUES, MOST_RESOURCES, OTHER
 from tonnage.web.reading import Reader
 from tonnage.web.site import Role, Standing

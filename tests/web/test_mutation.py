@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tonnage.kube.decode.submission import USER_INFO
-from tonnage.kube.queues.maps import ConfigData, Merged
+from tonnage.kube.yunikorn.maps import ConfigData, Merged
 from tonnage.web.mutation import MIRROR, Routing, mutate
 from tonnage.web.review import Request, dig
 from tonnage.web.settings import Settings, read_settings

@@ -9,7 +9,7 @@ import pytest
 from tests.build import node, pods, pool
 from tests.control.harness import World
 from tests.web.harness import running, site, virtual
-from tonnage.cli import probes
+from tonnage.app import probes
 from tonnage.model.errors import InputError
 from tonnage.web.access import TokenFile
 from tonnage.web.site import Role, Standing

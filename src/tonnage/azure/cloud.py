@@ -4,23 +4,22 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 
-from tonnage.azure.arm import Arm, open_arm
-from tonnage.azure.errors import ArmError
-from tonnage.azure.estate import Estate
-from tonnage.azure.inspection import Inspector
-from tonnage.azure.listings import AzureListings
-from tonnage.azure.live_market import LiveMarket
-from tonnage.azure.machines import Machines
-from tonnage.azure.makers import MachineMaker, Maker, VmMaker
-from tonnage.azure.nics import Nics
-from tonnage.azure.order import Order
-from tonnage.azure.outdated import identity_marks, outdated
-from tonnage.azure.refusals import NO_IMAGE, UNEXPLAINED, Refusal, refusal_in
+from tonnage.azure.catalog.listings import AzureListings
+from tonnage.azure.catalog.live_market import LiveMarket
+from tonnage.azure.catalog.refusals import NO_IMAGE, UNEXPLAINED, Refusal, refusal_in
+from tonnage.azure.client.arm import Arm, open_arm
+from tonnage.azure.client.errors import ArmError
+from tonnage.azure.client.wire import Fault
+from tonnage.azure.instances.inspection import Inspector
+from tonnage.azure.instances.inventory import Estate
+from tonnage.azure.instances.machines import Machines
+from tonnage.azure.instances.makers import MachineMaker, Maker, VmMaker
+from tonnage.azure.instances.nics import Nics
+from tonnage.azure.instances.observed import Sighting
+from tonnage.azure.instances.order import Order
+from tonnage.azure.instances.outdated import identity_marks, outdated
+from tonnage.azure.instances.vms import Vms
 from tonnage.azure.settings import AzureSettings
-from tonnage.azure.sighting import Sighting
-from tonnage.azure.vms import Vms
-from tonnage.azure.wire import Fault
-from tonnage.control.fence import Fence
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, REGIONAL_ZONE, ZONE
@@ -28,7 +27,9 @@ from tonnage.model.market import Market
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
-from tonnage.ports import Asset, Cloud, NoCapacityError, PortError, Vm, VmState
+from tonnage.ports.cloud import Asset, Cloud, Vm, VmState
+from tonnage.ports.errors import NoCapacityError, PortError
+from tonnage.ports.fence import Fence
 
 BootstrapToken = Callable[[NodeClaim], Awaitable[str]]
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from tonnage.azure.allocatable import DEFAULT_MAX_PODS, DEFAULT_MEMORY_OVERHEAD
-from tonnage.azure.cloud_init import Template, read_template
+from tonnage.azure.catalog.allocatable import DEFAULT_MAX_PODS, DEFAULT_MEMORY_OVERHEAD
+from tonnage.azure.instances.cloud_init import Template, read_template
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels

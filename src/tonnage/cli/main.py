@@ -13,9 +13,21 @@ from tonnage.model.errors import InputError
 # Before NumPy loads. Its BLAS threads only slow arrays as small as ours.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tonnage.cli import catalog, check, demo, explain, pause, plan, run, sandbox, simulate, snapshot, webhook
-from tonnage.cli.console import say_error
-from tonnage.cli.go_flags import GoCommand, with_run
+from tonnage.cli.commands import (
+    catalog,
+    check,
+    demo,
+    explain,
+    pause,
+    plan,
+    run,
+    sandbox,
+    simulate,
+    snapshot,
+    webhook,
+)
+from tonnage.cli.flags.go_flags import GoCommand, with_run
+from tonnage.cli.render.console import say_error
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -1,30 +1,31 @@
 """All the reconcilers, wired together under one owner."""
 
-from tonnage.control.background import Thinker, at_once
-from tonnage.control.buyer import Buyer
-from tonnage.control.collector import Collector
 from tonnage.control.disruption.backends import Backends
 from tonnage.control.disruption.controller import Disrupter
 from tonnage.control.disruption.executor import Executor
 from tonnage.control.disruption.pacing import Pacer
-from tonnage.control.failures import Planner, Quarantine
-from tonnage.control.groups.autoscaler import Autoscaler
-from tonnage.control.hub import Hub
-from tonnage.control.lifecycle import Lifecycle
-from tonnage.control.paused_plans import restrained
-from tonnage.control.pool_backend import PoolBackend
-from tonnage.control.provisioner import Provisioner
-from tonnage.control.scheduler import Scheduler
-from tonnage.control.statuses import Statuses
-from tonnage.control.steering import Steering
-from tonnage.control.supervisor import Part, supervise
-from tonnage.control.supply import Supply
-from tonnage.control.unavailable_offerings import UnavailableForPods
-from tonnage.control.upkeep.drift import DriftMarker
-from tonnage.control.upkeep.spot import SpotWatch
+from tonnage.control.nodeclaim.backend import PoolBackend
+from tonnage.control.nodeclaim.drift import DriftMarker
+from tonnage.control.nodeclaim.garbage_collection import Collector
+from tonnage.control.nodeclaim.lifecycle import Lifecycle
+from tonnage.control.nodeclaim.spot import SpotWatch
+from tonnage.control.nodegroup.autoscaler import Autoscaler
+from tonnage.control.nodepool.status import Statuses
+from tonnage.control.provisioning.buyer import Buyer
+from tonnage.control.provisioning.market import Supply
+from tonnage.control.provisioning.paused_plans import restrained
+from tonnage.control.provisioning.provisioner import Provisioner
+from tonnage.control.provisioning.quarantine import Planner, Quarantine
+from tonnage.control.provisioning.unavailable_offerings import UnavailableForPods
+from tonnage.control.runtime.background import Thinker, at_once
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Part, supervise
+from tonnage.control.scheduling.scheduler import Scheduler
+from tonnage.control.scheduling.steering import Steering
 from tonnage.model.market import Market
 from tonnage.model.plan import Placement, Plan, Stay
-from tonnage.ports import Cloud, GroupCloud, PortError
+from tonnage.ports.cloud import Cloud, GroupCloud
+from tonnage.ports.errors import PortError
 from tonnage.state.view import View
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from tonnage.decide import provision
+from tonnage.decide.capacity.group_claims import zone_counts
 from tonnage.decide.capacity.headroom.refill import reseated
 from tonnage.decide.capacity.static import static_pools
 from tonnage.decide.disruption import planner
@@ -17,7 +18,6 @@ from tonnage.decide.disruption.evacuation import is_evacuated
 from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Memory, Survey
-from tonnage.decide.groups.claims import zone_counts
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DELETED, DRIFTED, FORCED, SCALE_DOWN, UNDERUTILIZED
 from tonnage.model.frozen import FrozenMap

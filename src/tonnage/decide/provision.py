@@ -5,25 +5,25 @@ from operator import attrgetter
 
 from msgspec import structs
 
-from tonnage.decide.admit.serve import Served, serve
-from tonnage.decide.admit.starving import reserve
-from tonnage.decide.admit.tally import Tally
-from tonnage.decide.admit.turns import Turn, Turns
-from tonnage.decide.admit.waits import explain_hold, explain_turns
-from tonnage.decide.arrange.growth import with_growth
-from tonnage.decide.audit import faulty_pools
+from tonnage.decide.admission.serve import Served, serve
+from tonnage.decide.admission.starving import reserve
+from tonnage.decide.admission.tally import Tally
+from tonnage.decide.admission.turns import Turn, Turns
+from tonnage.decide.admission.waits import explain_hold, explain_turns
 from tonnage.decide.capacity.headroom.refill import Refill, by_node, refill
 from tonnage.decide.capacity.minimums import short_groups, top_ups
 from tonnage.decide.capacity.static import missing_replicas
+from tonnage.decide.explain.audit import faulty_pools
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.holds import gated_in, review_holds
-from tonnage.decide.launches import launches, with_claims
-from tonnage.decide.placements import placements
+from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.offerings.limits import Outlook
+from tonnage.decide.placement.growth import with_growth
+from tonnage.decide.placement.holds import gated_in, review_holds
+from tonnage.decide.placement.launches import launches, with_claims
+from tonnage.decide.placement.placements import placements
+from tonnage.decide.placement.price_bounds import yardsticks
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.allowance import Outlook
-from tonnage.decide.supply.shop import OfferCache, Shop
-from tonnage.decide.yardstick import yardsticks
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Plan, Reason, Yardstick

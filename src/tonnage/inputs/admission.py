@@ -7,10 +7,10 @@ from tonnage.inputs.limit_ranges import apply_limit_ranges, by_namespace, resour
 from tonnage.kube.decode.fields import at
 from tonnage.kube.decode.pod_spec import tolerations
 from tonnage.kube.decode.requests import effective_requests
-from tonnage.kube.schema import Report
 from tonnage.kube.wire.cluster import PriorityClass, RuntimeClass
 from tonnage.kube.wire.meta import Manifest
 from tonnage.kube.wire.pods import PodSpec, PodStatus, Toleration
+from tonnage.kube.wire.schema import Report
 from tonnage.model.errors import InputError
 from tonnage.model.quantity import parse_amounts, parse_milli
 from tonnage.model.resources import MEMORY, MIB

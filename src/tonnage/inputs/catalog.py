@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
-from tonnage.azure.sizes import USUAL_ZONES, Catalog, Size
+from tonnage.azure.catalog.sizes import USUAL_ZONES, Catalog, Size
 from tonnage.inputs.table import Row, Table, shown
 from tonnage.model.errors import InputError
 

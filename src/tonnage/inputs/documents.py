@@ -11,8 +11,8 @@ from msgspec import Raw, Struct
 
 from tonnage.inputs.snapshot import is_snapshot
 from tonnage.inputs.yaml_stream import MAX_DEPTH, read_yaml, repeated_key
-from tonnage.kube.schema import Report
-from tonnage.kube.yaml_reader import plain_scalar, too_deep
+from tonnage.kube.wire.schema import Report
+from tonnage.kube.wire.yaml_reader import plain_scalar, too_deep
 from tonnage.model.errors import InputError
 from tonnage.model.resources import MIB
 

@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from tonnage.inputs.documents import Document
 from tonnage.inputs.notes import Notes
 from tonnage.inputs.snapshot import gap_note, is_snapshot, read_heading
-from tonnage.kube import schema
+from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.decode.priorities import PRIORITY_MAP
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.kinds import CONFIG_MAP, KINDS, Kind, find_kind, group_of, kind_of
-from tonnage.kube.queues.maps import CONFIGS, DEFAULTS
 from tonnage.kube.wire import pods as wire
+from tonnage.kube.wire import schema
 from tonnage.kube.wire.cluster import ConfigMap
+from tonnage.kube.wire.kinds import CONFIG_MAP, KINDS, Kind, find_kind, group_of, kind_of
 from tonnage.kube.wire.meta import Manifest, Metadata
 from tonnage.kube.wire.snapshot import Heading
+from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS
 from tonnage.model.errors import InputError
 from tonnage.model.pods import Pod
 from tonnage.model.wording import nearest, show_value

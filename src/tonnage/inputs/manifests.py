@@ -22,7 +22,7 @@ from tonnage.kube.decode.gangs import booking
 from tonnage.kube.decode.priorities import PRIORITY_MAP, group_priorities
 from tonnage.kube.wire import cluster, gangs, karpenter, storage
 from tonnage.kube.wire.meta import Manifest
-from tonnage.kube.yaml_reader import too_deep
+from tonnage.kube.wire.yaml_reader import too_deep
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY
 from tonnage.model.objects import Object

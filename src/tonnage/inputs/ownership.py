@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from tonnage.kube.decode.selectors import label_selector
-from tonnage.kube.kinds import kind_of
+from tonnage.kube.wire.kinds import kind_of
 from tonnage.kube.wire.workloads import ReplicaSet, Workload
 from tonnage.model.labels import Labels
 from tonnage.model.pods import Pod

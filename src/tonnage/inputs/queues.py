@@ -10,8 +10,8 @@ from msgspec import Raw
 
 from tonnage.inputs.documents import Document
 from tonnage.inputs.inventory import Inventory
-from tonnage.kube.queues.maps import CONFIGS, DEFAULTS, ConfigData, Merged, judge_maps
-from tonnage.kube.queues.verdict import Verdict, judge_queues
+from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS, ConfigData, Merged, judge_maps
+from tonnage.kube.yunikorn.verdict import Verdict, judge_queues
 from tonnage.model.errors import InputError
 from tonnage.model.queues import QueueConfig
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from tonnage.azure.groups.wire import ScaleSet
+from tonnage.azure.nodegroups.wire import ScaleSet
 from tonnage.inputs.documents import read_documents
 from tonnage.inputs.text import read_utf8, show_path
 from tonnage.model.errors import InputError

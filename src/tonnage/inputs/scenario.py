@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.groups.offline import groups_of
-from tonnage.azure.groups.specs import GroupSpecs
-from tonnage.azure.instance_types import dropped, market
-from tonnage.azure.labels import AKS_CLUSTER, on_aks
-from tonnage.azure.sizes import Catalog
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import dropped, market
+from tonnage.azure.catalog.labels import AKS_CLUSTER, on_aks
+from tonnage.azure.catalog.sizes import Catalog
+from tonnage.azure.nodegroups.offline import groups_of
+from tonnage.azure.nodegroups.specs import GroupSpecs
 from tonnage.inputs.catalog import read_catalog
 from tonnage.inputs.manifests import Manifests, read_manifests
 from tonnage.inputs.scale_sets import read_scale_sets

@@ -1,6 +1,6 @@
 """The heading of a snapshot. Its objects are read like any others."""
 
-from tonnage.kube import schema
+from tonnage.kube.wire import schema
 from tonnage.kube.wire.snapshot import API_VERSION, FORMAT_VERSION, KIND, Heading, Versioned
 from tonnage.model.errors import InputError
 

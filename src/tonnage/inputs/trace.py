@@ -4,7 +4,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from tonnage.azure.labels import GPU_NAME
+from tonnage.azure.catalog.labels import GPU_NAME
 from tonnage.inputs.table import Row, Table, shown
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.pods import NOBODY, PLAIN, SCHEDULER_NAME, GroupRef, Pod, PodSpec, Submission

@@ -14,9 +14,9 @@ from tonnage.kube.decode import pods as decode
 from tonnage.kube.decode.fields import at, holds
 from tonnage.kube.decode.selectors import label_selector
 from tonnage.kube.decode.topology import label_keys
-from tonnage.kube.kinds import kind_of
 from tonnage.kube.wire import pods as wire
 from tonnage.kube.wire import workloads
+from tonnage.kube.wire.kinds import kind_of
 from tonnage.kube.wire.meta import Manifest, Metadata, OwnerReference
 from tonnage.kube.wire.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
 from tonnage.model.errors import InputError

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from yaml import MappingEndEvent, MappingStartEvent, SequenceEndEvent, SequenceStartEvent
 
-from tonnage.kube.schema import Report
-from tonnage.kube.yaml_reader import MERGE, Event, YamlReader, bad_merge, fault, line_of, plain_scalar
+from tonnage.kube.wire.schema import Report
+from tonnage.kube.wire.yaml_reader import MERGE, Event, YamlReader, bad_merge, fault, line_of, plain_scalar
 from tonnage.model.errors import InputError
 from tonnage.model.wording import show_value
 

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from tonnage.kube.client import APPLY_PATCH, ApiClient, path_of
-from tonnage.kube.config_maps import NamedMap
+from tonnage.kube.client.http import APPLY_PATCH, ApiClient, path_of
 from tonnage.kube.decode.priorities import PRIORITY_MAP, group_priorities
-from tonnage.kube.encode.fields import Json
-from tonnage.kube.events import Notice
-from tonnage.kube.kinds import CONFIG_MAP
-from tonnage.kube.watch import Pace, parse
+from tonnage.kube.informers.config_maps import NamedMap
+from tonnage.kube.informers.watch import Pace, parse
+from tonnage.kube.wire.kinds import CONFIG_MAP
+from tonnage.kube.writes.events import Notice
+from tonnage.kube.writes.fields import Json
 from tonnage.model.groups import GroupPriorities
 from tonnage.model.objects import Event
 

@@ -10,23 +10,23 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from tonnage.kube import gang_status, preflight, scheduling
-from tonnage.kube.attachments import Attachments
 from tonnage.kube.autoscaler import AutoscalerObjects, PriorityFeed, StatusWriter
-from tonnage.kube.booking_feed import BookingFeed
-from tonnage.kube.bootstrap import BootstrapTokens
-from tonnage.kube.buffer_feed import BufferFeed, report_buffer
-from tonnage.kube.client import ApiClient
-from tonnage.kube.decoder import Decoder
-from tonnage.kube.encode import nodes, pools
-from tonnage.kube.encode.fields import Json
-from tonnage.kube.errors import ApiError, ChangedError
-from tonnage.kube.events import EventSender, Notice
-from tonnage.kube.feed import Feed
-from tonnage.kube.kinds import KINDS, VOLCANO_GROUP, Kind
-from tonnage.kube.queue_feed import QueueFeed
-from tonnage.kube.store import Store, path
-from tonnage.kube.watch import USUAL, Pace, Watcher, list_all
+from tonnage.kube.client import preflight
+from tonnage.kube.client.errors import ApiError, ChangedError
+from tonnage.kube.client.http import ApiClient
+from tonnage.kube.client.store import Store, path
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.informers.attachments import Attachments
+from tonnage.kube.informers.buffers import BufferFeed, report_buffer
+from tonnage.kube.informers.feed import Feed
+from tonnage.kube.informers.provisioning_requests import BookingFeed
+from tonnage.kube.informers.watch import USUAL, Pace, Watcher, list_all
+from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP, Kind
+from tonnage.kube.writes import gang_status, nodes, pools, scheduling
+from tonnage.kube.writes.bootstrap import BootstrapTokens
+from tonnage.kube.writes.events import EventSender, Notice
+from tonnage.kube.writes.fields import Json
+from tonnage.kube.yunikorn.feed import QueueFeed
 from tonnage.model.buffers import Buffer
 from tonnage.model.errors import InputError
 from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
@@ -38,7 +38,8 @@ from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.status import ClassStatus, PoolStatus
 from tonnage.model.volumes import VolumeClaim
-from tonnage.ports import ConflictError, PortError, Subject, Written
+from tonnage.ports.cluster import Subject, Written
+from tonnage.ports.errors import ConflictError, PortError
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 
 from msgspec import structs
 
-from tonnage.control.brake import Brake, Pause
-from tonnage.kube.client import APPLY_PATCH, ApiClient, path_of
-from tonnage.kube.config_maps import NamedMap
-from tonnage.kube.encode.fields import Json
-from tonnage.kube.errors import NotFoundError
-from tonnage.kube.events import EventSender
-from tonnage.kube.preflight import Right
-from tonnage.kube.watch import USUAL, list_all, parse
+from tonnage.kube.client.errors import NotFoundError
+from tonnage.kube.client.http import APPLY_PATCH, ApiClient, path_of
+from tonnage.kube.client.preflight import Right
+from tonnage.kube.informers.config_maps import NamedMap
+from tonnage.kube.informers.watch import USUAL, list_all, parse
+from tonnage.kube.writes.events import EventSender
+from tonnage.kube.writes.fields import Json
+from tonnage.ports.pause import Brake, Pause
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """A cluster that is only watched. It finds its rights by reading, as asking about them would be a write."""
 
-from tonnage.kube import preflight
-from tonnage.kube.client import ApiClient, Params, path_of
+from tonnage.kube.client import preflight
+from tonnage.kube.client.errors import ForbiddenError, NotFoundError
+from tonnage.kube.client.http import ApiClient, Params, path_of
+from tonnage.kube.client.preflight import Right
 from tonnage.kube.cluster import KubeCluster
-from tonnage.kube.errors import ForbiddenError, NotFoundError
-from tonnage.kube.kinds import CONFIG_MAP, KINDS
-from tonnage.kube.preflight import Right
+from tonnage.kube.wire.kinds import CONFIG_MAP, KINDS
 from tonnage.model.errors import InputError
 
 _VERSIONS = {

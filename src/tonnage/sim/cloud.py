@@ -7,11 +7,11 @@ from math import inf
 
 from msgspec import convert, structs
 
-from tonnage.azure import names
-from tonnage.azure.refusals import UNEXPLAINED, refusal_in
-from tonnage.azure.sizes import Catalog, Size
-from tonnage.azure.unavailable_offerings import UnavailableOfferings
-from tonnage.azure.wire import Fault
+from tonnage.azure.catalog.refusals import UNEXPLAINED, refusal_in
+from tonnage.azure.catalog.sizes import Catalog, Size
+from tonnage.azure.catalog.unavailable_offerings import UnavailableOfferings
+from tonnage.azure.client.wire import Fault
+from tonnage.azure.instances import names
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import InstanceType, Market, Offering, Quota
@@ -21,7 +21,8 @@ from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
 from tonnage.model.taints import UNREGISTERED, is_transient
 from tonnage.model.volumes import CsiNode
-from tonnage.ports import Asset, NoCapacityError, Vm, VmState
+from tonnage.ports.cloud import Asset, Vm, VmState
+from tonnage.ports.errors import NoCapacityError
 from tonnage.sim.azure import Azure, AzureError, Instance, Order, Timing
 from tonnage.sim.azure.resources import Resource
 from tonnage.sim.checkers import Referee

@@ -20,7 +20,8 @@ from tonnage.model.queues import QueueConfig
 from tonnage.model.selectors import equal_to
 from tonnage.model.status import ClassStatus, PoolStatus
 from tonnage.model.volumes import READ_WRITE_ONCE, Attachment, StorageClass, Volume, VolumeClaim
-from tonnage.ports import ConflictError, EvictionRefusedError, Subject, Written
+from tonnage.ports.cluster import Subject, Written
+from tonnage.ports.errors import ConflictError, EvictionRefusedError
 from tonnage.sim.eviction import objection, replaced_at_once
 from tonnage.state.machines import daemon_rows
 from tonnage.state.table import NodeTable, Row

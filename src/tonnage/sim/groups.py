@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import convert, structs
 
-from tonnage.azure.groups.guards import check_growth, to_delete
-from tonnage.azure.groups.registry import as_missing
-from tonnage.azure.refusals import UNEXPLAINED, refusal_in
-from tonnage.azure.sizes import Catalog
-from tonnage.azure.wire import Fault
+from tonnage.azure.catalog.refusals import UNEXPLAINED, refusal_in
+from tonnage.azure.catalog.sizes import Catalog
+from tonnage.azure.client.wire import Fault
+from tonnage.azure.nodegroups.guards import check_growth, to_delete
+from tonnage.azure.nodegroups.registry import as_missing
 from tonnage.model import labels as keys
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.groups import GroupInstance, GroupKind, InstanceState, NodeGroup
 from tonnage.model.market import Market, Quota
 from tonnage.model.nodes import Node
-from tonnage.ports import ConflictError, NoCapacityError, PortError
+from tonnage.ports.errors import ConflictError, NoCapacityError, PortError
 from tonnage.sim.azure import Azure, AzureError, Group, Instance, State, StockOut, Timing
 from tonnage.sim.azure.resources import Operation
 from tonnage.sim.checkers import Referee

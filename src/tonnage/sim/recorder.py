@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Decision, Kind
-from tonnage.control.timeline import Point, Series, Timeline
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Decision, Kind
+from tonnage.control.runtime.timeline import Point, Series, Timeline
 from tonnage.model.market import Market
 from tonnage.model.plan import Wait
 from tonnage.sim.cloud import MemoryCloud

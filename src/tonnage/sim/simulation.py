@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from tonnage.control.background import Thinker, at_once
-from tonnage.control.config import Config
 from tonnage.control.controller import Controller
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.background import Thinker, at_once
+from tonnage.control.runtime.config import Config
+from tonnage.control.runtime.hub import Hub
 from tonnage.decide.disruption.deadlines import expires_at
+from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.provision import plan
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.buffers import Headroom
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.groups import NodeGroup
@@ -29,10 +29,10 @@ from tonnage.sim.checkers import Referee
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cloud import MemoryCloud
 from tonnage.sim.cluster import MemoryCluster
+from tonnage.sim.faults.cloud import Weather
 from tonnage.sim.faults.dice import Dice
 from tonnage.sim.faults.kinds import Fault, Kind
 from tonnage.sim.faults.replica import InjectedError, Replica
-from tonnage.sim.faults.weather import Weather
 from tonnage.sim.faults.wire import CLOUD, GROUPS
 from tonnage.sim.groups import MemoryGroups
 from tonnage.sim.player import Player

@@ -29,7 +29,6 @@ from tonnage.state.avoidance import Avoidance
 from tonnage.state.census import QueryIndex, Resident
 from tonnage.state.daemon_room import DaemonRoom
 from tonnage.state.fleet import Fleet, Stage
-from tonnage.state.heirs import heir_key, heir_of, inheritance, must_follow
 from tonnage.state.history import History, Workload, workload_of
 from tonnage.state.machines import Machine
 from tonnage.state.multimap import Multimap
@@ -37,6 +36,7 @@ from tonnage.state.queues.applications import booking_key
 from tonnage.state.queues.gangs import REST, Gang, Seat, covers
 from tonnage.state.queues.ledger import Ledger
 from tonnage.state.queues.terms import task_of
+from tonnage.state.replacement_holds import heir_key, heir_of, inheritance, must_follow
 from tonnage.state.storage import Storage
 from tonnage.state.table import NodeTable
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import msgspec
 
-from tonnage.kube.client import ApiClient, path_of
-from tonnage.kube.errors import ApiError, NotFoundError
-from tonnage.kube.queues.maps import CONFIGS, DEFAULTS, ConfigData, Merged, config_data
-from tonnage.kube.watch import Change, Watcher
+from tonnage.kube.client.errors import ApiError, NotFoundError
+from tonnage.kube.client.http import ApiClient, path_of
+from tonnage.kube.informers.watch import Change, Watcher
+from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS, ConfigData, Merged, config_data
 from tonnage.model.errors import InputError
 from tonnage.web.review import dig
 from tonnage.web.settings import Settings, read_settings

@@ -8,7 +8,7 @@ import yaml
 from msgspec import Struct
 
 from tonnage.kube.decode.submission import USER_INFO
-from tonnage.kube.queues.maps import CONFIGS, DEFAULTS
+from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS
 from tonnage.model.pods import SCHEDULER_NAME, YUNIKORN
 from tonnage.web.facts import OPT_IN_LABEL, OPT_IN_VALUE
 from tonnage.web.mutation import KUBELETS, MIRROR

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, field
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
-from tonnage.decide.supply.prices import PriceList
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
+from tonnage.decide.offerings.prices import PriceList
 from tonnage.model.pods import Pod
 from tonnage.model.queues import lineage
 from tonnage.model.resources import PODS

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from tonnage.kube.queues.maps import Merged
-from tonnage.kube.queues.names import check_pattern
+from tonnage.kube.yunikorn.maps import Merged
+from tonnage.kube.yunikorn.names import check_pattern
 from tonnage.model.errors import InputError
 from tonnage.model.queues import finds
 from tonnage.web.review import Requester

@@ -8,8 +8,8 @@ import msgspec
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from tonnage.control.hub import Hub
-from tonnage.control.journal import KEPT_PER_KIND, Kind
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import KEPT_PER_KIND, Kind
 from tonnage.control.shadow.summary import Summary
 from tonnage.model.market import Market
 from tonnage.web.access import TokenFile, host_of, is_loopback

@@ -1,6 +1,6 @@
 """The answer to a new or changed queue ConfigMap: would the two maps, merged, be loaded?"""
 
-from tonnage.kube.queues.maps import CONFIGS, DEFAULTS, ConfigData, Merged, config_data, read_maps
+from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS, ConfigData, Merged, config_data, read_maps
 from tonnage.model.errors import InputError
 from tonnage.web.review import Answer, Request
 from tonnage.web.settings import read_settings

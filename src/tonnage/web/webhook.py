@@ -8,8 +8,8 @@ import ssl
 from aiohttp import web
 from msgspec import Struct
 
-from tonnage.kube.client import connect
-from tonnage.kube.errors import ApiError
+from tonnage.kube.client.errors import ApiError
+from tonnage.kube.client.http import connect
 from tonnage.model.resources import MIB
 from tonnage.web.facts import Facts
 from tonnage.web.mutation import Routing, mutate

@@ -9,7 +9,7 @@ from tonnage.model import labels as keys
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.nodes import NodeClaim
-from tonnage.ports import NoCapacityError
+from tonnage.ports.errors import NoCapacityError
 from tonnage.sim.cloud import MemoryCloud
 
 

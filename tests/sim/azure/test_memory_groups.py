@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.azure.rig import D4, on_a_loop
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.groups import wire
-from tonnage.azure.groups.offline import groups_of
-from tonnage.azure.groups.specs import parse_specs
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.nodegroups import wire
+from tonnage.azure.nodegroups.offline import groups_of
+from tonnage.azure.nodegroups.specs import parse_specs
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.groups import GroupInstance, InstanceState
 from tonnage.model.labels import ZONE

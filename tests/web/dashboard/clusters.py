@@ -3,9 +3,9 @@
 from types import SimpleNamespace
 
 from tests.build import node, pod, pods
-from tonnage.control.config import Config
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
+from tonnage.control.runtime.config import Config
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL

@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import structs
 
 from tests.web.dashboard.browser import Visit, find_chromium, launched, serving
-from tonnage.cli.demo import demo
-from tonnage.cli.offline import Offline
+from tonnage.cli.commands.demo import demo
+from tonnage.cli.flags.offline import Offline
 from tonnage.inputs.trace import read_trace
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.simulation import SIMULATED, Scenario, Simulation

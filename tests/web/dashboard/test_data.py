@@ -9,7 +9,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tests.build import pod, pods
 from tests.web.dashboard.clusters import NOW, Site, gang, market, priced, queues, size, troubled
-from tonnage.control.timeline import MOST_POINTS
+from tonnage.control.runtime.timeline import MOST_POINTS
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Reason, Wait
 from tonnage.model.queues import Queue

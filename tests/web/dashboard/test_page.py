@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.build import pod
 from tests.web.dashboard.browser import serving
 from tests.web.dashboard.clusters import HOSTILE, NOW, Site, gang, market, priced, queues, size, troubled
-from tonnage.control.journal import Kind
+from tonnage.control.runtime.journal import Kind
 from tonnage.control.shadow import summary
 from tonnage.model.groups import NodeGroup
 from tonnage.model.plan import Reason

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from tests.cli.commands.test_simulate import QUEUED, QUEUES
 from tests.cli.manifests import CATALOG
 from tests.cli.running import run
-from tests.cli.test_simulate import QUEUED, QUEUES
 from tonnage.sim import simulation
 
 

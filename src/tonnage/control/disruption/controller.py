@@ -11,32 +11,32 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec import structs
 
-from tonnage.control.background import Thinker, at_once
 from tonnage.control.disruption.executor import Executor
 from tonnage.control.disruption.holds import ReplacementHolds
 from tonnage.control.disruption.recorder import HistoryRecorder
 from tonnage.control.disruption.reports import StayReports
-from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm
-from tonnage.control.supervisor import Part, rounds
+from tonnage.control.runtime.background import Thinker, at_once
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Part, rounds
 from tonnage.decide.capacity.static import static_pools
 from tonnage.decide.disruption import planner
 from tonnage.decide.disruption.deadlines import expires_at
 from tonnage.decide.disruption.emptiness import emptiness, is_empty
 from tonnage.decide.disruption.evacuation import evacuation, is_evacuated, orphans
 from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
+from tonnage.decide.disruption.pdbs import Disruptions
 from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.resumption import resumption
 from tonnage.decide.disruption.survey import Memory
 from tonnage.decide.disruption.unneeded import unneeded
-from tonnage.decide.disruptions import Disruptions
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Stay
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeClass, NodePool
-from tonnage.ports import PortError
+from tonnage.ports.errors import PortError
 from tonnage.state.avoidance import Avoid
 
 log = logging.getLogger(__name__)

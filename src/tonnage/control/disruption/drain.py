@@ -4,14 +4,14 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 
 from tonnage.control.disruption.pacing import Pacer
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
 from tonnage.decide.disruption.pods import inseparable, is_mirror, is_stuck
 from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.pods import Pod
 from tonnage.model.protection import is_protected_pod
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.ports import PortError
+from tonnage.ports.errors import PortError
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 LAST_SECONDS = 2  # Even at the deadline a pod gets a second, and its kubelet another to say so.

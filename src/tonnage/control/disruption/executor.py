@@ -13,33 +13,33 @@ from functools import partial
 
 from msgspec import structs
 
-from tonnage.control.buyer import Buyer
 from tonnage.control.disruption.backends import Backend, Backends, KeptError
 from tonnage.control.disruption.drain import Drain
 from tonnage.control.disruption.marks import Marks
 from tonnage.control.disruption.pacing import Pacer
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
-from tonnage.control.supervisor import Part, report, retried
+from tonnage.control.provisioning.buyer import Buyer
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
+from tonnage.control.runtime.supervisor import Part, report, retried
 from tonnage.decide.disruption import validation
 from tonnage.decide.disruption.candidates import identity_of, overrides_pods
 from tonnage.decide.disruption.commands import note_begun
 from tonnage.decide.disruption.emptiness import is_empty
 from tonnage.decide.disruption.evacuation import orphans
+from tonnage.decide.disruption.pdbs import Disruptions
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.survey import Memory, Survey
-from tonnage.decide.disruptions import Disruptions
 from tonnage.decide.fit.fit import Fit
 from tonnage.model.disruption import DELETED, DRIFTED, FORCED, UNDERUTILIZED, UNDONE
 from tonnage.model.market import Market
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
-from tonnage.ports import PortError
+from tonnage.ports.errors import PortError
 from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.fleet import Stage
-from tonnage.state.heirs import heir_key
 from tonnage.state.history import HOUR, workload_of
 from tonnage.state.machines import Machine
+from tonnage.state.replacement_holds import heir_key
 
 log = logging.getLogger(__name__)
 

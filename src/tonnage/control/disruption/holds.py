@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from functools import cache
 
-from tonnage.control.hub import Hub
-from tonnage.control.signals import Alarm
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm
 from tonnage.decide.disruption.deadlines import is_soon_forced
-from tonnage.decide.disruptions import Disruptions
+from tonnage.decide.disruption.pdbs import Disruptions
 from tonnage.model.objects import Event
 from tonnage.model.pods import DisruptionBudget, Phase, Pod
 from tonnage.state.fleet import Stage
-from tonnage.state.heirs import heir_key
+from tonnage.state.replacement_holds import heir_key
 
 _GATHER, _LOOK_AGAIN = 0.5, 30.0
 _SUCCESSOR_DUE = 60.0  # After its pod has gone. A Job waits ten seconds, and longer each time.

@@ -1,9 +1,9 @@
 """Keeps the marks on nodes that are not going true: no removal taint, and since when they are not needed."""
 
 from tonnage.control.disruption.backends import Backend, Backends
-from tonnage.control.hub import Hub
-from tonnage.control.supervisor import Reconciler
-from tonnage.decide.groups.markers import candidate_since
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.model.autoscaler_marks import candidate_since
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.state.fleet import Stage

@@ -2,7 +2,7 @@
 
 import math
 
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
 from tonnage.state.history import Workload, workload_of

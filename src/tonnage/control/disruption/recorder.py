@@ -1,6 +1,6 @@
 """Writes into the view's history when pods come and go, and when nodes are deleted."""
 
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Hashable
 
-from tonnage.control.hub import Hub
+from tonnage.control.runtime.hub import Hub
 from tonnage.decide.disruption.planner import Disruption
 from tonnage.model.plan import Stay
 

@@ -6,14 +6,14 @@ from functools import reduce
 
 from msgspec import Struct
 
-from tonnage.control.background import Thinker
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
+from tonnage.control.runtime.background import Thinker
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
 from tonnage.control.shadow.summary import WOULD_HAVE, Fleet, Nodes, Summary
-from tonnage.decide.groups.markers import TO_BE_DELETED, has_taint
+from tonnage.decide.offerings.prices import PriceList
 from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.prices import PriceList
+from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint
 from tonnage.model.disruption import EMPTY, UNDERUTILIZED, UNNEEDED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node

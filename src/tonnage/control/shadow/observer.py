@@ -7,26 +7,27 @@ from collections import Counter
 
 from msgspec import structs
 
-from tonnage.control.background import Thinker, at_once
 from tonnage.control.disruption.recorder import HistoryRecorder
-from tonnage.control.groups.link import Link
-from tonnage.control.groups.metrics import Metrics
-from tonnage.control.groups.roster import Roster
-from tonnage.control.hub import Hub
-from tonnage.control.shadow.docket import Docket
+from tonnage.control.gangs.deadlines import start_clocks
+from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.metrics import Metrics
+from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.provisioning.market import Supply
+from tonnage.control.runtime.background import Thinker, at_once
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Part, supervise
+from tonnage.control.shadow.cases import Docket
 from tonnage.control.shadow.fleet import FleetWatch
-from tonnage.control.shadow.settlement import Settlement
+from tonnage.control.shadow.outcomes import Settlement
 from tonnage.control.shadow.summary import Binds, Purchases, Removals, Spend, Summary
 from tonnage.control.shadow.verdicts import Verdicts
-from tonnage.control.signals import Alarm
-from tonnage.control.supervisor import Part, supervise
-from tonnage.control.supply import Supply
-from tonnage.control.timekeeper import start_clocks
-from tonnage.decide.admit.deadlines import Fate, next_fate
-from tonnage.decide.supply.prices import PriceList
+from tonnage.decide.admission.deadlines import Fate, next_fate
+from tonnage.decide.offerings.prices import PriceList
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
-from tonnage.ports import GroupCloud, PortError, Seller
+from tonnage.ports.cloud import GroupCloud, Seller
+from tonnage.ports.errors import PortError
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct, structs
 
-from tonnage.control.shadow.docket import Docket
+from tonnage.control.shadow.cases import Docket
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement

@@ -6,14 +6,14 @@ from collections.abc import Set
 
 from msgspec import structs
 
-from tonnage.control.background import Thinker
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Kind
-from tonnage.control.shadow.docket import Case, Docket, Phantom
+from tonnage.control.runtime.background import Thinker
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
+from tonnage.control.shadow.cases import Case, Docket, Phantom
 from tonnage.control.shadow.rewind import rewind_of
 from tonnage.control.shadow.summary import WOULD_HAVE, Summary
+from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.provision import plan_pods
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Placement, Plan, Wait
 from tonnage.model.wording import count

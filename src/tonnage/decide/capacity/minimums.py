@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import structs
 
-from tonnage.decide.groups.claims import sizes, zone_counts
-from tonnage.decide.launches import free_names, launch_of
+from tonnage.decide.capacity.group_claims import sizes, zone_counts
+from tonnage.decide.offerings.batch import OfferCache
+from tonnage.decide.offerings.limits import allowance
+from tonnage.decide.placement.launches import free_names, launch_of
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.allowance import allowance
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Purpose
 from tonnage.state.view import View

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from tonnage.decide.admit.tally import needs_of
+from tonnage.decide.admission.tally import needs_of
 from tonnage.decide.disruption.candidates import overrides_pods, protection
+from tonnage.decide.disruption.drifted import drift_of
 from tonnage.decide.disruption.pods import tenants
-from tonnage.decide.drift import drift_of
-from tonnage.decide.launches import fallbacks, free_names, launch_of, with_claims
+from tonnage.decide.offerings.limits import Outlook, allowance
+from tonnage.decide.offerings.offers import Offers, Stock
+from tonnage.decide.offerings.open_labels import label_variants
+from tonnage.decide.placement.launches import fallbacks, free_names, launch_of, with_claims
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.allowance import Outlook, allowance
-from tonnage.decide.supply.offers import Offers, Stock
-from tonnage.decide.supply.open_labels import label_variants
 from tonnage.model.disruption import DRIFTED
 from tonnage.model.labels import ZONE
 from tonnage.model.market import Market

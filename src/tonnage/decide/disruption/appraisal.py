@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.decide.admit.tally import needs_of
+from tonnage.decide.admission.tally import needs_of
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.supply.offers import MICRO, Offers
-from tonnage.decide.supply.prices import PriceList, offering_of
+from tonnage.decide.offerings.offers import MICRO, Offers
+from tonnage.decide.offerings.prices import PriceList, offering_of
 from tonnage.model.disruption import DisruptionPolicy
 from tonnage.model.labels import SPOT
 from tonnage.model.market import Market

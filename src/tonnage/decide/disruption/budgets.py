@@ -9,8 +9,8 @@ from functools import cached_property
 from cronsim import CronSim
 
 from tonnage.decide.disruption.candidates import Candidate, Eligibility
-from tonnage.decide.disruptions import Disruptions
-from tonnage.decide.groups.limits import Total, totals
+from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.offerings.nodegroups.limits import Total, totals
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED, Caps
 from tonnage.model.plan import Stay

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from tonnage.decide.capacity.group_health import cluster_fault, is_healthy
 from tonnage.decide.disruption.appraisal import Ideal, Price
 from tonnage.decide.disruption.pods import PodRules, goes_with_node, tenants
 from tonnage.decide.disruption.utilization import overuse
-from tonnage.decide.groups import markers
-from tonnage.decide.groups.health import cluster_fault, is_healthy
-from tonnage.decide.groups.stock import is_active
+from tonnage.decide.offerings.nodegroups.sources import is_active
 from tonnage.decide.settings import Settings
+from tonnage.model import autoscaler_marks as markers
 from tonnage.model.buffers import buffer_of
 from tonnage.model.disruption import DRIFTED, EMPTY, NO_SCALE_DOWN, UNDERUTILIZED, UNDONE, UNREADY
 from tonnage.model.labels import CAPACITY_TYPE, DO_NOT_DISRUPT, SPOT, ZONE, is_protected

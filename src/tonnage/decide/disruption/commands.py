@@ -11,7 +11,7 @@ from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, SPOT
 from tonnage.model.objects import Event
 from tonnage.model.plan import Command, Launch, Placement
-from tonnage.state.heirs import heir_key
+from tonnage.state.replacement_holds import heir_key
 from tonnage.state.view import View
 
 

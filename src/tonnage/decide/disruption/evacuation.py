@@ -4,16 +4,16 @@ from msgspec import structs
 
 from tonnage.decide.disruption.commands import commands_of
 from tonnage.decide.disruption.deadlines import is_soon_forced
+from tonnage.decide.disruption.pdbs import Disruptions
 from tonnage.decide.disruption.pods import goes_with_node
 from tonnage.decide.disruption.survey import Survey
-from tonnage.decide.disruptions import Disruptions
 from tonnage.model.disruption import DELETED
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
 from tonnage.model.protection import protected_until
 from tonnage.state.fleet import Stage
-from tonnage.state.heirs import heir_key
 from tonnage.state.machines import Machine
+from tonnage.state.replacement_holds import heir_key
 from tonnage.state.view import View
 
 

@@ -5,7 +5,7 @@ from msgspec import structs
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Rule, rules_of
 from tonnage.decide.fit.topology import PLANNED, Topology
-from tonnage.decide.supply.offers import UNNAMED
+from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.model.labels import CAPACITY_TYPE, HOSTNAME, SPOT
 from tonnage.model.pods import AffinityTerm, Pod, PodSpec
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, equal_to, matches

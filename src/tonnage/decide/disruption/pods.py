@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from tonnage.decide.admit.tally import Tally, needs_of
-from tonnage.decide.disruptions import Disruptions
-from tonnage.decide.groups import markers
+from tonnage.decide.admission.tally import Tally, needs_of
+from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.model import autoscaler_marks as markers
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME
 from tonnage.model.plan import Stay

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from tonnage.decide.admit.tally import needs_of
+from tonnage.decide.admission.tally import needs_of
+from tonnage.decide.disruption.drifted import noted_drift
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Survey
-from tonnage.decide.drift import noted_drift
 from tonnage.model.disruption import DRIFTED, UNDERUTILIZED
 from tonnage.model.plan import Command, Placement
 from tonnage.model.pods import HEIR, Pod
 from tonnage.state.fleet import Stage
-from tonnage.state.heirs import heir_key
 from tonnage.state.history import HOUR
 from tonnage.state.machines import Machine
+from tonnage.state.replacement_holds import heir_key
 from tonnage.state.view import View
 
 _LONGEST_COMMAND = HOUR

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from tonnage.decide.arrange.best import Arrangement
 from tonnage.decide.disruption.candidates import Candidate
 from tonnage.decide.disruption.keeping import NO_NEW_SPOT, ask_for, within
 from tonnage.decide.disruption.relocation import Relocation
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties, rules_of
-from tonnage.decide.launches import launches
+from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.placement.best import Arrangement
+from tonnage.decide.placement.launches import launches
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.shop import OfferCache, Shop
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Wait

@@ -7,11 +7,11 @@ from functools import cached_property
 from tonnage.decide.disruption.appraisal import Appraiser, Price, eviction_usd
 from tonnage.decide.disruption.budgets import Budgets, Ration
 from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of, quiet_since
+from tonnage.decide.disruption.drifted import Drift, drift_of
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.simulation import Simulator
-from tonnage.decide.drift import Drift, drift_of
+from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.shop import OfferCache
 from tonnage.model.disruption import UNDERUTILIZED
 from tonnage.model.market import Market
 from tonnage.model.plan import Stay, Wait

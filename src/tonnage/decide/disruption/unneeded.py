@@ -4,22 +4,22 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tonnage.decide.capacity.group_health import is_healthy
 from tonnage.decide.disruption.budgets import Budgets, Ration
 from tonnage.decide.disruption.candidates import Candidate
+from tonnage.decide.disruption.pdbs import Disruptions
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.relocation import Relocation
 from tonnage.decide.disruption.survey import Survey
 from tonnage.decide.disruption.utilization import utilization
-from tonnage.decide.disruptions import Disruptions
-from tonnage.decide.groups.health import is_healthy
-from tonnage.decide.groups.markers import candidate_since
+from tonnage.model.autoscaler_marks import candidate_since
 from tonnage.model.disruption import UNNEEDED, UNREADY
 from tonnage.model.nodes import Node
 from tonnage.model.plan import Command, Placement, Stay
 from tonnage.model.pods import Pod
 from tonnage.state.avoidance import Avoid
-from tonnage.state.heirs import heir_key
 from tonnage.state.machines import Machine
+from tonnage.state.replacement_holds import heir_key
 
 
 class _Unneeded(NamedTuple):

@@ -14,7 +14,7 @@ from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command, Placement
 from tonnage.model.pods import Pod
-from tonnage.state.heirs import heir_key
+from tonnage.state.replacement_holds import heir_key
 from tonnage.state.view import View
 
 

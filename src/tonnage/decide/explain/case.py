@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.decide.arrange.draft import Draft
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.groups.stock import title
+from tonnage.decide.offerings.nodegroups.sources import title
+from tonnage.decide.placement.draft import Draft
 from tonnage.model.pools import NodePool
 from tonnage.state.table import Ints, Mask, NodeTable
 

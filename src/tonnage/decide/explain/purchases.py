@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tonnage.decide.explain.case import Case, Words
-from tonnage.decide.groups.delay import delay_of
-from tonnage.decide.groups.markers import SCALE_UP_DELAY
-from tonnage.decide.groups.stock import GroupPool, title
-from tonnage.decide.supply.allowance import BUDGET_REASONS, MICRODOLLARS, SPOKEN_FOR, SPOT_SHARE, Budget
-from tonnage.decide.supply.offers import MICRO
+from tonnage.decide.offerings.limits import BUDGET_REASONS, MICRODOLLARS, SPOKEN_FOR, SPOT_SHARE, Budget
+from tonnage.decide.offerings.nodegroups.delay import delay_of
+from tonnage.decide.offerings.nodegroups.sources import GroupPool, title
+from tonnage.decide.offerings.offers import MICRO
+from tonnage.model.autoscaler_marks import SCALE_UP_DELAY
 from tonnage.model.plan import Reason
 from tonnage.model.resources import NODES, show_amount
 

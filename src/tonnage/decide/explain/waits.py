@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.decide.arrange.draft import Draft
 from tonnage.decide.explain.case import Candidates, Case
 from tonnage.decide.explain.wording import describe, tally
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
 from tonnage.decide.fit.topology import PLANNED
-from tonnage.decide.groups.stock import why_inactive
-from tonnage.decide.supply.allowance import BUDGET_REASONS
+from tonnage.decide.offerings.limits import BUDGET_REASONS
+from tonnage.decide.offerings.nodegroups.sources import why_inactive
+from tonnage.decide.placement.draft import Draft
 from tonnage.model.plan import Placement, Reason, Wait
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask

@@ -11,7 +11,7 @@ from tonnage.decide.explain.case import Case, Words
 from tonnage.decide.explain.purchases import PURCHASE_WORDINGS
 from tonnage.decide.fit.rules import Check
 from tonnage.decide.fit.topology import PLANNED, Repelled, spread_floor
-from tonnage.decide.groups.stock import GroupPool, title
+from tonnage.decide.offerings.nodegroups.sources import GroupPool, title
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Reason
 from tonnage.model.pods import AffinityTerm, Exclusive, PodQuery, Spread

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from tonnage.kube.decode.pod_spec import pod_spec
 from tonnage.kube.decode.topology import Viewpoint
-from tonnage.kube.kinds import KINDS, Kind
 from tonnage.kube.wire.buffers import BufferSpec, CapacityBuffer
 from tonnage.kube.wire.gangs import PodTemplate
+from tonnage.kube.wire.kinds import KINDS, Kind
 from tonnage.kube.wire.pods import PodSpec, PodStatus
 from tonnage.kube.wire.workloads import Job, Workload
 from tonnage.model.buffers import ACTIVE_CAPACITY, MOST_BUFFER_PODS, Buffer

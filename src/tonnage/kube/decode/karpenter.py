@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim, CronSimError
 
-from tonnage.kube import annotation_keys
 from tonnage.kube.decode import label_keys
 from tonnage.kube.decode.fields import (
     annotations,
@@ -19,6 +18,7 @@ from tonnage.kube.decode.fields import (
     taints,
     version,
 )
+from tonnage.kube.wire import annotation_keys
 from tonnage.kube.wire import karpenter as wire
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError

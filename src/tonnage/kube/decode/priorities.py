@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from tonnage.kube.queues.names import check_pattern
-from tonnage.kube.queues.syntax import Node, read_tree
+from tonnage.kube.yunikorn.names import check_pattern
+from tonnage.kube.yunikorn.syntax import Node, read_tree
 from tonnage.model.errors import InputError
 from tonnage.model.groups import GroupPriorities
 from tonnage.model.wording import show_value

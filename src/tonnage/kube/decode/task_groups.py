@@ -7,11 +7,11 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from tonnage.kube import schema
 from tonnage.kube.decode.fields import each
 from tonnage.kube.decode.pod_spec import pod_spec
 from tonnage.kube.decode.topology import Viewpoint
 from tonnage.kube.wire import gangs as wire
+from tonnage.kube.wire import schema
 from tonnage.kube.wire.pods import Container, PodSpec, PodStatus
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap

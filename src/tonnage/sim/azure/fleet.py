@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
 
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
 from tonnage.sim.azure.account import Account
 from tonnage.sim.azure.errors import AzureError, not_found, unchangeable
 from tonnage.sim.azure.resources import Instance, Nic, Operation, Order, Record, Resource, State

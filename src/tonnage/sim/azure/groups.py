@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec import field, structs
 
-from tonnage.azure.groups.specs import pool_and_size
-from tonnage.azure.groups.tags import read_tags
-from tonnage.azure.groups.templates import SPOT_TAINT
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
+from tonnage.azure.nodegroups.specs import pool_and_size
+from tonnage.azure.nodegroups.tags import read_tags
+from tonnage.azure.nodegroups.templates import SPOT_TAINT
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.groups import GroupKind
 from tonnage.model.taints import Effect, Taint

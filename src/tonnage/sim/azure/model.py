@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import structs
 
-from tonnage.azure.builtin import builtin_catalog
-from tonnage.azure.sizes import Catalog, Size
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.sizes import Catalog, Size
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.taints import Taint
 from tonnage.sim.azure.account import Account

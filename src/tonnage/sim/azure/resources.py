@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct, field
 
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
 from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import REGIONAL_ZONE, Labels
 from tonnage.model.taints import Taint

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
 from tonnage.model.labels import REGIONAL_ZONE
 from tonnage.sim.azure.account import Account
 from tonnage.sim.azure.errors import AzureError, StockOut, invalid, over_quota

@@ -9,7 +9,8 @@ from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
-from tonnage.ports import Cluster, PortError, UnansweredError, Written
+from tonnage.ports.cluster import Cluster, Written
+from tonnage.ports.errors import PortError, UnansweredError
 from tonnage.sim.checkers import Referee
 from tonnage.sim.checkers.sight import Sight
 from tonnage.sim.cluster import MemoryCluster

@@ -7,15 +7,9 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from tonnage.ports import (
-    Cloud,
-    Cluster,
-    ConflictError,
-    EvictionRefusedError,
-    GroupCloud,
-    PortError,
-    UnansweredError,
-)
+from tonnage.ports.cloud import Cloud, GroupCloud
+from tonnage.ports.cluster import Cluster
+from tonnage.ports.errors import ConflictError, EvictionRefusedError, PortError, UnansweredError
 from tonnage.sim.faults.dice import Dice
 from tonnage.sim.faults.kinds import Fault, Kind
 

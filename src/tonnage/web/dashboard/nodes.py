@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from tonnage.decide.supply.prices import PriceList
+from tonnage.decide.offerings.prices import PriceList
 from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE, capacity_type
 from tonnage.model.market import Market
 from tonnage.model.resources import CPU, GPUS, MEMORY

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tonnage.decide.groups.stock import why_inactive
+from tonnage.decide.offerings.nodegroups.sources import why_inactive
 from tonnage.model.market import Market
 from tonnage.state.view import View
 from tonnage.web.dashboard.bounds import paced, short

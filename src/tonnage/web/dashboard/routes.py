@@ -8,8 +8,8 @@ from pathlib import PurePath
 from aiohttp import web
 
 from tonnage import __version__
-from tonnage.control.journal import Kind
-from tonnage.control.timeline import Point, Timeline
+from tonnage.control.runtime.journal import Kind
+from tonnage.control.runtime.timeline import Point, Timeline
 from tonnage.web.dashboard.assets import TYPES, assets
 from tonnage.web.dashboard.nodes import SORT_KEYS, NodeQuery, NodeRow, page_of
 from tonnage.web.dashboard.survey import Survey, decision_entries, survey

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from tonnage.control.journal import Decision
+from tonnage.control.runtime.journal import Decision
 from tonnage.model.market import Market
 from tonnage.model.plan import Wait
 from tonnage.state.view import View

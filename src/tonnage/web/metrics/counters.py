@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from prometheus_client import Counter, Histogram
 from prometheus_client.core import Metric
 
-from tonnage.control.binder import BIND_FAILED
-from tonnage.control.hub import Hub
-from tonnage.control.journal import Decision, Kind
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Decision, Kind
+from tonnage.control.scheduling.binder import BIND_FAILED
 from tonnage.model.disruption import EMPTY
 from tonnage.model.labels import capacity_type
 from tonnage.model.nodes import Node, NodeClaim

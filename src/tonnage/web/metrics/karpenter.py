@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import Metric
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.decide.disruption import budgets
 from tonnage.model.disruption import DRIFTED, EMPTY, UNDERUTILIZED
 from tonnage.model.labels import capacity_type

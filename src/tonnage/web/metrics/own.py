@@ -9,10 +9,10 @@ from msgspec import structs
 from prometheus_client.core import CounterMetricFamily, Metric
 
 from tonnage import __version__
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.control.shadow.summary import Nodes, Summary
-from tonnage.decide.supply.shop import unavailable_by_pod
+from tonnage.decide.offerings.batch import unavailable_by_pod
 from tonnage.model.labels import ON_DEMAND, SPOT, capacity_type
 from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, gauge, single
 from tonnage.web.reading import Reading

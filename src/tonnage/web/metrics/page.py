@@ -7,7 +7,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
 from tonnage.web.metrics import karpenter, own, schedulers
 from tonnage.web.metrics.counters import DecisionCounters, PodCounters, PoolCounters
 from tonnage.web.reading import Reader

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from prometheus_client.core import Metric
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.queues import Queue
 from tonnage.model.resources import NODES
 from tonnage.state.queues.applications import State

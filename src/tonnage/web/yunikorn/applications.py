@@ -2,8 +2,8 @@
 
 import msgspec
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Pod
 from tonnage.state.queues.accounts import Amounts, add

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
 from tonnage.web.reading import Reading
 from tonnage.web.site import Source
 from tonnage.web.yunikorn.units import Json

@@ -1,7 +1,7 @@
 """Nodes, and how full they are."""
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.nodes import Node
 from tonnage.state.fleet import Stage

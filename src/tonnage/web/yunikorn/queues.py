@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tonnage.control.hub import Hub
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
+from tonnage.control.runtime.hub import Hub
 from tonnage.model.queues import ROOT, PlacementRule, Preemption, Queue, RuleKind, Template, lineage
 from tonnage.model.resources import PODS
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts

@@ -7,8 +7,8 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from tonnage import __version__
-from tonnage.control.pace import Pace
-from tonnage.kube.queues.names import QUEUE_NAME, QUEUE_NAME_REMEDY
+from tonnage.control.runtime.background import Pace
+from tonnage.kube.yunikorn.names import QUEUE_NAME, QUEUE_NAME_REMEDY
 from tonnage.model.queues import ROOT
 from tonnage.state.queues.accounts import Holder
 from tonnage.state.queues.applications import Application, State

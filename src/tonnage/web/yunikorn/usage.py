@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from tonnage.control.pace import Pace
+from tonnage.control.runtime.background import Pace
 from tonnage.model.queues import ROOT, lineage
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, Holder, add
 from tonnage.state.queues.applications import Application

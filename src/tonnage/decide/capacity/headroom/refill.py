@@ -5,19 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from tonnage.decide.arrange.best import Arrangement
-from tonnage.decide.arrange.draft import Draft
-from tonnage.decide.arrange.growth import with_growth
 from tonnage.decide.capacity.headroom.seating import idle_nodes, seat_buffers
 from tonnage.decide.capacity.headroom.yielding import in_the_way, set_aside, starved
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.launches import launches
+from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.offerings.limits import Outlook
+from tonnage.decide.offerings.prices import PriceList
+from tonnage.decide.placement.best import Arrangement
+from tonnage.decide.placement.draft import Draft
+from tonnage.decide.placement.growth import with_growth
+from tonnage.decide.placement.launches import launches
 from tonnage.decide.settings import Settings
-from tonnage.decide.supply.allowance import Outlook
-from tonnage.decide.supply.prices import PriceList
-from tonnage.decide.supply.shop import OfferCache, Shop
 from tonnage.model.buffers import Headroom, buffer_of
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Purpose, Reason, Wait

@@ -7,8 +7,8 @@ import numpy as np
 
 from tonnage.decide.fit.asks import prefilter
 from tonnage.decide.fit.rules import all_pass
-from tonnage.decide.supply.allowance import BUDGET_REASONS, PER_SCALE_UP, SPOT_SHARE, Outlook, allowance
-from tonnage.decide.supply.offers import Offers
+from tonnage.decide.offerings.limits import BUDGET_REASONS, PER_SCALE_UP, SPOT_SHARE, Outlook, allowance
+from tonnage.decide.offerings.offers import Offers
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE
 from tonnage.model.market import Market
 from tonnage.model.plan import Reason, Wait

@@ -4,7 +4,7 @@ import re
 
 from msgspec import structs
 
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.sim.azure.api.calls import GROUP, SUBSCRIPTION, Call, Reply, Route, checked_tags

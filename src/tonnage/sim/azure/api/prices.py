@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tonnage.azure.sizes import Size
+from tonnage.azure.catalog.sizes import Size
 from tonnage.sim.azure.api.calls import Call, Reply, Route
 from tonnage.sim.azure.errors import AzureError, Json
 

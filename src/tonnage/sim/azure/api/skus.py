@@ -5,7 +5,7 @@ import re
 
 from msgspec import structs
 
-from tonnage.azure.sizes import Size, parse_name
+from tonnage.azure.catalog.sizes import Size, parse_name
 from tonnage.sim.azure.api.calls import SUBSCRIPTION, Call, Reply, Route
 from tonnage.sim.azure.errors import AzureError, Json, invalid
 from tonnage.sim.azure.model import Azure

@@ -1,0 +1,1 @@
+"""Wires the controllers to a real cluster and to Azure, and runs them as a process."""

@@ -1,0 +1,176 @@
+"""Wires the controllers to a real cluster and to Azure. Only `run` imports this, as the SDKs are heavy."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tonnage.app import probes
+from tonnage.app.autoscaler import Autoscaler
+from tonnage.app.logs import Secrets, log_decision
+from tonnage.app.write_guard import Duty
+from tonnage.azure.nodegroups.settings import read_group_settings
+from tonnage.azure.settings import AzureSettings
+from tonnage.control.coexistence.detection import Rivals
+from tonnage.control.controller import Controller
+from tonnage.control.runtime.background import BackgroundPlanner, in_background
+from tonnage.control.runtime.config import Config
+from tonnage.control.runtime.hub import Hub
+from tonnage.kube.autoscaler import AutoscalerObjects
+from tonnage.kube.client.http import ApiClient, connect
+from tonnage.kube.client.preflight import serves_karpenter
+from tonnage.kube.cluster import KubeCluster
+from tonnage.kube.informers.coexistence import SignReader
+from tonnage.model.coexistence import Rival
+from tonnage.model.group_policy import Expander
+from tonnage.model.wording import count
+from tonnage.ports.cloud import Cloud, GroupCloud
+from tonnage.ports.fence import Fence
+from tonnage.web.site import Source
+
+log = logging.getLogger(__name__)
+
+_LEAST_INACTIVITY = 120  # A quiet cluster is scanned only once a minute.
+_POOLS_VARIABLE = "AZURE_NODE_RESOURCE_GROUP"  # NodePools need it, and Cluster Autoscaler does not know it.
+
+
+class Live(Struct, frozen=True, kw_only=True):
+    config: Config
+    environ: Mapping[str, str]  # Azure's settings.
+    kubeconfig: str | None = None
+    context: str | None = None
+    buys: bool = True
+    events: bool = True
+    queue_namespace: str | None = None
+    autoscaler: Autoscaler = Autoscaler()
+    web_token_file: str | None = None
+    ignored_rivals: tuple[Rival, ...] = ()
+    without_azure: bool = False  # A shadow run that prices NodePools from the built-in catalogue.
+    secrets: Secrets | None = None  # What the log hides.
+
+    @property
+    def with_pools(self) -> bool:
+        is_set = bool(self.environ.get(_POOLS_VARIABLE, "").strip())
+        return self.buys and (not self.autoscaler.specs or is_set)
+
+    @property
+    def autoscaler_objects(self) -> AutoscalerObjects | None:
+        flags = self.autoscaler
+        objects = AutoscalerObjects(
+            namespace=flags.namespace,
+            status_map=flags.status_config_map_name if flags.policy.write_status_configmap else "",
+            priorities=Expander.PRIORITY in flags.policy.expanders,
+            provisioning_requests=flags.enable_provisioning_requests,
+        )
+        return objects if flags.specs else None
+
+
+class Adapters(NamedTuple):
+    port: probes.Port | None
+    client: ApiClient
+    cluster: KubeCluster
+    cloud: Cloud | None
+    groups: GroupCloud | None
+
+
+async def serve(live: Live, ready: Callable[[], None] = lambda: None) -> None:
+    """Until cancelled, or until the Lease is lost. Every connection and task ends with it."""
+    fence = Fence()
+    async with opened(live, fence) as (port, client, cluster, cloud, groups):
+        hub, planner = Hub(cluster, live.config, time.time), BackgroundPlanner(live.config.settings)
+        hub.journal.listeners.append(log_decision)
+        controller = Controller(hub, cloud, planner, groups, think=in_background)
+        duty, rivals = Duty(hub, cluster), _rivals(live, client, hub)
+        reconnect = functools.partial(connect, live.kubeconfig, live.context)
+        await duty.prepare(client, reconnect, live.autoscaler, events=live.events)
+        ailment = functools.partial(_ailment, live.autoscaler, controller, duty)
+        source = Source(hub, duty.standing, context=client.context, ailment=ailment)
+        collectors = [controller.groups.metrics.registry] if controller.groups else []
+        async with (
+            probes.served(port, source, collectors=collectors),
+            duty.fenced(fence) as guards,
+            asyncio.TaskGroup() as owner,
+        ):
+            for guard in guards:
+                owner.create_task(guard(), name="guard")
+            parts = await duty.take_over()
+            await rivals.first_look()
+            for part in (*parts, controller.run, rivals.run):
+                owner.create_task(part(), name=part.__qualname__)
+            await hub.synced.wait()
+            seen = count(len(hub.view.nodes), "node"), count(len(hub.view.pods), "pod")
+            log.info("ready: %s; %s, %s", _duties(live), *seen)
+            ready()
+
+
+@contextlib.asynccontextmanager
+async def opened(live: Live, fence: Fence, kind: type[KubeCluster] = KubeCluster) -> AsyncIterator[Adapters]:
+    """The settings, the port and the cluster's rights are checked. Azure has not been asked anything."""
+    flags = live.autoscaler
+    asks_azure = live.with_pools and not live.without_azure
+    pool_settings = AzureSettings.from_environment(live.environ) if asks_azure else None
+    group_settings = read_group_settings(flags.cloud_config or None, live.environ) if flags.specs else None
+    for warning in group_settings.warnings if group_settings else ():
+        log.warning("%s", warning)
+    async with contextlib.AsyncExitStack() as stack:
+        port = stack.enter_context(probes.open_port(flags.address, live.web_token_file))
+        client = await stack.enter_async_context(connect(live.kubeconfig, live.context, fence))
+        if live.secrets:
+            identities = [each.account.identity for each in (pool_settings, group_settings) if each]
+            azures = [word for each in identities for word in (each.secret, each.certificate_password)]
+            live.secrets.sources.append(lambda: [client.token, *azures])
+        cluster = await _checked_cluster(client, live, kind)
+        cloud = groups = None
+        if pool_settings:
+            from tonnage.azure.cloud import open_cloud
+
+            pools = open_cloud(pool_settings, bootstrap_token=cluster.bootstrap_token, fence=fence)
+            cloud = await stack.enter_async_context(pools)
+        if group_settings:
+            from tonnage.azure.nodegroups.cloud import open_groups
+
+            sets = open_groups(group_settings, flags.specs, beside=cloud, fence=fence)
+            groups = await stack.enter_async_context(sets)
+        log.info("using context %s at %s", client.context, client.server, extra={"context": client.context})
+        yield Adapters(port, client, cluster, cloud, groups)
+
+
+async def _checked_cluster(client: ApiClient, live: Live, kind: type[KubeCluster]) -> KubeCluster:
+    cluster = kind(
+        client,
+        karpenter=live.with_pools,
+        events=live.events,
+        queue_namespace=live.queue_namespace,
+        autoscaler=live.autoscaler_objects,
+    )
+    await cluster.check()
+    if live.autoscaler.specs and not live.with_pools and await serves_karpenter(client):
+        log.info("NodePools are left alone, as %s is not set", _POOLS_VARIABLE)
+    return cluster
+
+
+def _rivals(live: Live, client: ApiClient, hub: Hub) -> Rivals:
+    matters = {Rival.KARPENTER: live.with_pools, Rival.CLUSTER_AUTOSCALER: bool(live.autoscaler.specs)}
+    reader = SignReader(client, [rival for rival in matters if matters[rival]], live.autoscaler_objects)
+    return Rivals(hub, reader.read, live.ignored_rivals)
+
+
+def _ailment(flags: Autoscaler, controller: Controller, duty: Duty) -> str:
+    if controller.groups is None or duty.since is None:
+        return ""
+    idle = time.time() - max(controller.groups.last_activity, duty.since)
+    patience = max(flags.max_inactivity, _LEAST_INACTIVITY, 2 * flags.policy.scan_interval)
+    return f"no scan of the node groups has finished for {idle:.0f} s" if idle > patience else ""
+
+
+def _duties(live: Live) -> str:
+    names = ", ".join(sorted(live.config.settings.scheduler_names or ()))
+    binds = f"binding pods of scheduler {names}" if names else "binding no pods"
+    if live.autoscaler.specs:
+        return f"{binds}, buying nodes from node groups{' and NodePools' if live.with_pools else ''}"
+    return f"{binds}, buying nodes" if live.with_pools else f"{binds}, buying no nodes"

@@ -1,0 +1,108 @@
+"""Whether this replica may write: it must lead, not be paused, and see the cluster as it is."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from tonnage.app.autoscaler import Autoscaler
+from tonnage.app.leadership import Connect, Leadership
+from tonnage.control.runtime.hub import Hub
+from tonnage.kube import pause
+from tonnage.kube.client import preflight
+from tonnage.kube.client.http import ApiClient
+from tonnage.kube.client.lease import Terms
+from tonnage.kube.cluster import KubeCluster
+from tonnage.model.errors import InputError
+from tonnage.ports.fence import Fence
+from tonnage.web.site import Role, Standing
+
+log = logging.getLogger(__name__)
+
+_STALE_AFTER = 5.0  # A watch that resumes sooner is routine. Removals stop at once all the same.
+_REMEDY = "Apply the Role tonnage-leadership of `tonnage manifests rbac` there"
+
+Part = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Duty:
+    def __init__(self, hub: Hub, cluster: KubeCluster) -> None:
+        self._hub, self._cluster = hub, cluster
+        self._leadership: Leadership | None = None
+        self._pause: pause.PauseFeed | None = None
+        self.since: float | None = None  # When it took over.
+
+    async def prepare(self, client: ApiClient, connect: Connect, flags: Autoscaler, *, events: bool) -> None:
+        """Roles that lack the rights earn a warning, unless --leader-elect asks for them."""
+        if lacking := await preflight.lacking(client, pause.rights(flags.namespace)):
+            log.warning("`tonnage pause` will do nothing: Tonnage is not allowed to %s. %s", lacking, _REMEDY)
+        else:
+            self._pause = pause.PauseFeed(client, flags.namespace, self._hub.brake, events=events)
+        if not flags.elects:
+            return
+        terms = _terms(flags)
+        if not (lacking := await preflight.lacking(client, terms.rights)):
+            self._leadership = Leadership(terms, connect)
+        elif flags.leader_elect:
+            remedy = f"{_REMEDY}, or run one replica with --leader-elect=false"
+            raise InputError(f"Tonnage is not allowed to {lacking}", remedy, field="--leader-elect")
+        else:
+            log.warning("electing no leader, so run one replica: Tonnage is not allowed to %s", lacking)
+
+    @contextlib.asynccontextmanager
+    async def fenced(self, fence: Fence) -> AsyncIterator[list[Part]]:
+        """Yields what must run for as long as the block does."""
+        leadership = self._leadership
+        fence.bars += [each.bar for each in (leadership, self._pause) if each]
+        fence.bars.append(lambda method, path: self._stale())
+        if leadership:
+            fence.term_left = leadership.candidate.term_left
+        async with leadership.bidding() if leadership else contextlib.nullcontext():
+            yield [functools.partial(leadership.guard, self._is_blind)] if leadership else []
+
+    async def take_over(self) -> list[Part]:
+        """Waits for the Lease. Nothing is read before it, so nothing that an earlier leader did is missed."""
+        if leadership := self._leadership:
+            terms, identity = leadership.candidate.terms, leadership.candidate.identity
+            say = functools.partial(log.info, extra={"identity": identity})
+            say("standing by as %s until it holds %s", identity, terms)
+            await leadership.won.wait()
+            say("leading: %s holds %s", identity, terms)
+        self.since = time.time()
+        if self._pause is None:
+            return []
+        await self._pause.watcher.sync()
+        return [self._pause.run]
+
+    def standing(self) -> Standing:
+        if self._leadership and not (candidate := self._leadership.candidate).leads:
+            other = candidate.holder if candidate.holder != candidate.identity else ""
+            return Standing(Role.STANDBY, f"{other or 'nobody'} holds {candidate.terms}", leads=False)
+        if not self._hub.synced.is_set():
+            return Standing(Role.STALE, "the cluster has not been read yet")
+        if why := self._stale():
+            return Standing(Role.STALE, why)
+        if paused := self._hub.brake.pause:
+            return Standing(Role.PAUSED, f"{paused}: {pause.stopped(paused)}")
+        return Standing(Role.ACTIVE)
+
+    def _is_blind(self) -> bool:
+        return self._hub.synced.is_set() and bool(self._stale())
+
+    def _stale(self) -> str:
+        watchers = [*self._cluster.watchers, *([self._pause.watcher] if self._pause else [])]
+        since = min((each.stale_since for each in watchers if each.stale_since is not None), default=None)
+        broken_for = 0 if since is None else time.monotonic() - since
+        return f"a watch has been broken for {broken_for:.0f} s" if broken_for > _STALE_AFTER else ""
+
+
+def _terms(flags: Autoscaler) -> Terms:
+    return Terms(
+        namespace=flags.leader_elect_resource_namespace or flags.namespace,
+        name=flags.leader_elect_resource_name,
+        duration=flags.leader_elect_lease_duration,
+        renew_deadline=flags.leader_elect_renew_deadline,
+        retry_period=flags.leader_elect_retry_period,
+    )

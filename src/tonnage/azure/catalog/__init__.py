@@ -1,0 +1,1 @@
+"""What Azure sells: sizes, prices, quota, and what is unavailable."""

@@ -1,0 +1,42 @@
+"""The built-in catalogue as a seller, for a shadow run that has no access to Azure."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.instance_types import market
+from tonnage.azure.catalog.labels import AKS_CLUSTER, on_aks
+from tonnage.model.frozen import EMPTY
+from tonnage.model.labels import REGION
+from tonnage.model.market import Market
+from tonnage.model.nodes import Condition, Node
+from tonnage.model.pools import NodeClass
+from tonnage.model.status import ClassStatus
+
+_USUAL_REGION = "eastus"
+
+
+class ListedSeller:
+    def __init__(self, nodes: Mapping[str, Node], region: str = "") -> None:
+        """The cluster's `nodes`, as they are at each call, tell the region and whether this is AKS."""
+        self._nodes, self._region = nodes, region
+        self._cluster = ""
+        self._latest: tuple[object, Market] = None, Market()
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """A catalogue never changes."""
+
+    async def market(self, node_classes: Sequence[NodeClass]) -> Market:
+        self._region = self._region or self._label(REGION)
+        self._cluster = self._cluster or self._label(AKS_CLUSTER)
+        question = list(node_classes), self._region, self._cluster
+        if question != self._latest[0]:
+            common = on_aks(self._cluster) if self._cluster else EMPTY
+            region = self._region or _USUAL_REGION
+            self._latest = question, market(builtin_catalog(), node_classes, region, common=common)
+        return self._latest[1]
+
+    async def inspect(self, node_class: NodeClass) -> ClassStatus:
+        return ClassStatus(conditions=(Condition("Ready", True),))
+
+    def _label(self, key: str) -> str:
+        return next((node.labels[key] for node in self._nodes.values() if node.labels.get(key)), "")

@@ -1,0 +1,1 @@
+"""The connection to Azure: credentials, the SDKs' clients, and their errors."""

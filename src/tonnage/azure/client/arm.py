@@ -1,0 +1,155 @@
+"""The SDKs' clients on one connection pool, and the boundary where their errors become PortError."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import aiohttp
+import msgspec
+from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
+from azure.core.pipeline.transport import AioHttpTransport
+from azure.core.rest import AsyncHttpResponse, HttpRequest
+from azure.mgmt.compute.aio import ComputeManagementClient
+from azure.mgmt.containerservice.aio import ContainerServiceClient
+
+from tonnage import __version__
+from tonnage.azure.client import wire
+from tonnage.azure.client.errors import ArmError
+from tonnage.azure.client.policies import EmulatorToken, PatientRetries
+from tonnage.azure.settings import Account
+from tonnage.model.secrets import without_secrets
+from tonnage.ports.errors import PortError
+from tonnage.ports.fence import Fence
+
+if TYPE_CHECKING:
+    from azure.mgmt.network.aio import NetworkManagementClient
+
+T = TypeVar("T")
+
+# For the few reads that would otherwise load the network SDK, and its 45 MB, on every AKS cluster.
+NETWORK_API_VERSION = "2026-05-01"
+# For listings of VMs, as the SDK's models would hold the event loop for a second on each thousand.
+COMPUTE_API_VERSION = "2026-04-01"
+_CALL_SECONDS = 30
+_LISTING_SECONDS = 120
+
+
+class Model(Protocol):
+    def as_dict(self) -> dict[str, Any]: ...
+
+
+class Arm:
+    def __init__(self, account: Account, options: Mapping[str, Any], now: Callable[[], float]) -> None:
+        self.account = account
+        self._options, self._now = options, now
+        # A policy is linked into one pipeline, so each client gets its own.
+        self.compute = ComputeManagementClient(**options, retry_policy=PatientRetries(now))
+        self.aks = ContainerServiceClient(**options, retry_policy=PatientRetries(now))
+
+    @cached_property
+    def network(self) -> "NetworkManagementClient":
+        from azure.mgmt.network.aio import NetworkManagementClient
+
+        return NetworkManagementClient(**self._options, retry_policy=PatientRetries(self._now))
+
+    async def send(
+        self, method: str, path: str, version: str = "", *, body: object = None, **options: Any
+    ) -> AsyncHttpResponse:
+        """For what the stable SDKs lack. `path` may be a link that Azure gave, which has its own version."""
+        params = {"api-version": version, **options.pop("params", {})} if version else None
+        url = self.account.arm_endpoint + path if path.startswith("/") else path
+        response = await self.aks.send_request(HttpRequest(method, url, params=params, json=body, **options))
+        response.raise_for_status()
+        return response
+
+    async def get(self, doing: str, kind: type[T], path: str, version: str = "") -> T:
+        async with calling(doing):
+            return msgspec.json.decode((await self.send("GET", path, version)).content, type=kind)
+
+    async def list_all(self, doing: str, kind: type[T], path: str, version: str, **options: Any) -> list[T]:
+        """All pages or nothing."""
+        page_kind = wire.Page[kind]  # type: ignore[valid-type]
+        items: list[T] = []
+        async with calling(doing, _LISTING_SECONDS):
+            response = await self.send("GET", path, version, **options)
+            while True:
+                page = msgspec.json.decode(response.content, type=page_kind)
+                items += page.value
+                if not page.next_link:
+                    return items
+                response = await self.send("GET", page.next_link)
+
+
+@asynccontextmanager
+async def open_arm(
+    account: Account, now: Callable[[], float], fence: Fence | None = None
+) -> AsyncIterator[Arm]:
+    async with AsyncExitStack() as stack:
+        session = aiohttp.ClientSession(
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            trust_env=not account.emulated,
+            trace_configs=[fence.tracing()] if fence else None,
+        )
+        await stack.enter_async_context(session)
+        options: dict[str, Any] = {
+            "subscription_id": account.subscription,
+            "base_url": account.arm_endpoint,
+            "credential_scopes": [account.token_scope],
+            "transport": AioHttpTransport(session=session, session_owner=False, connection_timeout=10),
+            "user_agent": f"tonnage/{__version__}",
+        }
+        if account.emulated:
+            options["credential"] = options["authentication_policy"] = EmulatorToken()
+        else:
+            from tonnage.azure.client.credentials import credential_for
+
+            options["credential"] = credential_for(account.identity)
+            stack.push_async_callback(options["credential"].close)
+        yield Arm(account, options, now)
+
+
+@asynccontextmanager
+async def calling(doing: str, seconds: float = _CALL_SECONDS) -> AsyncIterator[None]:
+    """Every request is made inside this, which also bounds its time, retries included."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise PortError(f"{doing}: Azure did not answer in time") from None
+    except HttpResponseError as error:
+        raise _translated(doing, error) from None
+    except (AzureError, aiohttp.ClientError, OSError, ValueError, msgspec.MsgspecError) as error:
+        raise PortError(without_secrets(f"{doing}: {error}")) from None
+
+
+async def read(doing: str, kind: type[T], request: Awaitable[Model]) -> T:
+    async with calling(doing):
+        return msgspec.convert((await request).as_dict(), kind)
+
+
+async def read_all(doing: str, kind: type[T], pager: AsyncIterable[Model]) -> list[T]:
+    async with calling(doing, _LISTING_SECONDS):
+        return [msgspec.convert(model.as_dict(), kind) async for model in pager]
+
+
+async def unless_absent(request: Awaitable[T]) -> T | None:
+    try:
+        return await request
+    except ArmError as error:
+        if error.absent:
+            return None
+        raise
+
+
+def _translated(doing: str, error: HttpResponseError) -> PortError:
+    # A failure to sign in says nothing about the resource, whatever its status.
+    if isinstance(error, ClientAuthenticationError) or error.response is None or error.status_code is None:
+        return PortError(without_secrets(f"{doing}: {error.message}"))
+    try:
+        fault = msgspec.json.decode(error.response.text(), type=wire.Fault)
+    except (msgspec.MsgspecError, AzureError, ValueError):
+        fault = wire.Fault(message=error.reason)
+    return ArmError(doing, error.status_code, fault)

@@ -1,0 +1,21 @@
+"""An error that Resource Manager answered with."""
+
+from tonnage.azure.client.wire import Fault
+from tonnage.ports.errors import PortError
+
+
+class ArmError(PortError):
+    def __init__(self, doing: str, status: int, fault: Fault) -> None:
+        super().__init__(f"{doing}: {'throttled' if status == 429 else f'HTTP {status}'}: {fault}")
+        self.status, self.fault = status, fault
+
+    @property
+    def final(self) -> bool:
+        """Asking again would get the same answer. By status, as throttling shares its code with quota."""
+        return 400 <= self.status < 500 and self.status not in (401, 408, 429)
+
+    @property
+    def absent(self) -> bool:
+        """A proxy's 404 has no code, and a wrong subscription says nothing about the resource."""
+        codes = self.fault.codes
+        return self.status == 404 and bool(codes) and "SubscriptionNotFound" not in codes

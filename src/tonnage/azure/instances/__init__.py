@@ -1,0 +1,1 @@
+"""Makes, finds and deletes the VM of a claim."""

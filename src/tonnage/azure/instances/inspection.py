@@ -1,0 +1,81 @@
+"""A node class's status, with Karpenter's conditions."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from tonnage.azure.client import wire
+from tonnage.azure.client.arm import NETWORK_API_VERSION, Arm
+from tonnage.azure.client.errors import ArmError
+from tonnage.azure.client.memo import Memo
+from tonnage.azure.instances.images import NodeImageChoice
+from tonnage.azure.instances.makers import Maker
+from tonnage.azure.instances.names import parse_id
+from tonnage.azure.settings import AzureSettings
+from tonnage.model.errors import InputError
+from tonnage.model.nodes import Condition
+from tonnage.model.pools import NodeClass
+from tonnage.model.status import ClassStatus
+
+T = TypeVar("T")
+
+_SUBNET_SECONDS = 600
+
+
+class Inspector:
+    def __init__(self, arm: Arm, settings: AzureSettings, maker: Maker, now: Callable[[], float]) -> None:
+        self._settings, self._maker = settings, maker
+        self._subnets = Memo(
+            lambda path: arm.get("reading the subnet", wire.Reference, path, NETWORK_API_VERSION),
+            _SUBNET_SECONDS,
+            now,
+        )
+
+    async def inspect(self, node_class: NodeClass) -> ClassStatus:
+        """Only a definite answer makes a condition False. Doubt is a PortError, so no status flaps."""
+        conditions: list[Condition] = []
+
+        async def check(kind: str, reason: str, finding: Awaitable[T]) -> T | None:
+            try:
+                found = await finding
+            except (ArmError, InputError) as error:
+                if isinstance(error, ArmError) and not error.final:
+                    raise
+                conditions.append(Condition(kind, False, reason, str(error)))
+                return None
+            conditions.append(Condition(kind, True))
+            return found
+
+        maker = self._maker
+        await check("ValidationSucceeded", "ValidationFailed", maker.validate(node_class))
+        version = await check("KubernetesVersionReady", "ClusterNotReadable", maker.kubernetes_version())
+        images = await check("ImagesReady", "ImagesNotFound", self._images(node_class))
+        await check("SubnetsReady", "SubnetNotUsable", self._check_subnet(node_class))
+        conditions.append(Condition("LocalDNSReady", True))  # Validation covers its settings.
+        faults = "; ".join(dict.fromkeys(each.message for each in conditions if not each.status))
+        conditions.append(Condition("Ready", not faults, "UnhealthyDependents" if faults else "", faults))
+        return ClassStatus(
+            images=tuple(image.status for image in images or ()),
+            kubernetes_version=version or "",
+            conditions=tuple(conditions),
+        )
+
+    async def _images(self, node_class: NodeClass) -> tuple[NodeImageChoice, ...]:
+        if not (images := await self._maker.images(node_class)):
+            problem = f"AKS lists no such {node_class.image_family} image in {self._settings.account.region}"
+            raise InputError(problem, "Change imageFamily, fipsMode or security.trustedLaunch")
+        return images
+
+    async def _check_subnet(self, node_class: NodeClass) -> None:
+        usual, field = self._settings.subnet_id, "spec.vnetSubnetID"
+        if node_class.subnet_id and parse_id(node_class.subnet_id) is None:
+            raise InputError("this is not a resource ID", "Give the subnet's full ID", field=field)
+        if node_class.subnet_id and usual and _network(node_class.subnet_id) != _network(usual):
+            remedy = "Name a subnet in the network of VNET_SUBNET_ID"
+            raise InputError("it is in another virtual network than the cluster", remedy, field=field)
+        # AKS vouches for the cluster's own subnet, which Tonnage may have no right to read.
+        if subnet := node_class.subnet_id or (usual if self._settings.self_managed else ""):
+            await self._subnets.get(subnet)
+
+
+def _network(subnet_id: str) -> str:
+    return subnet_id.lower().rpartition("/subnets/")[0]

@@ -1,0 +1,171 @@
+"""The `GroupCloud` port on Azure. Every change rests on a read made just before it."""
+
+import asyncio
+import re
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from tonnage.azure.catalog.listings import AzureListings
+from tonnage.azure.catalog.live_market import Feeds
+from tonnage.azure.catalog.refusals import QUOTA, refusal_in
+from tonnage.azure.catalog.sizes import parse_name
+from tonnage.azure.client.arm import open_arm
+from tonnage.azure.client.errors import ArmError
+from tonnage.azure.cloud import AzureCloud
+from tonnage.azure.nodegroups import wire
+from tonnage.azure.nodegroups.api import GroupApi
+from tonnage.azure.nodegroups.catalogue import Catalogue
+from tonnage.azure.nodegroups.guards import check_growth, to_delete
+from tonnage.azure.nodegroups.reader import Reader, Reading
+from tonnage.azure.nodegroups.settings import GroupSettings
+from tonnage.azure.nodegroups.specs import GroupSpecs
+from tonnage.model.groups import NodeGroup
+from tonnage.model.market import Market
+from tonnage.ports.cloud import Cloud
+from tonnage.ports.errors import ConflictError, MissingGroupError, NoCapacityError
+from tonnage.ports.fence import Fence
+
+_TRIES = 3
+_BUSY = re.compile(r"in.progress|preempted|concurrent|etag", re.I)
+_ISOLATED_WITHOUT_SAYING_SO = ("standard_f72s_v2", "standard_m128ms")
+
+
+@asynccontextmanager
+async def open_groups(
+    settings: GroupSettings,
+    specs: GroupSpecs,
+    *,
+    beside: Cloud | None = None,
+    now: Callable[[], float] = time.time,
+    fence: Fence | None = None,
+) -> AsyncIterator["AzureGroups"]:
+    """It shares the credential and the market of the cloud `beside` it, if that has the same account."""
+    async with AsyncExitStack() as stack:
+        twin = beside if isinstance(beside, AzureCloud) and beside.arm.account == settings.account else None
+        arm = twin.arm if twin else await stack.enter_async_context(open_arm(settings.account, now, fence))
+
+        def feeds_for(region: str) -> Feeds:
+            return twin.feeds if twin else Feeds(AzureListings(arm, now, region), now)
+
+        catalogue = Catalogue(settings, feeds_for)
+        feeding = asyncio.create_task(catalogue.run(), name="azure catalogue for groups")
+        groups = AzureGroups(GroupApi(arm, settings), catalogue, settings, specs, now)
+        stack.push_async_callback(groups.close)
+        try:
+            yield groups
+        finally:
+            feeding.cancel()
+            await asyncio.wait([feeding])
+            if not feeding.cancelled():
+                feeding.result()
+
+
+class AzureGroups:
+    def __init__(
+        self,
+        api: GroupApi,
+        catalogue: Catalogue,
+        settings: GroupSettings,
+        specs: GroupSpecs,
+        now: Callable[[], float],
+    ) -> None:
+        self._api, self._catalogue, self._settings = api, catalogue, settings
+        self._reader = Reader(api, catalogue, settings, specs, now)
+        self._changing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By scale set or pool.
+
+    @property
+    def refresh_every(self) -> float:
+        return self._settings.refresh_every
+
+    async def close(self) -> None:
+        await self._reader.close()
+
+    async def groups(self) -> Sequence[NodeGroup]:
+        return await self._reader.all()
+
+    async def group(self, name: str) -> NodeGroup:
+        return (await self._reader.one(name)).group
+
+    async def market(self) -> Market:
+        """Only its quotas, since each group has its own template."""
+        return await self._catalogue.market()
+
+    async def grow(self, group: NodeGroup, target: int) -> None:
+        async with self._changing[group.name.partition("/")[0]]:
+            for tries in range(_TRIES):
+                reading = await self._reader.one(group.name)
+                # The SDK repeats a write whose reply was lost, and then meets the ETag of its first try.
+                if tries and not reading.group.missing and reading.group.target == target:
+                    return
+                check_growth(group, reading.group, target)
+                try:
+                    operation = await self._resize(reading, target)
+                except ArmError as error:
+                    if error.status != 412:  # Otherwise its tags may be all that has changed.
+                        raise await self._explained(group, error) from None
+                else:
+                    self._reader.operations[group.name].growing(operation)
+                    return
+            raise ConflictError(f"node group {group.name} keeps being changed by someone else")
+
+    async def remove(self, group: NodeGroup, provider_ids: Sequence[str], *, floor: int) -> None:
+        async with self._changing[group.name.partition("/")[0]]:
+            force, excuses = self._settings.force_delete, {"OperationPreempted", "InvalidParameter"}
+            while True:
+                reading = await self._reader.one(group.name)
+                doomed = [each.provider_id for each in to_delete(group, reading.group, provider_ids, floor)]
+                if not doomed:
+                    return
+                force = force and _can_be_forced(reading.scale_set)
+                try:
+                    operation = await self._delete(reading, doomed, force=force)
+                except ArmError as error:
+                    # InvalidParameter: one of the VMs went between the read and the request.
+                    if excused := excuses.intersection(error.fault.codes):
+                        excuses -= excused
+                    elif force and error.final and "OperationNotAllowed" in error.fault.codes:
+                        force = False
+                    else:
+                        raise await self._explained(group, error) from None
+                else:
+                    self._reader.operations[group.name].shrinking(operation, doomed)
+                    return
+
+    async def _resize(self, reading: Reading, target: int) -> str:
+        if reading.scale_set:
+            return await self._api.resize_set(reading.scale_set, target)
+        pool, size = reading.pool, reading.group.name.partition("/")[2]
+        assert pool is not None  # Only a missing group has neither.
+        living = Counter(vm.size.lower() for vm in reading.vms if not vm.deleting)
+        living[size.lower()] = target
+        # No size may come out lower than it is by any account, since a listing of VMs can lag.
+        counts = {each: max(living[each], pool.most_count(each)) for each in map(str.lower, pool.sizes)}
+        return await self._api.resize_pool(pool, counts, size)
+
+    async def _delete(self, reading: Reading, doomed: Sequence[str], *, force: bool) -> str:
+        names = [provider_id.rpartition("/")[2] for provider_id in doomed]
+        if reading.pool:
+            return await self._api.delete_from_pool(reading.pool.name, names)
+        return await self._api.delete_from_set(reading.group.name, names, force=force)
+
+    async def _explained(self, group: NodeGroup, error: ArmError) -> Exception:
+        if error.absent:
+            return MissingGroupError(f"node group {group.name} does not exist: {error.fault}")
+        # Throttling has the same code as a quota, so the status comes first.
+        if error.final and (refusal := refusal_in(error.fault)):
+            if refusal.reason == QUOTA:
+                await self._catalogue.refresh_quota()
+            return NoCapacityError(refusal.reason, str(error.fault))
+        if error.status == 409 and _BUSY.search(str(error.fault)):
+            return ConflictError(str(error))
+        return error
+
+
+def _can_be_forced(scale_set: wire.ScaleSet | None) -> bool:
+    """Not on a dedicated host, nor for a size that has a host to itself."""
+    if scale_set is None or scale_set.has.host_group or scale_set.size.lower() in _ISOLATED_WITHOUT_SAYING_SO:
+        return False
+    name = parse_name(scale_set.size)
+    return not (name and "i" in name.features)

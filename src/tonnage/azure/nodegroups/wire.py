@@ -1,0 +1,192 @@
+"""The parts of scale sets, their members and agent pools that Tonnage reads.
+
+ARM nests most fields under `properties`, and the Azure CLI prints them flat. A scale set may be either.
+"""
+
+from typing import Any
+
+from msgspec import field
+
+from tonnage.azure.client.wire import Hardware, InstanceStatus, Reference, Wire
+
+
+class Sku(Wire, frozen=True):
+    name: str | None = None
+    capacity: int | None = None
+
+
+class DiffDisk(Wire, frozen=True):
+    option: str | None = None
+
+
+class ManagedDisk(Wire, frozen=True):
+    storage_account_type: str | None = None
+
+
+class OsDisk(Wire, frozen=True):
+    os_type: str | None = None
+    size_gb: int | None = field(default=None, name="diskSizeGB")
+    disk_size_gb: int | None = None  # As older versions of the CLI spell it.
+    diff_disk_settings: DiffDisk | None = None
+    managed_disk: ManagedDisk | None = None
+
+
+class Storage(Wire, frozen=True):
+    os_disk: OsDisk | None = None
+
+
+class OsProfile(Wire, frozen=True):
+    windows_configuration: dict[str, Any] | None = None
+
+
+class NicConfiguration(Wire, frozen=True):
+    ip_configurations: list[Any] | None = None
+    properties: "NicConfiguration | None" = None
+
+
+class Network(Wire, frozen=True):
+    network_interface_configurations: list[NicConfiguration] | None = None
+
+
+class Profile(Wire, frozen=True):
+    priority: str | None = None
+    storage_profile: Storage | None = None
+    os_profile: OsProfile | None = None
+    network_profile: Network | None = None
+
+
+class ScaleSetProperties(Wire, frozen=True):
+    provisioning_state: str | None = None
+    orchestration_mode: str | None = None
+    virtual_machine_profile: Profile | None = None
+    host_group: Reference | None = None
+
+
+class ScaleSet(ScaleSetProperties, frozen=True, kw_only=True):
+    name: str
+    id: str | None = None
+    location: str | None = None
+    etag: str | None = None
+    zones: list[str | int] | None = None
+    tags: dict[str, str | None] | None = None
+    sku: Sku | None = None
+    properties: ScaleSetProperties | None = None
+
+    @property
+    def has(self) -> ScaleSetProperties:
+        return self.properties or self
+
+    @property
+    def tagged(self) -> dict[str, str]:
+        return {key: value or "" for key, value in (self.tags or {}).items()}
+
+    @property
+    def size(self) -> str:
+        return (self.sku and self.sku.name) or ""
+
+    @property
+    def capacity(self) -> int | None:
+        return self.sku.capacity if self.sku else None
+
+    @property
+    def flexible(self) -> bool:
+        return (self.has.orchestration_mode or "").lower() == "flexible"
+
+    @property
+    def deleting(self) -> bool:
+        return (self.has.provisioning_state or "").lower() == "deleting"
+
+
+class Extension(Wire, frozen=True):
+    name: str = ""
+    statuses: list[InstanceStatus] | None = None
+
+
+class InstanceView(Wire, frozen=True):
+    statuses: list[InstanceStatus] | None = None
+    extensions: list[Extension] | None = None
+
+
+class MemberProperties(Wire, frozen=True):
+    provisioning_state: str | None = None
+    time_created: str | None = None
+    hardware_profile: Hardware | None = None
+    instance_view: InstanceView | None = None
+
+
+class Member(Wire, frozen=True):
+    """A VM of a scale set or of a VMs pool."""
+
+    id: str
+    zones: list[str] | None = None
+    tags: dict[str, str] | None = None
+    properties: MemberProperties = MemberProperties()
+
+    @property
+    def size(self) -> str:
+        return (self.properties.hardware_profile or Hardware()).vm_size
+
+    @property
+    def deleting(self) -> bool:
+        return (self.properties.provisioning_state or "").lower() == "deleting"
+
+
+class SizeCount(Wire, frozen=True, omit_defaults=True):
+    size: str | None = None
+    count: int | None = None
+    min_count: int | None = None
+    max_count: int | None = None
+
+
+class Scale(Wire, frozen=True):
+    manual: list[SizeCount] | None = None
+    autoscale: list[SizeCount] | SizeCount | None = None
+
+
+class VmsProfile(Wire, frozen=True):
+    scale: Scale | None = None
+
+
+class PoolProperties(Wire, frozen=True):
+    e_tag: str | None = None
+    type: str | None = None
+    mode: str | None = None
+    provisioning_state: str | None = None
+    os_type: str | None = None
+    os_sku: str | None = field(default=None, name="osSKU")
+    os_disk_gb: int | None = field(default=None, name="osDiskSizeGB")
+    os_disk_type: str | None = None
+    max_pods: int | None = None
+    availability_zones: list[str] | None = None
+    scale_set_priority: str | None = None
+    node_labels: dict[str, str] | None = None
+    node_taints: list[str] | None = None
+    virtual_machines_profile: VmsProfile | None = None
+    virtual_machine_nodes_status: list[SizeCount] | None = None
+
+
+class AgentPool(Wire, frozen=True):
+    name: str
+    properties: PoolProperties = PoolProperties()
+
+    @property
+    def scale(self) -> Scale:
+        profile = self.properties.virtual_machines_profile
+        return (profile and profile.scale) or Scale()
+
+    @property
+    def sizes(self) -> list[str]:
+        """Empty unless it is a VMs pool."""
+        automatic = self.scale.autoscale or []
+        entries = (*(self.scale.manual or ()), *(automatic if isinstance(automatic, list) else [automatic]))
+        return [entry.size for entry in entries if entry.size]
+
+    def manual_count(self, size: str) -> int | None:
+        """None if AKS's own autoscaler has the size."""
+        entries = (entry for entry in self.scale.manual or () if (entry.size or "").lower() == size.lower())
+        return next((entry.count or 0 for entry in entries), None)
+
+    def most_count(self, size: str) -> int:
+        """The higher of what it is set to and what AKS says that it has."""
+        entries = (*(self.scale.manual or ()), *(self.properties.virtual_machine_nodes_status or ()))
+        return max((e.count or 0 for e in entries if (e.size or "").lower() == size.lower()), default=0)

@@ -1,0 +1,172 @@
+"""`tonnage sandbox`."""
+
+import asyncio
+import contextlib
+import re
+import signal
+import sys
+from collections.abc import Coroutine, Sequence
+from enum import StrEnum
+from importlib import resources
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tonnage.azure.nodegroups.templates import Assumptions, of_scale_set
+from tonnage.azure.nodegroups.wire import ScaleSet
+from tonnage.cli.flags import options
+from tonnage.cli.flags.go_flags import autoscaler_of, given_flags
+from tonnage.cli.render.console import say, say_error, text
+from tonnage.inputs.scale_sets import read_scale_sets
+from tonnage.model.errors import InputError
+
+if TYPE_CHECKING:
+    from tonnage.sandbox.folder import Folder
+    from tonnage.sim.azure import Azure
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
+_DASHBOARD = re.compile(r"the dashboard at (http://[^/\s]+/)")  # In the log of `run`.
+
+
+class Mode(StrEnum):
+    MACHINES = "aksmachineapi"
+    SELF_MANAGED = "selfmanaged"
+
+
+def sandbox(
+    command_line: typer.Context,
+    path: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where the kubeconfig and logs go.")],
+    autoscaler_only: Annotated[
+        bool, typer.Option("--autoscaler-only", help="Buy nodes and bind nothing, in place of Karpenter.")
+    ] = False,
+    mode: Annotated[Mode, typer.Option(help="The Azure API that makes the nodes.")] = Mode.MACHINES,
+    crds: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A file or folder of CRDs to use in place of ours.")
+    ] = None,
+    scale_sets: options.ScaleSets = None,
+    web_token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Holds a token that the dashboard asks for.")
+    ] = None,
+) -> None:
+    """Run Tonnage on a real control plane with emulated Azure and nodes, until Ctrl-C. Costs nothing."""
+    if sys.platform == "win32":
+        raise InputError("the sandbox needs Linux or macOS", "Run it under WSL")
+
+    from tonnage.sandbox.binaries import ensure
+    from tonnage.sandbox.environment import Environment
+    from tonnage.sandbox.errors import SandboxError
+    from tonnage.sandbox.folder import Folder
+    from tonnage.sandbox.serve import serve
+    from tonnage.web.access import TokenFile
+
+    flags = ["--autoscaler-only" if autoscaler_only else "--scheduler-name=yunikorn"]
+    flags += _passed_on(command_line, scale_sets)
+    if web_token_file:
+        TokenFile(str(web_token_file))  # A bad one is refused before anything starts.
+        flags.append(f"--web-token-file={web_token_file.absolute()}")
+    listing = read_scale_sets(scale_sets) if scale_sets else ()
+    definitions, folder = _read_crds(crds) if crds else None, Folder(path)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the event loop takes over.
+    try:
+        with contextlib.suppress(KeyboardInterrupt), folder.claimed():
+            binaries = ensure(say)
+            say("Starting the control plane, the Azure emulator and Tonnage...")
+            world = Environment(folder.work, mode=mode.value, crds=definitions, binaries=binaries)
+
+            dashboards: list[str] = []
+
+            def relay(line: str) -> None:
+                dashboards.extend(_DASHBOARD.findall(line))
+                say(line)
+
+            def greet() -> None:
+                _greet(folder, binaries["kubectl"], dashboards[0], world.emulator.url)
+
+            async def work() -> None:
+                _create_scale_sets(world.azure, listing)
+                await serve(folder, world, flags, on_log=relay, on_ready=greet)
+
+            asyncio.run(_until_signalled(work()))
+    except SandboxError as error:
+        say_error(str(error))
+        raise typer.Exit(1) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    say("The sandbox has stopped, and its cluster is gone.")
+
+
+def _passed_on(command_line: typer.Context, scale_sets: str | None) -> list[str]:
+    """Cluster Autoscaler's flags, for `run`."""
+    autoscaler, given = autoscaler_of(command_line), given_flags(command_line)
+    options.pair_groups(scale_sets, autoscaler.specs)
+    for name, _ in given:
+        if name in ("kubeconfig", "cloud-config"):  # They could lead it to a real cluster or subscription.
+            raise InputError("the sandbox has its own cluster and Azure", "Drop the flag", field=f"--{name}")
+    free_port = "--address=0"  # A later one wins.
+    return [free_port, *(f"--{name}={value}" for name, value in given)]
+
+
+def _create_scale_sets(azure: "Azure", listing: Sequence[ScaleSet]) -> None:
+    from tonnage.sim.azure import AzureError
+
+    for scale_set in listing:
+        shape = of_scale_set(scale_set, Assumptions(region=azure.account.region))
+        try:
+            azure.create_group(
+                scale_set.name,
+                scale_set.size,
+                capacity=scale_set.capacity or 0,
+                flexible=scale_set.flexible,
+                zones=scale_set.zones or (),
+                spot=shape.spot,
+                tags=scale_set.tagged,
+            )
+        except AzureError as error:
+            problem = f"the emulator cannot make it ({error.message})"
+            raise InputError(
+                problem, "Change it, or take it out", file="--scale-sets", obj=scale_set.name
+            ) from None
+
+
+def _read_crds(path: Path) -> str:
+    try:
+        files = sorted([*path.glob("*.yaml"), *path.glob("*.yml")]) if path.is_dir() else [path]
+        found = "\n---\n".join(file.read_text(encoding="utf-8") for file in files)
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"cannot be read ({error})", "Give a YAML file or a folder", field="--crds"
+        ) from None
+    if "nodeclaims.karpenter.sh" not in found:
+        raise InputError(f"{path} does not define NodeClaims", "Give all Karpenter's CRDs", field="--crds")
+    return found
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work, name="sandbox")
+    for number in _STOP_SIGNALS:
+        # A second signal must not cut the cleaning up short.
+        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+def _greet(folder: "Folder", kubectl: Path, dashboard: str, emulator: str) -> None:
+    example = quote(str(resources.files("tonnage") / "examples" / "shop.yaml"))
+    greeting = f"""
+The sandbox is ready. In another terminal:
+
+  export KUBECONFIG={quote(str(folder.kubeconfig))}
+  alias kubectl={quote(str(kubectl))}
+  kubectl create namespace shop
+  kubectl apply -f {example}
+  kubectl get nodeclaims,nodes,pods --all-namespaces
+
+The example is a node pool and a small shop. Tonnage's log follows here. Ctrl-C stops everything.
+Dashboard:      {dashboard}
+Azure emulator: {emulator}
+Its settings:   {folder.azure_settings}
+Other logs:     {folder.work}
+"""
+    print(*(text(line).plain for line in greeting.split("\n")), sep="\n", file=sys.stderr, flush=True)

@@ -1,0 +1,64 @@
+"""The flags of every command that plans from files, declared once."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import typer
+from msgspec import structs
+
+from tonnage.app.autoscaler import Autoscaler
+from tonnage.cli.flags import options
+from tonnage.cli.flags.disruption import DisruptionFlags
+from tonnage.cli.flags.go_flags import autoscaler_of
+from tonnage.cli.flags.groups import takes
+from tonnage.cli.flags.options import PreferencePolicy
+from tonnage.decide.ownership import as_owned, unknown_pools
+from tonnage.decide.settings import Settings
+from tonnage.inputs.scenario import GroupInputs, Inputs
+from tonnage.model.frozen import EMPTY
+from tonnage.model.pools import NodePool
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Offline(DisruptionFlags):
+    files: options.Files = None
+    catalog: options.CatalogFile = None
+    region: options.Region = "eastus"
+    usage: options.UsageFile = None
+    scale_sets: options.ScaleSets = None
+    now: options.Now = None
+    preferences: options.Preferences = PreferencePolicy.RESPECT
+    surcharge: options.Surcharge = 0
+    command_line: typer.Context = None  # type: ignore[assignment]  # Typer knows it by this type alone.
+
+    @functools.cached_property
+    def autoscaler(self) -> Autoscaler:
+        return autoscaler_of(self.command_line) if self.command_line else Autoscaler()
+
+    def settings(self, *, yardsticks: bool = False) -> Settings:
+        settings = options.settings(self.preferences, self.surcharge, yardsticks=yardsticks)
+        return self.applied(structs.replace(settings, groups=self.autoscaler.policy))
+
+    def moment(self, default: float | None = None) -> float:
+        return options.moment(self.now, default)
+
+    def read(self, *, needs_files: bool = True, fetched: Mapping[str, bytes] = EMPTY) -> Inputs:
+        groups = self._groups()
+        files = options.require(self.files) if needs_files else self.files
+        inputs = options.read(files, self.catalog, self.usage, self.region, groups, fetched=fetched)
+        settings = self.settings()
+        pools = [obj.name for obj in inputs.objects if isinstance(obj, NodePool)]
+        return structs.replace(
+            inputs,
+            objects=tuple(as_owned(obj, settings) for obj in inputs.objects),
+            warnings=(*self.autoscaler.warnings, *inputs.warnings, *unknown_pools(settings, pools)),
+        )
+
+    def _groups(self) -> GroupInputs | None:
+        specs = self.autoscaler.specs
+        options.pair_groups(self.scale_sets, specs)
+        return GroupInputs(self.scale_sets, specs) if self.scale_sets else None
+
+
+offline = takes(Offline)

@@ -1,0 +1,152 @@
+"""The flags that the offline commands share, and their reading."""
+
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tonnage.azure.nodegroups.specs import GroupSpecs
+from tonnage.cli.render.console import progress
+from tonnage.decide.settings import Settings
+from tonnage.inputs.scenario import GroupInputs, Inputs, read_inputs
+from tonnage.model.duration import parse_duration
+from tonnage.model.errors import InputError
+from tonnage.model.frozen import EMPTY
+
+_LARGE_INPUT_BYTES = 20_000_000
+_MOST_SURCHARGE = 10_000
+_LONGEST_SECONDS = 10 * 365 * 86400
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+class PreferencePolicy(StrEnum):
+    RESPECT = "respect"
+    IGNORE = "ignore"
+
+
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-f", "--filename", metavar="PATH", help="A file, a folder, or - for standard input. Repeatable."
+    ),
+]
+CatalogFile = Annotated[
+    str | None, typer.Option("--catalog", metavar="FILE", help="Sizes and prices as CSV. [default: built in]")
+]
+Region = Annotated[
+    str, typer.Option("--region", metavar="NAME", help="The Azure region, which names the zones.")
+]
+UsageFile = Annotated[
+    str | None, typer.Option("--usage", metavar="FILE", help="Quota, from `az vm list-usage -o json`.")
+]
+ScaleSets = Annotated[
+    str | None,
+    typer.Option("--scale-sets", metavar="FILE", help="For node groups, from `az vmss list -o json`."),
+]
+Now = Annotated[
+    str | None,
+    typer.Option("--now", metavar="TIME", help="For ages and budget schedules, as 2026-06-01T09:00:00Z."),
+]
+Output = Annotated[Format, typer.Option("-o", "--output", help="How to print the result.")]
+Preferences = Annotated[
+    PreferencePolicy, typer.Option("--preferences", help="Whether to meet pods' preferences where possible.")
+]
+Surcharge = Annotated[
+    float,
+    typer.Option("--node-surcharge", metavar="USD", help="Dollars an hour for each node: OS disk, licences."),
+]
+
+
+def read(
+    files: Sequence[str] | None,
+    catalog: str | None,
+    usage: str | None,
+    region: str,
+    groups: GroupInputs | None = None,
+    *,
+    checking: bool = False,
+    fetched: Mapping[str, bytes] = EMPTY,
+) -> Inputs:
+    if not re.fullmatch("[A-Za-z0-9]{1,50}", region):
+        raise InputError(
+            f"{region!r} is not a region's name", "Write it like eastus or westeurope", field="--region"
+        )
+    with progress("Reading", long=sum(map(_size, files or ())) > _LARGE_INPUT_BYTES):
+        return read_inputs(
+            files or (),
+            catalog=catalog,
+            usage=usage,
+            region=region,
+            groups=groups,
+            checking=checking,
+            fetched=fetched,
+        )
+
+
+def require(files: Sequence[str] | None) -> Sequence[str]:
+    if not files:
+        raise InputError("there is no input", "Name a file or a folder with -f, or standard input with -f -")
+    return files
+
+
+def pair_groups(scale_sets: str | None, specs: GroupSpecs) -> None:
+    """Without Azure, neither is of use without the other."""
+    if specs and not scale_sets:
+        remedy = "Save them with `az vmss list -o json`, and name the file with --scale-sets"
+        raise InputError("node groups are named, but their scale sets are not given", remedy)
+    if scale_sets and not specs:
+        remedy = "Choose some with --nodes=MIN:MAX:NAME or --node-group-auto-discovery"
+        raise InputError("no scale set is named as a node group", remedy, field="--scale-sets")
+
+
+def settings(preferences: PreferencePolicy, surcharge: float, *, yardsticks: bool = False) -> Settings:
+    if not (math.isfinite(surcharge) and 0 <= surcharge <= _MOST_SURCHARGE):
+        remedy = f"Give dollars an hour from 0 to {_MOST_SURCHARGE:,}, such as 0.03"
+        raise InputError(f"{surcharge} is out of range", remedy, field="--node-surcharge")
+    respect = preferences is PreferencePolicy.RESPECT
+    return Settings(preferences=respect, surcharge_usd_per_hour=surcharge, yardsticks=yardsticks)
+
+
+def moment(text: str | None, default: float | None = None) -> float:
+    """A time without a zone is UTC."""
+    if text is None:
+        return time.time() if default is None else default
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(
+            f"{text!r} is not a time", "Write it like 2026-06-01T09:00:00Z", field="--now"
+        ) from None
+    if not 1971 <= parsed.year <= 9000:
+        raise InputError(f"the year {parsed.year} is out of range", "Use 1971 to 9000", field="--now")
+    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+
+
+def seconds(text: str, flag: str) -> float:
+    """A Go duration that may start with days, as in 7d or 1d12h."""
+    days = re.match(r"([0-9]{1,6})d", text)
+    rest = text[days.end() :] if days else text
+    try:
+        total = (int(days[1]) * 86400 if days else 0) + (parse_duration(rest) if rest or not days else 0)
+    except InputError as error:
+        raise error.within(field=flag) from None
+    if not 0 <= total <= _LONGEST_SECONDS:
+        raise InputError(f"{text} is out of range", "Give a time from 0s to ten years", field=flag)
+    return total
+
+
+def _size(path: str) -> int:
+    try:
+        return Path(path).stat().st_size
+    except (OSError, ValueError):
+        return 0  # The reader says what is wrong with it.

@@ -1,0 +1,104 @@
+"""A plan as JSON. Scripts rely on these keys: add to them, never rename."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tonnage.cli.render.plan_savings import Saving
+from tonnage.inputs.scenario import Inputs
+from tonnage.model.buffers import Headroom
+from tonnage.model.labels import INSTANCE_TYPE
+from tonnage.model.plan import Eviction, Launch, Plan, Wait, Yardstick
+
+
+def document(
+    plan: Plan, inputs: Inputs, warnings: Sequence[str], savings: Sequence[Saving]
+) -> dict[str, object]:
+    listed, effective = plan.listed or Yardstick(), plan.effective or Yardstick()
+    return {
+        "launch": [launch_entry(launch) for launch in plan.launches],
+        "bind": [{"pod": bind.pod, "node": bind.node} for bind in plan.binds],
+        "waiting": [wait_entry(wait) for wait in (*plan.waiting, *plan.homeless)],
+        "evict": [_eviction_entry(eviction) for eviction in plan.evictions],
+        "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.removals],
+        "moves": [_move_entry(saving) for saving in savings],
+        "savingUsdPerHour": round(sum(saving.usd_per_hour for saving in savings), 6),
+        "headroom": [headroom_entry(each) for each in plan.headroom],
+        "warnings": list(warnings),
+        **_prices(listed, [launch.usd_per_hour for launch in plan.launches]),
+        "baselineComparable": listed.baseline_comparable,
+        "effective": _prices(effective, [launch.effective_usd_per_hour for launch in plan.launches]),
+        "priceNote": inputs.market.price_note or None,
+        "passedOver": inputs.manifests.passed_over,
+    }
+
+
+def launch_entry(launch: Launch) -> dict[str, object]:
+    sizes = next((need.values for need in launch.claim.requirements if need.key == INSTANCE_TYPE), ())
+    return {
+        "name": launch.name,
+        "nodePool": None if launch.claim.group else launch.pool,
+        "nodeGroup": launch.claim.group or None,
+        "instanceType": launch.instance_type,
+        "zone": launch.zone,
+        "capacityType": launch.capacity_type,
+        "usdPerHour": launch.usd_per_hour,
+        "effectiveUsdPerHour": launch.effective_usd_per_hour,
+        "pods": launch.pods,
+        "standIns": len(launch.stand_ins),
+        "daemonSetPods": len(launch.daemons),
+        "fallbackInstanceTypes": sizes[1:],
+    }
+
+
+def wait_entry(wait: Wait) -> dict[str, object]:
+    return {
+        "pod": wait.pod,
+        "reason": wait.reason,
+        "message": wait.message,
+        "fix": wait.fix or None,
+        "node": wait.node or None,
+    }
+
+
+def _eviction_entry(eviction: Eviction) -> dict[str, object]:
+    return {
+        "pod": eviction.pod,
+        "node": eviction.node,
+        "reason": eviction.reason,
+        "for": eviction.beneficiary or None,
+    }
+
+
+def _move_entry(saving: Saving) -> dict[str, object]:
+    return {
+        "reason": saving.reason,
+        "remove": saving.nodes,
+        "launch": [launch.name for launch in saving.launches],
+        "evict": saving.pods,
+        "oldUsdPerHour": round(saving.old_usd_per_hour, 6),
+        "newUsdPerHour": round(saving.new_usd_per_hour, 6),
+        "savingUsdPerHour": round(saving.usd_per_hour, 6),
+        "costUsd": round(saving.cost_usd, 6),
+    }
+
+
+def headroom_entry(headroom: Headroom) -> dict[str, object]:
+    return {
+        "buffer": headroom.buffer.key,
+        "podsWanted": headroom.buffer.replicas,
+        "podsPlaced": len(headroom.seats),
+        "podsReady": headroom.ready,
+        "nodes": dict(Counter(node for node, _ in headroom.seats)),
+        "usdPerHour": round(headroom.usd_per_hour, 6),
+        "reason": headroom.reason or None,
+        "message": headroom.message or None,
+    }
+
+
+def _prices(yardstick: Yardstick, launched: Sequence[float]) -> dict[str, float]:
+    return {
+        "launchUsdPerHour": round(sum(launched), 6),
+        "pendingUsdPerHour": yardstick.usd_per_hour,
+        "lowerBoundUsdPerHour": yardstick.lower_bound,
+        "baselineUsdPerHour": yardstick.baseline,
+    }

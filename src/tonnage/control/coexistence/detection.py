@@ -1,0 +1,152 @@
+"""Notices a Karpenter, Cluster Autoscaler or YuniKorn that still runs, and refuses to fight it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+
+from tonnage.control.coexistence.ownership import Ceded
+from tonnage.control.runtime.hub import Hub
+from tonnage.decide.ownership import unknown_pools
+from tonnage.model.coexistence import Rival, Sign
+from tonnage.model.groups import StatusMap
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.pods import YUNIKORN, Phase, Pod
+from tonnage.ports.cluster import Subject
+from tonnage.ports.errors import PortError
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 5.0
+_REMIND_EVERY = 30 * 60  # Events expire.
+_CLAIM_LASTS = 15 * 60  # Karpenter may buy nothing for a long while.
+_KARPENTERS_MARK = "karpenter.sh/nodepool-hash"  # It makes every claim with this, and Tonnage none.
+_YUNIKORNS_MARK = "component", "yunikorn-scheduler"  # YuniKorn takes no Lease.
+_TITLES = {
+    Rival.KARPENTER: "Karpenter",
+    Rival.CLUSTER_AUTOSCALER: "Cluster Autoscaler",
+    Rival.YUNIKORN: "YuniKorn",
+}
+
+
+class Rivals:
+    """Make it, and await `first_look`, before the hub runs: then nothing is changed ahead of a verdict."""
+
+    def __init__(
+        self, hub: Hub, read: Callable[[], Awaitable[Sequence[Sign]]], ignored: Collection[Rival] = ()
+    ) -> None:
+        self._hub, self._read, self._ignored = hub, read, ignored
+        self._signs: Sequence[Sign] = ()
+        self._read_at = hub.now()
+        self._newest_claim: Sign | None = None
+        self._yunikorns: dict[str, Pod] = {}
+        self._told_at: dict[Rival, float] = {}
+        self._unknown: set[str] = set()
+        self.conflicts: dict[Rival, str] = {}  # What is left to each, why, and the remedy.
+        hub.listeners.append(self._on_event)
+
+    async def first_look(self) -> None:
+        """Waits for an answer, as silence does not show that there is no rival."""
+        while True:
+            if (error := await self._look()) is None:
+                return
+            log.warning("looking for other autoscalers: %s; trying again", error)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def run(self) -> None:
+        await self._hub.synced.wait()
+        while True:
+            self._tell()
+            await asyncio.sleep(_LOOK_EVERY)
+            if error := await self._look():
+                log.debug("looking for other autoscalers: %s", error)
+
+    async def _look(self) -> PortError | None:
+        try:
+            self._signs, self._read_at = await self._read(), self._hub.now()
+        except PortError as error:  # What was last seen stands, as of when it was seen.
+            return error
+        finally:
+            self._settle()
+        return None
+
+    def _on_event(self, event: Event) -> None:
+        obj = event.obj
+        if isinstance(obj, Pod) and obj.labels.get(_YUNIKORNS_MARK[0]) == _YUNIKORNS_MARK[1]:
+            is_lost = (
+                obj.deleted_at is not None and not obj.ready
+            )  # On a dead node it stays Running for good.
+            if event.gone or is_lost or obj.phase is not Phase.RUNNING:
+                self._yunikorns.pop(obj.key, None)
+                return
+            self._yunikorns[obj.key] = obj
+        elif isinstance(obj, NodeClaim) and self._is_karpenters_latest(obj):
+            source = f"the new NodeClaim {obj.name}"
+            self._newest_claim = Sign(Rival.KARPENTER, source, obj.created_at or 0, _CLAIM_LASTS)
+        else:
+            return
+        self._settle()  # At once, before a reconciler can take up the claim.
+
+    def _is_karpenters_latest(self, claim: NodeClaim) -> bool:
+        since = self._newest_claim.at if self._newest_claim else self._hub.now() - _CLAIM_LASTS
+        if _KARPENTERS_MARK not in claim.annotations or (claim.created_at or since) <= since:
+            return False
+        return bool(claim.node_class) or self._hub.ownership.is_disguised(claim)
+
+    def _live(self, rival: Rival) -> list[Sign]:
+        signs = [] if rival in self._ignored else [sign for sign in self._signs if sign.rival is rival]
+        live = [sign for sign in signs if self._read_at < sign.at + sign.lasts]
+        claim = self._newest_claim
+        if claim and claim.rival is rival and rival not in self._ignored:
+            # One that was made under a Lease goes with that Lease.
+            is_explained = any(claim.at < sign.at + sign.lasts for sign in signs)
+            live += [claim] if not is_explained and self._hub.now() < claim.at + claim.lasts else []
+        return live
+
+    def _settle(self) -> None:
+        autoscalers = self._live(Rival.CLUSTER_AUTOSCALER)
+        named = [sign.groups for sign in autoscalers if sign.groups is not None]
+        takes_over = YUNIKORN in (self._hub.config.settings.scheduler_names or ())
+        ceded = Ceded(
+            pools="Karpenter is running" if self._live(Rival.KARPENTER) else "",
+            groups=None if autoscalers and not named else frozenset().union(*named),
+            status_map=bool(autoscalers) and (not named or any(sign.is_our_status for sign in autoscalers)),
+            yunikorn_pods=takes_over and bool(self._yunikorns) and Rival.YUNIKORN not in self._ignored,
+        )
+        self._hub.ownership.cede(ceded)
+
+    def _conflicts(self) -> Iterator[tuple[Rival, Sequence[Subject], str, str, str]]:
+        """Each with the subjects of its events, the evidence, what is left alone, and the remedy."""
+        hub, ceded = self._hub, self._hub.ownership.ceded
+        pools = [pool for _, pool in sorted(hub.view.pools.items()) if pool.left_because == ceded.pools]
+        if ceded.pools and pools and (signs := self._live(Rival.KARPENTER)):
+            what = f"NodePool {', '.join(pool.name for pool in pools)}"
+            remedy = "It acts on every pool with an AKSNodeClass, so scale it to zero"
+            yield Rival.KARPENTER, pools, signs[0].source, what, remedy
+        groups = sorted(filter(ceded.has_group, hub.ownership.listed_groups))
+        if groups and (signs := self._live(Rival.CLUSTER_AUTOSCALER)):
+            remedy = "Take these groups out of its flags, or scale it to zero"
+            what = f"node group {', '.join(groups)}"
+            yield Rival.CLUSTER_AUTOSCALER, [StatusMap()], signs[-1].source, what, remedy
+        if ceded.yunikorn_pods and (pods := list(self._yunikorns.values())):
+            remedy = f"Scale it to zero, or drop --scheduler-name {YUNIKORN}"
+            yield Rival.YUNIKORN, pods, f"Pod {pods[0].key}", f"the pods of scheduler {YUNIKORN}", remedy
+
+    def _tell(self) -> None:
+        hub, before, self.conflicts = self._hub, self.conflicts, {}
+        for rival, subjects, evidence, what, remedy in self._conflicts():
+            message = (
+                f"{_TITLES[rival]} is running (see {evidence}), so Tonnage leaves {what} alone. {remedy}"
+            )
+            self.conflicts[rival] = message
+            if message != before.get(rival) or hub.now() >= self._told_at[rival] + _REMIND_EVERY:
+                self._told_at[rival] = hub.now()
+                log.warning("%s", message)
+                for subject in subjects:
+                    hub.cluster.announce(subject, "RivalRunning", message, warning=True)
+        for rival in sorted(before.keys() - self.conflicts.keys()):
+            log.info("%s is no longer in the way, so Tonnage carries on", _TITLES[rival])
+        unknown = set(unknown_pools(hub.config.settings, hub.view.pools))
+        for warning in sorted(unknown - self._unknown):
+            log.warning("%s", warning)
+        self._unknown = unknown

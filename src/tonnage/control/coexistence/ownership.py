@@ -1,0 +1,93 @@
+"""What is Tonnage's to change. Every event passes here on its way into the view."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct, structs
+
+from tonnage.control.runtime.config import Config
+from tonnage.decide.ownership import as_owned
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.objects import Event, Object
+from tonnage.model.pods import YUNIKORN, Pod, PodSpec
+from tonnage.state.view import View
+
+
+class Ceded(Struct, frozen=True, kw_only=True):
+    """What is left to rivals for as long as they run."""
+
+    pools: str = ""  # Why every NodePool is.
+    groups: frozenset[str] | None = frozenset()  # In lower case. None: all.
+    status_map: bool = False
+    yunikorn_pods: bool = False
+
+    def has_group(self, name: str) -> bool:
+        # Cluster Autoscaler and --nodes may differ in whether they give the size of a VMs pool.
+        pools = {each.partition("/")[0] for each in self.groups or ()}
+        return self.groups is None or name.lower().partition("/")[0] in pools
+
+
+class Ownership:
+    """Shows what is not ours as it would be if it were another provider's, or another scheduler's."""
+
+    def __init__(
+        self, view: View, config: Config, now: Callable[[], float], apply: Callable[[Event], None]
+    ) -> None:
+        self._view, self._config, self._now, self._apply = view, config, now, apply
+        self._disguised: dict[tuple[type, str], Object] = {}  # As they really are.
+        self.ceded = Ceded()
+        self.listed_groups: frozenset[str] = frozenset()  # Ceded or not.
+        self.listeners: list[Callable[[], None]] = []  # Told when `ceded` has changed.
+
+    def show(self, event: Event) -> None:
+        obj, seen = event.obj, self._as_seen(event.obj)
+        if seen is not obj and not event.gone:
+            self._disguised[type(obj), obj.key] = obj
+        elif self._disguised:
+            self._disguised.pop((type(obj), obj.key), None)
+        self._apply(event if seen is obj else Event(seen, event.gone))
+
+    def cede(self, ceded: Ceded) -> None:
+        before, self.ceded, view = self.ceded, ceded, self._view
+        if ceded.pools != before.pools:
+            for pool in list(view.pools.values()):
+                self.show(Event(self._real(pool)))
+        for claim in list(view.claims.values()):  # Time alone changes how some are seen.
+            if self._as_seen(real := self._real(claim)) != claim:
+                self.show(Event(real))
+        if ceded.yunikorn_pods != before.yunikorn_pods:
+            for pod in [pod for pod in view.pods.values() if not pod.is_stand_in]:
+                if self._as_seen(real := self._real(pod)) != pod:
+                    self._apply(Event(pod, gone=True))  # A pod never changes its scheduler.
+                    self.show(Event(real))
+        if ceded != before:
+            for listener in self.listeners:
+                listener()
+
+    def is_disguised(self, seen: Object) -> bool:
+        return (type(seen), seen.key) in self._disguised
+
+    def classes_of_others(self) -> set[str]:
+        """The node classes that the claims which are left alone still need."""
+        return {obj.node_class for obj in self._disguised.values() if isinstance(obj, NodeClaim)}
+
+    def _real(self, seen: Object) -> Object:
+        return self._disguised.get((type(seen), seen.key), seen)
+
+    def _as_seen(self, obj: Object) -> Object:
+        if isinstance(obj, Pod):
+            is_ceded = self.ceded.yunikorn_pods and obj.spec.scheduler_name == YUNIKORN
+            return structs.replace(obj, spec=_of_another_scheduler(obj.spec)) if is_ceded else obj
+        if isinstance(obj, NodeClaim) and not obj.uid:
+            return obj  # It stands for a purchase of ours.
+        seen = as_owned(obj, self._config.settings, self.ceded.pools)
+        if seen is not obj and isinstance(seen, NodeClaim) and seen.initialized_at is None:
+            # Nobody may be there to finish it or to give it up, and pods must not wait on it for ever.
+            due_at = (seen.created_at or 0) + self._config.registration_timeout
+            return structs.replace(seen, initialized_at=due_at) if self._now() >= due_at else seen
+        return seen
+
+
+@lru_cache(maxsize=4096)
+def _of_another_scheduler(spec: PodSpec) -> PodSpec:
+    return structs.replace(spec, scheduler_name=f"{spec.scheduler_name} (still running)")

@@ -1,0 +1,1 @@
+"""Keeps gangs' deadlines, and reports their status."""

@@ -1,0 +1,112 @@
+"""Tells PodGroups and ProvisioningRequests how they stand."""
+
+from collections.abc import Iterable
+
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.decide.admission.deadlines import has_ready_room
+from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.objects import Event
+from tonnage.model.plan import Placement, Wait
+from tonnage.model.pods import Pod
+from tonnage.state.queues.applications import booking_key, pod_group_key
+from tonnage.state.queues.gangs import tag_of
+from tonnage.state.queues.terms import BOOKED_FOR
+
+_POLL = 2.0
+_GIVE_UP_AFTER = 7 * 86400.0
+_VOLCANO = "volcano"
+
+
+class GangReports:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._waits: dict[str, Wait] = {}  # By the gang's tag: why the latest plan gave it no room.
+        self._told: dict[str, tuple[object, ...]] = {}  # By booking.
+        self.pod_groups = Reconciler(hub, "pod group", self._report_pod_group, 2)
+        self.bookings = Reconciler(hub, "booking", self._report_booking, 2)
+        hub.listeners.append(self._on_event)
+        hub.hold_listeners.append(self._on_hold)
+
+    def planned(self, stand_in_waits: Iterable[Wait]) -> None:
+        self._waits = {tag_of(wait.pod): wait for wait in stand_in_waits}
+        for key in self._hub.view.ledger.bookings:
+            self.bookings.enqueue(key)
+
+    def _on_hold(self, placement: Placement) -> None:
+        ledger, pod = self._hub.view.ledger, self._hub.view.pods.get(placement.pod)
+        if (
+            ledger.bookings
+            and pod
+            and (application := ledger.application(pod))
+            and not application.first.name
+        ):
+            self.bookings.enqueue(application.name)
+
+    def _on_event(self, event: Event) -> None:
+        obj = event.obj
+        if isinstance(obj, Booking):
+            self.bookings.enqueue(obj.key)
+        elif isinstance(obj, PodGroup) and obj.volcano:
+            self.pod_groups.enqueue(obj.key)
+        elif isinstance(obj, Pod) and (ref := obj.submission.pod_group) and ref.volcano:
+            self.pod_groups.enqueue(ref.key(obj.namespace))
+
+    async def _report_pod_group(self, key: str) -> None:
+        """A group with no pods yet does not say whose it is, so it is ours only in Volcano's place."""
+        hub = self._hub
+        await hub.synced.wait()
+        ledger, names = hub.view.ledger, hub.config.settings.scheduler_names
+        group, application = ledger.pod_groups.get(key), ledger.applications.get(pod_group_key(key))
+        if group is None or group.phase not in (GroupPhase.PENDING, GroupPhase.INQUEUE):
+            return
+        if application and application.gang and application.running and application.gang.is_served:
+            await hub.cluster.report_pod_group(group, GroupPhase.RUNNING)
+        elif group.phase is GroupPhase.PENDING and (application or names is None or _VOLCANO in names):
+            await hub.cluster.report_pod_group(group, GroupPhase.INQUEUE)
+
+    async def _report_booking(self, key: str) -> float | None:
+        hub = self._hub
+        await hub.synced.wait()
+        booking = hub.view.ledger.bookings.get(key)
+        if booking is None or booking.state in (BookingState.EXPIRED, BookingState.FAILED):
+            self._told.pop(key, None)
+            return None
+        if booking.state is BookingState.PROVISIONED:
+            if (left := (booking.provisioned_at or 0) + BOOKED_FOR - hub.now()) > 0:
+                return left
+            verdict = BookingState.EXPIRED, "CapacityReservationTimeExpired", "Its room is held no longer"
+        else:
+            verdict = self._verdict(booking)
+        if self._told.get(key) != (booking.uid, *verdict):
+            await hub.cluster.report_booking(booking, *verdict)
+            self._told[key] = booking.uid, *verdict
+        application = hub.view.ledger.applications.get(booking_key(key))
+        return (
+            _POLL if application and application.active and booking.state is BookingState.ACCEPTED else None
+        )
+
+    def _verdict(self, booking: Booking) -> tuple[BookingState, str, str]:
+        view = self._hub.view
+        application = view.ledger.applications[booking_key(booking.key)]
+        gang = application.gang
+        assert gang is not None
+        wait = self._waits.get(gang.tag)
+        if booking.fault:
+            return BookingState.ACCEPTED, "MissingPodTemplates", booking.fault
+        if has_ready_room(view, application, gang):
+            reason = "CapacityIsProvisioned" if booking.buys else "CapacityIsFound"
+            return (
+                BookingState.PROVISIONED,
+                reason,
+                "Room for all of its pods is Ready, and held for 10 minutes",
+            )
+        if wait is None or not gang.lacks_room:
+            return (
+                BookingState.ACCEPTED,
+                "CapacityIsNotProvisioned",
+                "Its room is being planned, or is starting",
+            )
+        is_old = self._hub.now() > (booking.created_at or self._hub.now()) + _GIVE_UP_AFTER
+        state = BookingState.FAILED if booking.no_retry or is_old else BookingState.ACCEPTED
+        return state, "CapacityIsNotFound", f"{wait.message}. {wait.fix}"

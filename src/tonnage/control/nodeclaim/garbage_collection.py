@@ -1,0 +1,111 @@
+"""Deletes VMs and network interfaces that were made for a claim and have outlived it."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+
+from tonnage.control.nodeclaim.termination import taint, untaint
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm, severity
+from tonnage.control.runtime.supervisor import always, rounds
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.ports.cloud import Asset, Cloud
+from tonnage.ports.errors import PortError
+
+log = logging.getLogger(__name__)
+
+_CLAIMS_A_SECOND = 10  # A large cluster's listings have many pages, so they are read less often.
+
+
+class Collector:
+    def __init__(self, hub: Hub, cloud: Cloud) -> None:
+        self._hub, self._cloud = hub, cloud
+        self._unclaimed_since: dict[str, float] = {}
+
+    async def run(self) -> None:
+        hub = self._hub
+        await rounds(
+            hub, "looking for leaked VMs", Alarm(), self._collect, rest=hub.config.rounds_every, ready=always
+        )
+
+    async def _collect(self) -> float:
+        hub = self._hub
+        assets = await self._cloud.assets()
+        await self._release_orphans(assets)
+        ours = [
+            asset
+            for asset in assets
+            if asset.cluster == self._cloud.cluster_name and self._is_ours(asset.pool)
+        ]
+        suspects = _unclaimed(ours, hub.view.claims.values()) if hub.may_act else []
+        self._unclaimed_since = {
+            asset.id: self._unclaimed_since.get(asset.id, hub.now()) for asset in suspects
+        }
+        overdue = [
+            asset
+            for asset in suspects
+            if hub.now() >= self._unclaimed_since[asset.id] + hub.config.leaked_for
+        ]
+        for asset in _unclaimed(overdue, await hub.cluster.read_claims()) if overdue else ():
+            try:
+                await self._discard(asset)
+            except PortError as error:
+                log.log(severity(error), "deleting leaked %s: %s", asset.id, error)
+        return hub.now() + len(hub.view.claims) / _CLAIMS_A_SECOND
+
+    def _is_ours(self, pool_name: str) -> bool:
+        pool = self._hub.view.pools.get(pool_name)
+        return pool is not None and bool(pool.node_class)
+
+    async def _release_orphans(self, assets: Sequence[Asset]) -> None:
+        """A deleted node whose claim and VM are both gone has nobody else to take its finalizer off."""
+        hub = self._hub
+        stuck = [
+            node
+            for node in hub.view.nodes.values()
+            if node.deleted_at is not None
+            and node.finalized
+            and self._is_ours(node.pool)
+            and not hub.view.claim_of(node)
+        ]
+        if stuck and hub.may_act:
+            claims = await hub.cluster.read_claims()
+            known = {asset.provider_id.lower() for asset in assets} | {
+                claim.provider_id.lower() for claim in claims
+            }
+            for node in stuck:
+                if node.provider_id.lower() not in known:
+                    await hub.update(node, finalized=False)
+
+    async def _discard(self, asset: Asset) -> None:
+        hub = self._hub
+        if (node := self._node_of(asset)) and not self._is_in_use(node):
+            await taint(hub, node)
+            await asyncio.sleep(hub.config.closed_for)  # For a bind in flight to show.
+            await hub.confirm_pods_on(node.name)
+        if (node := self._node_of(asset)) and self._is_in_use(node):
+            await untaint(hub, node)
+            message = "Its VM has no NodeClaim. It is kept while it runs pods; drain it to have it deleted"
+            hub.cluster.announce(node, "UnclaimedNode", message, warning=True)
+        elif hub.may_act and self._is_ours(asset.pool):
+            if node:  # First, so that no finalizer outlives the VM.
+                await hub.delete(await hub.update(node, finalized=False))
+            log.warning("deleting %s, which has no claim", asset.id)
+            await self._cloud.discard(asset)
+
+    def _is_in_use(self, node: Node) -> bool:
+        fleet = self._hub.view.fleet
+        return any(not resident.pod.is_daemon for resident in fleet.residents(fleet.row_of[node.name]))
+
+    def _node_of(self, asset: Asset) -> Node | None:
+        wanted = asset.provider_id.lower()
+        return next(
+            (node for node in self._hub.view.nodes.values() if wanted and node.provider_id.lower() == wanted),
+            None,
+        )
+
+
+def _unclaimed(assets: Sequence[Asset], claims: Iterable[NodeClaim]) -> list[Asset]:
+    """Azure's names ignore case."""
+    claimed = {mark.lower() for claim in claims for mark in (claim.name, claim.provider_id) if mark}
+    return [asset for asset in assets if claimed.isdisjoint((asset.claim.lower(), asset.provider_id.lower()))]

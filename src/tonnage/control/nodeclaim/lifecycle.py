@@ -1,0 +1,238 @@
+"""A claim's way from purchase to a node that takes pods: launched, registered, initialised.
+
+Each pass looks at what is true now and takes the next step, so a restart or a lost event changes nothing.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from itertools import takewhile
+
+from tonnage.control.disruption.pacing import Pacer
+from tonnage.control.nodeclaim.conditions import INITIALIZED, LAUNCHED, REGISTERED, noting, without
+from tonnage.control.nodeclaim.termination import Termination
+from tonnage.control.provisioning.market import Supply
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.decide.offerings.limits import limits_of
+from tonnage.decide.placement.launches import with_offering
+from tonnage.model import labels as keys
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.nodes import Condition, Node, NodeClaim, OwnerRef
+from tonnage.model.objects import Event
+from tonnage.model.pods import Pod
+from tonnage.model.pools import NodePool
+from tonnage.model.stamps import CLASS_HASH, STATUS_HASH, class_hash, status_hash
+from tonnage.model.taints import UNREGISTERED, steering_taint
+from tonnage.ports.cloud import Cloud, VmState
+from tonnage.ports.errors import NoCapacityError, PortError
+from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.machines import not_up_because
+
+log = logging.getLogger(__name__)
+
+_SLOW_POLL = 30.0
+_LAUNCH_BACKOFF = Backoff(1, 60, reset_after=600)  # Not all errors make the offering unavailable.
+_OFFERING_KEYS = (keys.INSTANCE_TYPE, keys.ZONE, keys.CAPACITY_TYPE)
+
+
+class Lifecycle:
+    def __init__(self, hub: Hub, cloud: Cloud, supply: Supply, pacer: Pacer) -> None:
+        self._hub, self._cloud, self._supply = hub, cloud, supply
+        self._termination = Termination(hub, cloud, pacer)
+        self._node_lost_at: dict[str, float] = {}  # By claim.
+        self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
+        self.refusal_listeners: list[Callable[[NodeClaim], None]] = []  # The cloud could not make its VM.
+        self.reconciler = Reconciler(hub, "lifecycle", self._reconcile, hub.config.writes_in_flight)
+        hub.listeners.append(self._on_event)
+
+    def hurry(self, claim: NodeClaim) -> None:
+        """Brings the deadline of a claim that is being deleted forward to now."""
+        if claim.name in self._hub.view.claims:
+            self._termination.hurried.add(claim.name)
+            self.reconciler.enqueue(claim.name)
+
+    def _on_event(self, event: Event) -> None:
+        view, obj = self._hub.view, event.obj
+        if isinstance(obj, NodeClaim):
+            self.reconciler.enqueue(obj.name)
+            if event.gone:
+                self._node_lost_at.pop(obj.name, None)
+                self._termination.forget(obj.name)
+        elif isinstance(obj, Node):
+            if claim := view.claim_of(obj):
+                self.reconciler.enqueue(claim.name)
+        elif isinstance(obj, Pod) and (node := view.nodes.get(obj.node_name)):
+            claim = view.claim_of(node)
+            if claim and claim.deleted_at is not None:
+                self.reconciler.enqueue(claim.name)
+        elif isinstance(obj, NodePool) and event.gone:
+            self.outcomes.pop(obj.name, None)
+
+    async def _reconcile(self, name: str) -> float | None:
+        hub = self._hub
+        await hub.synced.wait()
+        claim = hub.view.claims.get(name)
+        if claim is None or not claim.uid or not claim.node_class:  # Gone, not yet stored, or not ours.
+            return None
+        if not hub.cluster.current:  # A node that seems absent or empty may not be.
+            return hub.config.vm_poll
+        node = hub.view.node_of(claim)
+        if hub.brake.pause and not _is_joining(claim, node):
+            return hub.config.vm_poll
+        if claim.deleted_at is not None:
+            return await self._termination.advance(claim, node)
+        if node and node.deleted_at is not None:
+            await hub.delete(claim, message="its Node was deleted")
+            return None
+        if claim.launched_at is None:
+            return await self._launch(claim)
+        # Without its finalizer, deleting an adopted claim would skip the drain.
+        claim = await hub.update(claim, finalized=True)
+        if node:
+            self._node_lost_at.pop(name, None)
+        # A kubelet whose Node was removed by force joins again as it first did.
+        if node and (claim.registered_at is None or UNREGISTERED in node.taints):
+            await self._register(claim, node)
+            return None
+        if node and claim.initialized_at is None:
+            await self._initialise(claim, node)
+        return None if node and node.ready else await self._check_vm(claim)
+
+    async def _launch(self, claim: NodeClaim) -> float | None:
+        hub = self._hub
+        node_class = hub.view.node_classes.get(claim.node_class)
+        if node_class is None:
+            return await self._give_up(
+                claim, "NodeClassNotReady", f"AKSNodeClass {claim.node_class} does not exist"
+            )
+        if self._came_too_late(claim) and not await self._cloud.find(claim):
+            return await self._give_up(claim, "OverLimit", f"NodePool {claim.pool} no longer has room for it")
+        age = hub.now() - (claim.created_at or hub.now())
+        if age > hub.config.launch_timeout and not await self._cloud.find(claim):
+            return await self._give_up(claim, "LaunchTimeout", "it could not be launched in time")
+        if not all(_offering(claim)):
+            if (chosen := with_offering(claim, await self._supply.market())) is None:
+                return await self._give_up(
+                    claim, "InsufficientCapacityError", "nothing on sale meets its requirements"
+                )
+            fields = ("labels", "capacity", "allocatable", "attach_limits")
+            claim = await hub.update(claim, **{field: getattr(chosen, field) for field in fields})
+        if failed := hub.view.avoided.get(Avoid.LAUNCH, _offering(claim), now := hub.now()):
+            return failed.until - now
+        claim = await hub.update(claim, finalized=True)
+        status = await self._supply.status_of(node_class)
+        stamps = {CLASS_HASH: class_hash(node_class), STATUS_HASH: status_hash(status)}
+        try:
+            vm = await self._cloud.launch(claim, node_class)
+        except NoCapacityError as error:
+            self._refused(claim)
+            return await self._give_up(claim, "InsufficientCapacityError", f"{error.reason}: {error}")
+        except PortError as error:
+            self._count_failure(claim)
+            await noting(hub, claim, Condition(LAUNCHED, None, "CreateInstanceFailed", str(error)))
+            raise
+        await hub.update(
+            claim,
+            provider_id=vm.provider_id,
+            image_id=vm.image_id,
+            annotations=FrozenMap({**claim.annotations, **vm.annotations, **stamps}),
+            launched_at=hub.now(),
+            conditions=without(claim, LAUNCHED),
+        )
+        return None
+
+    def _came_too_late(self, claim: NodeClaim) -> bool:
+        """A former leader's claim may be stored after its successor has used up the pool's limits."""
+        view, pool = self._hub.view, self._hub.view.pools.get(claim.pool)
+        if not (pool and pool.limits and self._is_inherited(claim)):
+            return False
+        later = takewhile(lambda each: each.name != claim.name, reversed(view.claims.values()))
+        yielding = {each.name for each in later if self._is_inherited(each)}
+        return any(budget.used > budget.limit for budget in limits_of(view, pool, without=yielding))
+
+    def _is_inherited(self, claim: NodeClaim) -> bool:
+        return claim.launched_at is None and not self._hub.has_added(claim)
+
+    async def _check_vm(self, claim: NodeClaim) -> float | None:
+        """With no Ready node, only the cloud can say whether there is still a VM."""
+        hub = self._hub
+        if hub.brake.pause:
+            return hub.config.vm_poll
+        vm = await self._cloud.find(claim)
+        joined = claim.registered_at is not None
+        if vm is None or vm.state is VmState.DELETING:
+            return await self._give_up(claim, "InstanceNotFound", "its VM is gone")
+        if vm.state is VmState.FAILED and not joined:
+            self._refused(claim)
+            return await self._give_up(claim, "AsyncProvisioningError", f"{vm.reason}: {vm.error}")
+        if claim.name in hub.view.claims and hub.view.node_of(claim) is None and hub.cluster.current:
+            since = self._node_lost_at.setdefault(claim.name, hub.now()) if joined else claim.launched_at or 0
+            if hub.now() >= since + hub.config.registration_timeout:
+                self._record(claim, joined=False)
+                return await self._give_up(claim, "RegistrationTimeout", "its node did not join in time")
+        return hub.config.vm_poll if vm.state is VmState.CREATING else _SLOW_POLL
+
+    async def _register(self, claim: NodeClaim, node: Node) -> None:
+        hub, settings = self._hub, self._hub.config.settings
+        taints = [taint for taint in node.taints if taint.key != UNREGISTERED.key]
+        if node.labels.get(keys.REGISTERED) != "true":
+            # Startup taints are not put back: the node came with them, and their agent may have lifted them.
+            wanted = [] if node.labels.get(keys.NO_TAINT_SYNC) == "true" else list(claim.taints)
+            held = (hub.view.pods[key] for key in claim.planned_pods if key in hub.view.holds)
+            wanted += [] if all(map(settings.binds, held)) else [steering_taint(claim.name)]
+            present = {(taint.key, taint.effect) for taint in taints}
+            taints += [taint for taint in wanted if (taint.key, taint.effect) not in present]
+        await hub.update(
+            node,
+            labels=FrozenMap({**node.labels, **claim.labels, keys.REGISTERED: "true"}),
+            annotations=FrozenMap({**node.annotations, **claim.annotations}),
+            taints=tuple(taints),
+            owner=OwnerRef(claim.name, claim.uid),
+            finalized=True,
+        )
+        await hub.update(
+            claim, node_name=node.name, registered_at=hub.now(), conditions=without(claim, REGISTERED)
+        )
+        self._record(claim, joined=True)
+
+    async def _initialise(self, claim: NodeClaim, node: Node) -> None:
+        """No time-out: the node's pods hold their room, so a GPU that comes late buys no second node."""
+        hub = self._hub
+        if why := not_up_because(claim, node):
+            await noting(hub, claim, Condition(INITIALIZED, None, *why))
+            return
+        await hub.update(node, labels=FrozenMap({**node.labels, keys.INITIALIZED: "true"}))
+        await hub.update(claim, initialized_at=hub.now(), conditions=without(claim, INITIALIZED))
+        log.info("node %s is up", node.name)
+
+    async def _give_up(self, claim: NodeClaim, reason: str, why: str) -> float | None:
+        """Its pods go into the next batch."""
+        log.warning("giving up claim %s: %s", claim.name, why)
+        self._hub.cluster.announce(claim, reason, why, warning=True)
+        await self._hub.delete(claim, reason, why)
+        return None
+
+    def _refused(self, claim: NodeClaim) -> None:
+        self._count_failure(claim)
+        for listener in self.refusal_listeners:
+            listener(claim)
+
+    def _count_failure(self, claim: NodeClaim) -> None:
+        avoided, now = self._hub.view.avoided, self._hub.now()
+        if not avoided.get(Avoid.LAUNCH, _offering(claim), now):  # One batch fails as one.
+            avoided.add(Avoid.LAUNCH, _offering(claim), now, _LAUNCH_BACKOFF)
+
+    def _record(self, claim: NodeClaim, *, joined: bool) -> None:
+        if claim.pool in self._hub.view.pools:
+            self.outcomes.setdefault(claim.pool, deque(maxlen=4)).append(joined)
+
+
+def _is_joining(claim: NodeClaim, node: Node | None) -> bool:
+    """A VM that is paid for becomes a node even during a pause."""
+    is_leaving = claim.deleted_at is not None or (node is not None and node.deleted_at is not None)
+    return not is_leaving and (claim.launched_at is not None or node is not None)
+
+
+def _offering(claim: NodeClaim) -> tuple[str | None, ...]:
+    return tuple(map(claim.labels.get, _OFFERING_KEYS))

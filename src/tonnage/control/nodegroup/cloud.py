@@ -1,0 +1,136 @@
+"""Reads and writes groups in the cloud, so that no read that a write has overtaken is ever believed."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec import structs
+
+from tonnage.control.nodegroup.metrics import Metrics
+from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Reconciler, always, rounds
+from tonnage.decide.capacity.group_claims import claims_of
+from tonnage.model.groups import InstanceState, NodeGroup
+from tonnage.model.market import Market
+from tonnage.ports.cloud import GroupCloud
+from tonnage.ports.errors import MissingGroupError, PortError
+
+
+class Link:
+    def __init__(self, hub: Hub, cloud: GroupCloud, roster: Roster, metrics: Metrics) -> None:
+        self._hub, self._cloud, self._roster, self._metrics = hub, cloud, roster, metrics
+        self.listed = asyncio.Event()  # Set once the first listing has been tried.
+        self.market = Market()  # It holds only quotas.
+        self.poller = Reconciler(hub, "poll", self._poll, hub.config.writes_in_flight)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._turns: Counter[str] = Counter()
+        self._unlisted: set[str] = set()  # The latest listing could not tell of them.
+        self._alarm = Alarm()
+        hub.ownership.listeners.append(self._alarm.ring)
+
+    async def run(self) -> None:
+        hub = self._hub
+        await rounds(
+            hub, "listing node groups", self._alarm, self._refresh, rest=hub.config.vm_poll, ready=always
+        )
+
+    async def _refresh(self) -> float:
+        fault = await self._list()
+        with contextlib.suppress(PortError):  # Azure refuses what exceeds a quota that was not read.
+            asked_at, market = self._hub.now(), await self._cloud.market()
+            read_at = asked_at if market.quotas_read_at is None else market.quotas_read_at
+            before, self.market = self.market, structs.replace(market, quotas_read_at=read_at)
+            if before.quotas != market.quotas:
+                self._hub.nudge()
+        self.listed.set()
+        if fault:
+            raise PortError(fault)
+        return self._hub.now() + self._cloud.refresh_every
+
+    @contextlib.asynccontextmanager
+    async def turn(self, name: str) -> AsyncIterator[None]:
+        """The methods below need it. A listing that overlaps it is ignored for this group."""
+        async with self._locks[name]:
+            try:
+                yield
+            finally:
+                self._turns[name] += 1
+
+    async def read(self, name: str) -> NodeGroup:
+        if name not in self._roster.groups:
+            raise MissingGroupError(f"node group {name} is no longer registered")
+        try:
+            group = await self._cloud.group(name)
+        except PortError:
+            self._metrics.error("cloudProviderError")
+            raise
+        if self._hub.ownership.ceded.has_group(name):  # Every write reads first.
+            raise MissingGroupError(f"node group {name} is left to Cluster Autoscaler")
+        self._roster.note(group)
+        return self._roster.groups[name]
+
+    async def grow(self, group: NodeGroup, target: int) -> NodeGroup:
+        """Returns the group as it now is, for the caller to note once it has marked its claims."""
+        await self._cloud.grow(group, target)
+        return structs.replace(group, target=target, grow_reason="", grow_error="")
+
+    async def remove(self, group: NodeGroup, provider_ids: Sequence[str], floor: int) -> None:
+        await self._cloud.remove(group, provider_ids, floor=floor)
+        instances = tuple(
+            structs.replace(each, state=InstanceState.DELETING) if each.provider_id in provider_ids else each
+            for each in group.instances
+        )
+        target = max((group.target or 0) - len(provider_ids), 0)
+        self._roster.note(structs.replace(group, target=target, instances=instances))
+        self.poller.enqueue(group.name)
+
+    async def _list(self) -> str:
+        """Returns why a group could not be read, or nothing if all could."""
+        turns, roster = self._turns.copy(), self._roster
+        try:
+            listed = {group.name: group for group in await self._cloud.groups()}
+        except PortError as error:
+            self._metrics.error("cloudProviderError")
+            listed = {n: structs.replace(g, stale=True, fault=str(error)) for n, g in roster.groups.items()}
+            if not listed:
+                return str(error)
+        ownership = self._hub.ownership
+        ownership.listed_groups = frozenset(listed)
+        listed = {name: group for name, group in listed.items() if not ownership.ceded.has_group(name)}
+        self._unlisted = {name for name, group in listed.items() if group.stale}
+        for name in sorted({*listed, *roster.groups}):
+            if self._locks[name].locked() or self._turns[name] != turns[name]:
+                continue
+            if name not in listed:
+                roster.drop(name)
+                continue
+            # It keeps its standing until a read of its own fails too, as every write reads afresh anyway.
+            if not listed[name].stale or name not in roster.groups:
+                roster.note(listed[name])
+            if listed[name].stale or self._is_changing(name):
+                self.poller.enqueue(name)
+        return next((group.fault or f"{name} is stale" for name, group in listed.items() if group.stale), "")
+
+    def _is_changing(self, name: str) -> bool:
+        claims = claims_of(self._hub.view, name)
+        return any(claim.registered_at is None and claim.deleted_at is None for claim in claims)
+
+    async def _poll(self, name: str) -> None:
+        """Between listings, so that a VM that fails costs its pods seconds."""
+        await asyncio.sleep(self._hub.config.vm_poll)
+        if name in self._roster.groups:
+            async with self.turn(name):
+                await self._read_or_doubt(name)
+            if self._is_changing(name):
+                self.poller.enqueue(name)
+
+    async def _read_or_doubt(self, name: str) -> None:
+        try:
+            await self.read(name)
+        except PortError as error:
+            if name not in self._unlisted or name not in self._roster.groups:
+                raise
+            self._roster.note(structs.replace(self._roster.groups[name], stale=True, fault=str(error)))

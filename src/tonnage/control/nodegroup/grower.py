@@ -1,0 +1,121 @@
+"""Raises a group's size by as many claims as are unsent, in one write that is safe to repeat."""
+
+import logging
+
+from msgspec import Struct, structs
+
+from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.metrics import Metrics
+from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import backoff, severity
+from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.decide.capacity.group_claims import claims_of, is_unsent
+from tonnage.model.groups import NodeGroup, StatusMap
+from tonnage.model.objects import Event
+from tonnage.ports.errors import ConflictError, MissingGroupError, NoCapacityError, PortError
+from tonnage.state.avoidance import Avoid, Backoff
+
+log = logging.getLogger(__name__)
+
+_MOST_FAILURES = 4
+_BUSY_FOR = 300.0  # A pool refuses writes for as long as its last operation runs.
+_MOST_PAUSE = 10.0
+
+
+class _Trouble(Struct):
+    since: float
+    tries: int = 0
+    failures: int = 0  # The tries that did not just lose a race.
+    # A write whose outcome is unknown: the size that it asked for, and its claims.
+    target: int = 0
+    claims: tuple[str, ...] = ()
+
+
+class Grower:
+    def __init__(self, hub: Hub, link: Link, roster: Roster, metrics: Metrics) -> None:
+        self._hub, self._link, self._roster, self._metrics = hub, link, roster, metrics
+        self._troubles: dict[str, _Trouble] = {}
+        self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
+
+    async def _reconcile(self, name: str) -> float | None:
+        hub, roster = self._hub, self._roster
+        if name not in roster.groups:  # It was dropped while the plan was being made.
+            self._troubles.pop(name, None)
+            for claim in claims_of(hub.view, name):
+                hub.deliver(Event(claim, gone=True))
+            return None
+        if not hub.may_act:  # The pods may no longer be waiting.
+            return hub.config.vm_poll
+        async with self._link.turn(name):
+            try:
+                await self._grow(name)
+            except NoCapacityError as error:
+                self._give_up(name, error.reason, error)
+            except PortError as error:
+                log.log(severity(error), "growing node group %s: %s", name, error)
+                return self._after(name, error)
+        self._troubles.pop(name, None)
+        return None
+
+    async def _grow(self, name: str) -> None:
+        hub, roster = self._hub, self._roster
+        if trouble := self._troubles.get(name):
+            group = await self._link.read(name)
+            if trouble.claims and not group.missing and (group.target or 0) >= trouble.target:
+                self._sent(group, trouble.claims)
+            trouble.claims = ()
+        roster.show(name)  # Drops the unsent claims of a group that may no longer grow.
+        unsent = [claim for claim in claims_of(hub.view, name) if is_unsent(claim)]
+        if not unsent or name not in roster.groups:
+            return
+        group = roster.groups[name]
+        room = max(group.max_size - (group.target or 0), 0)
+        for claim in unsent[room:]:
+            hub.deliver(Event(claim, gone=True))
+        if names := tuple(claim.name for claim in unsent[:room]):
+            target = (group.target or 0) + len(names)
+            try:
+                grown = await self._link.grow(group, target)
+            except PortError as error:
+                if not isinstance(error, ConflictError | MissingGroupError):
+                    trouble = self._troubles.setdefault(name, _Trouble(hub.now()))
+                    trouble.target, trouble.claims = target, names
+                raise
+            self._sent(grown, names)
+
+    def _sent(self, group: NodeGroup, names: tuple[str, ...]) -> None:
+        hub, target = self._hub, group.target or 0
+        change = f"[{{{group.name} {target - len(names)}->{target} (max: {group.max_size})}}]"
+        for claim in filter(None, map(hub.view.claims.get, names)):
+            if is_unsent(claim):
+                hub.deliver(Event(structs.replace(claim, launched_at=hub.now(), version=claim.version + 1)))
+            for pod in filter(None, map(hub.view.pods.get, claim.planned_pods)):
+                if not pod.is_stand_in:
+                    hub.cluster.announce(pod, "TriggeredScaleUp", f"pod triggered scale-up: {change}")
+        self._roster.note(group)
+        self._link.poller.enqueue(group.name)
+        delay = Backoff(hub.config.settings.groups.scale_down_delay_after_add)
+        hub.view.avoided.add(Avoid.GROUP_COOLDOWN, (group.name, "add"), hub.now(), delay)
+        log.info("node group %s grows by %d to %d", group.name, len(names), target)
+        words = f"Scale-up: group {group.name} size set to {target} instead of {target - len(names)}"
+        hub.cluster.announce(StatusMap(), "ScaledUpGroup", f"{words} (max: {group.max_size})")
+        self._metrics.scaled_up(group, len(names))
+
+    def _after(self, name: str, error: PortError) -> float | None:
+        """When to read the group and try again, if at all."""
+        now = self._hub.now()
+        trouble = self._troubles.setdefault(name, _Trouble(now))
+        trouble.tries += 1
+        trouble.failures += not isinstance(error, ConflictError)
+        if trouble.failures < _MOST_FAILURES and now < trouble.since + _BUSY_FOR:
+            return min(backoff(trouble.tries - 1), _MOST_PAUSE)
+        del self._troubles[name]
+        self._give_up(name, "cloudProviderError", error)
+        return None
+
+    def _give_up(self, name: str, code: str, error: PortError) -> None:
+        self._roster.fail(name, code, str(error), event="FailedToScaleUpGroup")
+        for claim in filter(is_unsent, claims_of(self._hub.view, name)):
+            self._hub.deliver(Event(claim, gone=True))
+        self._roster.show(name)

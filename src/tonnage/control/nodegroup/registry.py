@@ -1,0 +1,227 @@
+"""Shows the groups in the view: what was last read of each, its claims, and whether it may grow."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import structs
+
+from tonnage.control.nodegroup.metrics import Metrics
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.signals import Alarm
+from tonnage.decide.capacity.group_claims import TIMED_OUT, claim_events, claims_of, is_unsent, zone_of
+from tonnage.decide.capacity.group_health import group_fault, members, tally
+from tonnage.decide.fit.ties import rules_of
+from tonnage.decide.offerings.nodegroups.sources import is_active, why_inactive
+from tonnage.decide.offerings.nodegroups.templates import Sample, corrected, sample, withheld
+from tonnage.decide.placement.holds import suits_when_empty
+from tonnage.model.groups import InstanceState, NodeGroup, StatusMap
+from tonnage.model.labels import ZONE_KEYS
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.plan import Placement
+from tonnage.model.pods import Pod
+from tonnage.state.avoidance import Avoid, Backoff, Entry
+
+log = logging.getLogger(__name__)
+
+
+class Roster:
+    def __init__(self, hub: Hub, metrics: Metrics, held: Callable[[Placement], None]) -> None:
+        """`held` is told again of each pod that holds room on a node when that joins."""
+        self._hub, self._metrics, self._held = hub, metrics, held
+        self._policy = hub.config.settings.groups
+        self.groups: dict[str, NodeGroup] = {}  # As they were read, and changed by our writes since.
+        self._avoided = hub.view.avoided
+        self._backoff = Backoff(
+            self._policy.initial_node_group_backoff_duration,
+            self._policy.max_node_group_backoff_duration,
+            self._policy.node_group_backoff_reset_timeout,
+        )
+        self.halted = ""  # Why the cluster is too unhealthy for any group to grow.
+        self._samples: dict[str, tuple[object, Sample]] = {}  # They outlive the nodes, until the set changes.
+        self._group_of: dict[str, str] = {}  # By provider ID, in lower case.
+        self._outdated: dict[str, None] = {}
+        self._alarm = Alarm()
+        hub.listeners.append(self._on_event)
+
+    async def run(self) -> None:
+        """Follows nodes as they join and leave, and back-offs as they end, without asking the cloud."""
+        while True:
+            due = self._avoided.next_change(now := self._hub.now(), Avoid.GROUP, Avoid.GROUP_ZONE)
+            rung = await self._alarm.wait(None if due is None else due - now)
+            outdated, self._outdated = self._outdated, {}
+            for name in list(outdated if rung else self.groups):
+                self.show(name)
+
+    def note(self, group: NodeGroup) -> None:
+        before = self.groups.get(group.name)
+        if before and group.stale:
+            group = structs.replace(before, stale=True, fault=group.fault)
+        self.groups[group.name] = group
+        for instance in before.instances if before else ():
+            self._group_of.pop(instance.provider_id.lower(), None)
+        self._group_of.update((instance.provider_id.lower(), group.name) for instance in group.instances)
+        self._report(before, group)
+        if others := reborn(before, group):  # What was known of their predecessors says nothing of them.
+            for claim in claims_of(self._hub.view, group.name):
+                if claim.provider_id.lower() in others:
+                    self._hub.deliver(Event(claim, gone=True))
+        if group.missing:  # Whatever comes back under this name is another set.
+            self._forget(group.name)
+        elif group.grow_error and before and not before.grow_error:
+            self.fail(group.name, group.grow_reason, group.grow_error)
+        self.show(group.name)
+
+    def drop(self, name: str) -> None:
+        """For a discovered group that is no longer there, or has lost its tags."""
+        group = self.groups.pop(name)
+        for instance in group.instances:
+            self._group_of.pop(instance.provider_id.lower(), None)
+        self._forget(name)
+        for claim in claims_of(self._hub.view, name):
+            self._hub.deliver(Event(claim, gone=True))
+        self._hub.deliver(Event(group, gone=True))
+
+    def fail(self, name: str, code: str, message: str, *, event: str = "ScaleUpFailed") -> None:
+        """Backs the group off. The caller shows it afterwards."""
+        if not self.backoff_of(name):  # The VMs of one purchase fail one by one.
+            entry = self._avoided.add(Avoid.GROUP, name, self._hub.now(), self._backoff, code, message)
+            words = f"Node group {name} {_backed_off(entry)}"
+            log.warning("%s", words)
+            self._hub.cluster.announce(StatusMap(), event, words, warning=True)
+            self._metrics.failed_scale_up(self.groups[name], code)
+            self._alarm.ring()
+
+    def backoff_of(self, name: str) -> Entry | None:
+        return self._avoided.get(Avoid.GROUP, name, self._hub.now())
+
+    def show(self, name: str) -> None:
+        hub = self._hub
+        if name not in self.groups:
+            return
+        events = claim_events(hub.view, self._corrected(name), hub.now(), self._policy)
+        changes = [(hub.view.claims.get(event.obj.key), event.obj) for event in events if not event.gone]
+        for event in events:
+            hub.deliver(event)
+        followed = [(old, new) for old, new in changes if old and isinstance(new, NodeClaim)]
+        for old, new in followed:
+            self._follow(old, new)
+        self._follow_zones(
+            name, [(old, new) for old, new in followed if new.provider_id and not old.provider_id]
+        )
+        group = self._on_sale(name)
+        if group != hub.view.groups.get(name):
+            hub.deliver(Event(group))
+        if not may_grow(group):
+            for claim in filter(is_unsent, claims_of(hub.view, name)):
+                hub.deliver(Event(claim, gone=True))  # Its pods are planned for again.
+
+    def _forget(self, name: str) -> None:
+        self._avoided.forget(Avoid.GROUP, name)
+        zones = (key for key in self._avoided.keys(Avoid.GROUP_ZONE) if key[0] == name)
+        self._avoided.forget(Avoid.GROUP_ZONE, *zones)
+        self._samples.pop(name, None)
+
+    def _on_event(self, event: Event) -> None:
+        node = event.obj
+        if isinstance(node, Node) and (name := self._group_of.get(node.provider_id.lower())):
+            claim = self._hub.view.claim_of(node)
+            if event.gone or claim is None or claim.initialized_at is None:
+                self._outdated[name] = None
+                self._alarm.ring()
+
+    def _corrected(self, name: str) -> NodeGroup:
+        group = self.groups[name]
+        source, seen = self._samples.get(name, (None, None))
+        return corrected(group, seen if source == _source(group) else None)
+
+    def _on_sale(self, name: str) -> NodeGroup:
+        now, machines = self._hub.now(), members(self._hub.view, name)
+        if seen := sample(self.groups[name], machines, self._policy):
+            self._samples[name] = _source(self.groups[name]), seen
+        group = self._corrected(name)
+        if not is_active(group):
+            return group
+        if self.halted:
+            return withheld(group, f"does not grow while the cluster is unhealthy: {self.halted}")
+        if entry := self.backoff_of(name):
+            return withheld(group, _backed_off(entry))
+        if fault := group_fault(tally(machines, self._policy), self._policy):
+            return withheld(group, f"is unhealthy: {fault}")
+        if zones := sorted(zone for of, zone in self._avoided.active(Avoid.GROUP_ZONE, now) if of == name):
+            why = f"spans zones, and Azure put its latest VMs elsewhere than in {', '.join(zones)}"
+            return withheld(group, why, zones)
+        return group
+
+    def _follow(self, old: NodeClaim, new: NodeClaim) -> None:
+        if new.deleted_at is not None and old.deleted_at is None and old.registered_at is None:
+            why = new.conditions[0]
+            if why.type in (TIMED_OUT, InstanceState.FAILED):
+                event = "ScaleUpTimedOut" if why.type == TIMED_OUT else "ScaleUpFailed"
+                self.fail(new.group, why.reason or why.type, why.message, event=event)
+        elif new.node_name and old.initialized_at is None:
+            for pod in self._holders(new):
+                self._held(self._hub.view.holds[pod.key])
+
+    def _follow_zones(self, name: str, arrived: list[tuple[NodeClaim, NodeClaim]]) -> None:
+        """Azure picks the zone. Pods that counted on another are planned for again, but not for ever."""
+        hub, missed, template = self._hub, set(), self.groups[name].template
+        for old, new in arrived:
+            for pod in self._holders(new) if zone_of(old) != zone_of(new) else ():
+                hold = hub.view.holds.get(pod.key)
+                if hold and (_minds_zones(pod) or not suits_when_empty(hub.view, pod, hold.node)):
+                    hub.release(pod.key)
+                    missed.add(zone_of(old))
+        # Azure keeps a set's zones level, so of as many VMs as it has zones, one should go to each.
+        backoff = Backoff(hub.config.futile_for, tolerated=len(template.offerings) - 1 if template else 0)
+        for zone in sorted(missed):
+            self._avoided.add(Avoid.GROUP_ZONE, (name, zone), hub.now(), backoff)
+            self._alarm.ring()
+        for _, new in arrived:
+            if new.deleted_at is None:
+                self._avoided.forget(Avoid.GROUP_ZONE, (name, zone_of(new)))
+
+    def _holders(self, claim: NodeClaim) -> list[Pod]:
+        view = self._hub.view
+        machine = view.machine(claim.name)
+        row = view.fleet.row_of.get(machine.name) if machine else None
+        residents = () if row is None else view.fleet.residents(row)
+        return [resident.pod for resident in residents if resident.pod.key in view.holds]
+
+    def _report(self, before: NodeGroup | None, group: NodeGroup) -> None:
+        announce, why = self._hub.cluster.announce, why_inactive(group)
+        if why and (before is None or why_inactive(before) != why):
+            log.warning("node group %s %s", group.name, why)
+            reason = "NodeGroupMissing" if group.missing else "NodeGroupUnusable"
+            announce(StatusMap(), reason, f"Node group {group.name} {why}", warning=True)
+        elif before and why_inactive(before) and not why:
+            log.info("node group %s is in use again", group.name)
+            announce(StatusMap(), "NodeGroupRestored", f"Node group {group.name} is in use again")
+        for warning in group.warnings:
+            if before is None or warning not in before.warnings:
+                log.warning("%s", warning)
+
+
+def may_grow(group: NodeGroup) -> bool:
+    offerings = group.template.offerings if group.template else ()
+    return is_active(group) and any(offering.available for offering in offerings)
+
+
+def reborn(before: NodeGroup | None, group: NodeGroup) -> set[str]:
+    """The provider IDs that now name another VM: a set that is made again numbers its VMs from 0 again."""
+    births = {each.provider_id.lower(): each.created_at for each in (before.instances if before else ())}
+    now = ((each.provider_id.lower(), each.created_at) for each in group.instances)
+    return {key for key, born in now if born is not None and births.get(key) not in (None, born)}
+
+
+def _backed_off(entry: Entry) -> str:
+    return f"is backed off for {entry.until - entry.since:g} s: {entry.reason}: {entry.message}"
+
+
+def _source(group: NodeGroup) -> object:
+    template = group.template
+    return template and (template.name, template.labels, template.allocatable, group.taints)
+
+
+def _minds_zones(pod: Pod) -> bool:
+    return any(rule.topology_key in ZONE_KEYS for rule in rules_of(pod.spec, preferences=False))

@@ -1,0 +1,1 @@
+"""The status of NodePools and node classes."""

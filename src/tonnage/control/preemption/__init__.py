@@ -1,0 +1,1 @@
+"""Evicts pods so that others can run."""

@@ -1,0 +1,149 @@
+"""Carries out evictions, a set at a time: all are tried dry before any pod is lost."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.journal import Kind
+from tonnage.control.runtime.signals import backoff
+from tonnage.control.runtime.supervisor import Reconciler, report
+from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.placement.holds import counting_on, holds_with
+from tonnage.decide.preemption.victims import victims_among
+from tonnage.decide.schedule import bind_now
+from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Eviction
+from tonnage.model.pods import Pod
+from tonnage.ports.errors import EvictionRefusedError, PortError
+from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.queues.gangs import Gang, Seat
+
+log = logging.getLogger(__name__)
+
+_TRIES = 4
+_SPARED_FOR = Backoff(60)  # A pod that could not be evicted is not chosen again at once.
+_WHY = {
+    PRIORITY: "Evicted for {}, which has a higher priority",
+    GUARANTEE: "Evicted for {}, whose queue is below its guarantee",
+    OVER_MAX: "Evicted because its queue is over its max",
+    BROKEN_GANG: "Evicted because the rest of its gang got no room in time",
+}
+
+
+class Evictor:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._sets: dict[str, list[tuple[Eviction, Pod]]] = {}
+        self.reconciler = Reconciler(hub, "evict", self._reconcile, max(1, hub.config.writes_in_flight // 4))
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._sets)
+
+    def evict(self, key: str, evictions: Iterable[Eviction], pods: Iterable[Pod] = ()) -> None:
+        """`pods` are the victims as the plan saw them, if the view may have moved on since."""
+        seen = {pod.key: pod for pod in pods}
+        if key not in self._sets:
+            self._sets[key] = [
+                (each, seen.get(each.pod) or self._hub.view.pods[each.pod]) for each in evictions
+            ]
+            self.reconciler.enqueue(key)
+
+    async def _reconcile(self, key: str) -> None:
+        hub, victims = self._hub, self._sets[key]
+        beneficiary = victims[0][0].beneficiary
+        gangs: list[Gang] = []
+        try:
+            for _, pod in victims:
+                await self._evict(pod, dry_run=True)
+            if not self._is_worthwhile(beneficiary):
+                raise PortError("the pod that they were to make way for no longer fits there")
+            if victims[0][0].reason != BROKEN_GANG:
+                self._check_as_a_whole([pod for _, pod in victims])
+            gangs = self._close_gangs([pod for _, pod in victims])
+            for eviction, pod in victims:
+                if await self._evict(pod, dry_run=False):
+                    message = _WHY[eviction.reason].format(beneficiary)
+                    log.info("%s: %s", pod.key, message)
+                    hub.cluster.announce(pod, "Preempted", message)
+                    hub.journal.record(Kind.PREEMPTED, pod.key, eviction.reason, message, node=eviction.node)
+        except (PortError, hub.config.survives) as error:
+            report(hub, f"evicting for {key}", error)
+            for gang in gangs:
+                gang.evicted = False
+            for held in (*holds_with(hub.view, beneficiary), *counting_on(hub.view, (p for _, p in victims))):
+                hub.release(held)
+            hub.nudge()
+        finally:
+            del self._sets[key]
+
+    async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
+        """Returns whether there was anything to do."""
+        hub = self._hub
+        for failures in range(1, _TRIES + 1):
+            now = hub.view.pods.get(pod.key)
+            if now is None or now.uid != pod.uid or now.finished or now.deleted_at is not None:
+                return False
+            try:
+                await hub.cluster.evict(pod, dry_run=dry_run)
+                break
+            except PortError as error:
+                if isinstance(error, EvictionRefusedError) or failures == _TRIES:
+                    hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), _SPARED_FOR)
+                    raise
+                await asyncio.sleep(backoff(failures))
+        return True
+
+    def _is_worthwhile(self, beneficiary: str) -> bool:
+        """Proves once more, on the cluster as it is now, that the pod or its whole gang will fit."""
+        hub, view = self._hub, self._hub.view
+        pod = view.pods.get(beneficiary)
+        if not hub.may_act or (beneficiary and pod is None):
+            return False
+        if pod is None or pod.is_daemon:
+            return pod is None or pod.pending
+        gang, holds = view.ledger.gang_of(pod), holds_with(view, beneficiary)
+        if beneficiary not in holds or (gang and gang.gated and gang.lacks_room):
+            return False
+        nodes = {view.holds[key].node for key in holds}
+        beside = [key for key, hold in view.holds.items() if hold.node in nodes]
+        return set(holds).isdisjoint(bind_now(view, [], beside, hub.config.settings, hub.now()).released)
+
+    def _check_as_a_whole(self, victims: list[Pod]) -> None:
+        """Dry runs debit no budget, so each may pass where the set would not."""
+        view = self._hub.view
+        if self._would_break_a_gang(victims):
+            raise PortError("a victim's gang has grown since the plan")
+        present = (now for pod in victims if (now := view.pods.get(pod.key)) and now.uid == pod.uid)
+        if budget := Disruptions(view).blocker(pod for pod in present if not pod.finished):
+            raise PortError(f"the budget {budget.key} no longer allows them all")
+
+    def _would_break_a_gang(self, victims: list[Pod]) -> bool:
+        view, keys = self._hub.view, {pod.key for pod in victims}
+        for application in dict.fromkeys(map(view.ledger.application, victims)):
+            pieces = (
+                victims_among(view, application.seated(Seat.BOUND))
+                if application and application.gang
+                else ()
+            )
+            whole = {
+                pod.key for piece in pieces if all(p.key in keys for p in piece.pods) for pod in piece.pods
+            }
+            if (
+                application
+                and application.gang
+                and keys & {pod.key for pod in application.seated(Seat.BOUND)} - whole
+            ):
+                return True
+        return False
+
+    def _close_gangs(self, victims: list[Pod]) -> list[Gang]:
+        """The successor of a gang's first victim must not start while its last still runs."""
+        ledger, keys = self._hub.view.ledger, {pod.key for pod in victims}
+        gangs = []
+        for application in dict.fromkeys(map(ledger.application, victims)):
+            running = application.seated(Seat.BOUND) if application else []
+            if application and application.gang and running and all(pod.key in keys for pod in running):
+                application.gang.evicted = True
+                gangs.append(application.gang)
+        return gangs

@@ -1,0 +1,1 @@
+"""Plans for the pods that found no room, and buys their nodes."""

@@ -1,0 +1,166 @@
+"""The cloud's market, corrected by what the nodes bought from it have turned out to be."""
+
+import logging
+
+import msgspec
+from msgspec import Struct, structs
+
+from tonnage.control.runtime.hub import Hub
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE
+from tonnage.model.market import InstanceType, Market
+from tonnage.model.nodes import Condition, Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.pools import NodeClass
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.status import ClassStatus
+from tonnage.ports.cloud import Seller
+from tonnage.ports.errors import PortError
+from tonnage.state.avoidance import Avoid
+
+log = logging.getLogger(__name__)
+
+LEARNED = (
+    "tonnage.sh/allocatable"  # An annotation on the node class, so that lessons outlive nodes and restarts.
+)
+_SAME_SHARE = 0.005  # VMs of one size differ by a few pages.
+_INSPECT_AGAIN = 10.0
+
+
+class _Seen(Struct, frozen=True):
+    cpu: int
+    memory: int
+    at: int  # When the node that showed it was created.
+
+
+class _Lessons(Struct):
+    generation: int = 0  # Of the node class. Another spec may reserve other amounts.
+    sizes: dict[str, _Seen] = {}
+
+
+class Supply:
+    def __init__(self, hub: Hub, cloud: Seller) -> None:
+        self._hub, self._cloud = hub, cloud
+        self._lessons: dict[str, _Lessons] = {}  # By node class.
+        self._corrected: dict[str, tuple[object, dict[str, _Seen], tuple[InstanceType, ...]]] = {}
+        self._thinned: dict[str, tuple[object, set[tuple[str, str]], tuple[InstanceType, ...]]] = {}
+        self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
+        hub.listeners.append(self._on_event)
+
+    async def market(self) -> Market:
+        """Only Ready node classes are in it. Avoided spot offerings are unavailable, but as a last resort."""
+        ready = [each for each, status in await self.inspect() if not each.deleting and not status.fault]
+        market = await self._cloud.market(ready)
+        corrected = {
+            each.name: self._correct(each, market.instance_types.get(each.name, ())) for each in ready
+        }
+        market = structs.replace(market, instance_types=FrozenMap(corrected))
+        if avoided := self._hub.view.avoided.active(Avoid.SPOT_OFFERING, self._hub.now()):
+            lost = {(labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in avoided}
+            thinned = {name: self._thin(name, sizes, lost) for name, sizes in corrected.items()}
+            market = structs.replace(
+                market, instance_types=FrozenMap(thinned), last_resort=market.instance_types
+            )
+        self._hub.market = market
+        return market
+
+    async def inspect(self) -> list[tuple[NodeClass, ClassStatus]]:
+        classes = list(self._hub.view.node_classes.values())
+        inspected = [(each, await self.status_of(each)) for each in classes]
+        self._statuses = {(each.name, each.generation): status for each, status in inspected}
+        return inspected
+
+    async def status_of(self, node_class: NodeClass) -> ClassStatus:
+        """Doubt about one class leaves it as it was last known, and stops no other."""
+        try:
+            return await self._cloud.inspect(node_class)
+        except PortError as error:
+            known = self._statuses.get((node_class.name, node_class.generation))
+            if known is None:
+                log.warning("inspecting AKSNodeClass %s: %s", node_class.name, error)
+            return known or ClassStatus(
+                conditions=(Condition("Ready", None, "InspectionFailed", str(error)),)
+            )
+
+    def annotation(self, node_class: NodeClass) -> str | None:
+        lessons = self._lessons_of(node_class)
+        return msgspec.json.encode(lessons, order="sorted").decode() if lessons.sizes else None
+
+    @property
+    def next_change(self) -> float | None:
+        in_doubt = any(status.fault and status.fault.status is None for status in self._statuses.values())
+        return self._hub.now() + _INSPECT_AGAIN if in_doubt else None
+
+    def _on_event(self, event: Event) -> None:
+        obj, view = event.obj, self._hub.view
+        if isinstance(obj, NodeClass) and event.gone:
+            self._lessons.pop(obj.name, None)
+            self._corrected.pop(obj.name, None)
+            self._thinned.pop(obj.name, None)
+        if isinstance(obj, Node | NodeClaim) and not event.gone:
+            machine = view.machine(obj.name)
+            if machine and machine.node and machine.claim:
+                self._learn(machine.node, machine.claim)
+
+    def _lessons_of(self, node_class: NodeClass) -> _Lessons:
+        lessons = self._lessons.get(node_class.name)
+        if lessons is None:
+            try:
+                lessons = msgspec.json.decode(node_class.annotations.get(LEARNED, "{}"), type=_Lessons)
+            except msgspec.DecodeError:
+                lessons = _Lessons()
+        if lessons.generation != node_class.generation:
+            lessons = _Lessons(node_class.generation)
+        self._lessons[node_class.name] = lessons
+        return lessons
+
+    def _learn(self, node: Node, claim: NodeClaim) -> None:
+        """The newest node of a size is believed."""
+        node_class, size = self._hub.view.node_classes.get(claim.node_class), claim.labels.get(INSTANCE_TYPE)
+        seen = _Seen(node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0), int(node.created_at or 0))
+        if not (node_class and size and seen.cpu and seen.memory):
+            return
+        sizes = self._lessons_of(node_class).sizes
+        known = sizes.get(size)
+        if known is None or (seen.at >= known.at and not _is_covered(seen, known)):
+            sizes[size] = seen
+
+    def _correct(self, node_class: NodeClass, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
+        """Returns the same tuple while nothing has changed, which keeps the table of offers."""
+        name, seen = node_class.name, self._lessons_of(node_class).sizes
+        source, applied, corrected = self._corrected.get(name, (None, {}, ()))
+        if source is not sizes or applied != seen:
+            corrected = tuple(
+                _as_seen(size, seen[size.name]) if size.name in seen else size for size in sizes
+            )
+            self._corrected[name] = sizes, dict(seen), corrected
+        return corrected
+
+    def _thin(
+        self, name: str, sizes: tuple[InstanceType, ...], lost: set[tuple[str, str]]
+    ) -> tuple[InstanceType, ...]:
+        source, applied, thinned = self._thinned.get(name, (None, None, ()))
+        if source is not sizes or applied != lost:
+            thinned = tuple(_sold_out(size, lost) for size in sizes)
+            self._thinned[name] = sizes, lost, thinned
+        return thinned
+
+
+def _sold_out(size: InstanceType, lost: set[tuple[str, str]]) -> InstanceType:
+    """`lost` holds sizes with their zones. Two empty names stand for all of spot."""
+    offerings = tuple(
+        structs.replace(each, available=False)
+        if each.capacity_type == SPOT and not lost.isdisjoint([(size.name, each.zone), ("", "")])
+        else each
+        for each in size.offerings
+    )
+    return size if offerings == size.offerings else structs.replace(size, offerings=offerings)
+
+
+def _is_covered(seen: _Seen, known: _Seen) -> bool:
+    return seen.cpu == known.cpu and known.memory <= seen.memory <= known.memory * (1 + _SAME_SHARE)
+
+
+def _as_seen(size: InstanceType, seen: _Seen) -> InstanceType:
+    allocatable = FrozenMap({**size.allocatable, CPU: seen.cpu, MEMORY: seen.memory})
+    return size if allocatable == size.allocatable else structs.replace(size, allocatable=allocatable)

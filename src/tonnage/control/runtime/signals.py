@@ -1,0 +1,38 @@
+"""Waking a loop, and how long it waits after a failure. Both use loop time, which the simulator controls."""
+
+import asyncio
+import contextlib
+import logging
+
+from tonnage.ports.errors import ConflictError, PortError
+from tonnage.state.avoidance import Backoff
+
+_RETRY = Backoff(first=1.0, longest=60.0)
+
+
+def backoff(failures: int) -> float:
+    return _RETRY.seconds(failures)
+
+
+def severity(error: PortError) -> int:
+    """Losing a race to another writer is routine, and the retry mends it."""
+    return logging.DEBUG if isinstance(error, ConflictError) else logging.WARNING
+
+
+class Alarm:
+    """Any number of rings before a wait count as one."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, most_seconds: float | None = None) -> bool:
+        """Returns whether it rang before the time was up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(most_seconds):
+                await self._rung.wait()
+        rung = self._rung.is_set()
+        self._rung.clear()
+        return rung

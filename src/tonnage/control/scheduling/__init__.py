@@ -1,0 +1,1 @@
+"""Binds pods to nodes that have room, and steers other schedulers' pods."""

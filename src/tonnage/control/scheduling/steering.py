@@ -1,0 +1,166 @@
+"""Gets another scheduler to follow the plan.
+
+A new node is closed by a taint with a value of its own, and only the pods planned for it are given the
+toleration. So kube-scheduler can bind them in any order, and no other pod takes their room.
+
+Nomination is the fallback, for a node that is open or a pod that may not be changed. It is weaker:
+kube-scheduler clears it whenever an attempt fails, and counts the replicas nominated to the node that it
+is trying but not those nominated elsewhere, so pods that spread fail on skew.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.model.labels import HOSTNAME
+from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.objects import Event
+from tonnage.model.plan import Placement
+from tonnage.model.pods import Pod, PodSpec
+from tonnage.model.taints import STEERING, Taint, untolerated
+from tonnage.ports.errors import ConflictError, PortError
+from tonnage.state.fleet import Stage
+from tonnage.state.machines import not_up_because
+
+log = logging.getLogger(__name__)
+
+_SETTLE = 0.2  # For a nomination to reach the other scheduler before the node's opening does.
+_MOST_ROUNDS = 5
+_POLL = 1.0  # Between looks at whether a closed node's pods are bound.
+_WRITES_AT_ONCE = 8
+
+
+class Steering:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._stale: dict[str, str] = {}  # Pod -> a nomination of ours that no longer holds.
+        self.reconciler = Reconciler(
+            hub, "steer", self._steer, hub.config.writes_in_flight // _WRITES_AT_ONCE + 1
+        )
+        self.withdrawer = Reconciler(hub, "withdraw", self._withdraw, 2)
+        hub.listeners.append(self._on_event)
+        hub.release_listeners.append(self._on_release)
+
+    def held(self, placement: Placement) -> None:
+        hub = self._hub
+        if placement.node in hub.view.nodes and not hub.config.settings.binds(hub.view.pods[placement.pod]):
+            self.reconciler.enqueue(placement.node)
+
+    def _on_event(self, event: Event) -> None:
+        obj = event.obj
+        if isinstance(obj, Node) and _gate(obj):
+            self.reconciler.enqueue(obj.name)
+        elif (
+            isinstance(obj, Pod)
+            and (hold := self._hub.view.holds.get(obj.key))
+            and obj.nominated_node != hold.node
+        ):
+            self.held(hold)
+
+    def _on_release(self, pod: Pod, placement: Placement) -> None:
+        if pod.nominated_node == placement.node:
+            self._stale[pod.key] = placement.node
+            self.withdrawer.enqueue(pod.key)
+
+    async def _withdraw(self, key: str) -> None:
+        view = self._hub.view
+        if key in view.unplaced and view.unplaced[key].nominated_node == self._stale.get(key):
+            await _for_each([view.unplaced[key]], lambda pod: self._hub.cluster.nominate(pod, ""))
+        self._stale.pop(key, None)
+
+    async def _steer(self, name: str) -> float | None:
+        hub = self._hub
+        await hub.synced.wait()
+        machine = hub.view.machine(name)
+        if machine is None or machine.node is None or machine.stage is Stage.LEAVING:
+            return None
+        if (gate := _gate(machine.node)) is None:
+            await self._nominate_all(name)
+            return None
+        if machine.claim and (wait := await self._keep_closed(machine.node, machine.claim, gate)) > 0:
+            return wait
+        try:
+            for _ in range(_MOST_ROUNDS):
+                if not await self._nominate_all(name):
+                    break
+                await asyncio.sleep(_SETTLE)
+        except PortError as error:  # Steering only saves money, so its failure must not keep the node closed.
+            log.warning("nominating pods to %s: %s", name, error)
+        if node := hub.view.nodes.get(name):
+            await hub.update(node, taints=tuple(taint for taint in node.taints if taint != gate))
+        return None
+
+    async def _keep_closed(self, node: Node, claim: NodeClaim, gate: Taint) -> float:
+        """Lets the node's own pods in once it is up. Returns when to look again, or 0 to open it."""
+        hub = self._hub
+        joined_at = hub.now() if claim.registered_at is None else claim.registered_at
+        if (left := joined_at + hub.config.steering_timeout - hub.now()) <= 0:
+            return 0
+        if not_up_because(claim, node, overlooking=gate):
+            # It may be waiting for a daemon that only the gate keeps out, such as a GPU's device plugin.
+            daemons = (pod for pod in self._on(node.name) if pod.is_daemon)
+            shut_out = (untolerated(node.taints, pod.spec.tolerations) == [gate] for pod in daemons)
+            return 0 if node.ready and any(shut_out) else left
+        if not gate.value:
+            return 0
+        outside = [pod for pod in self._guests(node.name) if gate.value not in pod.steered_to]
+        try:
+            await _for_each(outside, lambda pod: hub.cluster.steer(pod, gate.value))
+        except PortError as error:
+            log.warning("letting pods onto %s: %s; nominating them instead", node.name, error)
+            return 0
+        waits = self._guests(node.name, heirs=True) or (
+            not self._keeps_ours_waiting(node) and self._may_stray(joined_at)
+        )
+        return min(left, _POLL) if waits else 0
+
+    def _keeps_ours_waiting(self, node: Node) -> bool:
+        return any(pod.key in self._hub.view.holds for pod in self._on(node.name))
+
+    def _may_stray(self, joined_at: float) -> bool:
+        """Whether a pod waits for another new node, and would upset its peers by taking spare room here.
+
+        Later purchases are left out, or in a busy cluster every node would stay closed until its time is up.
+        """
+        view, settings = self._hub.view, self._hub.config.settings
+        for key, hold in view.holds.items():
+            if _depends_on_peers(view.pods[key].spec) and not settings.binds(view.pods[key]):
+                claim = machine.claim if (machine := view.machine(hold.node)) else None
+                if claim and claim.initialized_at is None and (claim.created_at or 0) <= joined_at:
+                    return True
+        return False
+
+    def _on(self, node: str) -> list[Pod]:
+        fleet = self._hub.view.fleet
+        return [each.pod for each in fleet.residents(fleet.row_of[node])] if node in fleet.row_of else []
+
+    def _guests(self, node: str, *, heirs: bool = False) -> list[Pod]:
+        """The pods of other schedulers that hold room on the node."""
+        hub = self._hub
+        held = (pod for pod in self._on(node) if pod.key in hub.view.holds and (heirs or not pod.is_stand_in))
+        return [pod for pod in held if not hub.config.settings.binds(pod)]
+
+    async def _nominate_all(self, node: str) -> bool:
+        """Returns whether any pod had to be nominated."""
+        astray = [pod for pod in self._guests(node) if pod.nominated_node != node]
+        await _for_each(astray, lambda pod: self._hub.cluster.nominate(pod, node))
+        return bool(astray)
+
+
+def _gate(node: Node) -> Taint | None:
+    return next((taint for taint in node.taints if taint.key == STEERING.key), None)
+
+
+def _depends_on_peers(spec: PodSpec) -> bool:
+    return bool(spec.spread or spec.affinity) or any(t.topology_key != HOSTNAME for t in spec.anti_affinity)
+
+
+async def _for_each(pods: Sequence[Pod], write: Callable[[Pod], Awaitable[None]]) -> None:
+    """A conflict means that the pod is bound, gone or changing, and the watch will show which."""
+    for start in range(0, len(pods), _WRITES_AT_ONCE):
+        calls = map(write, pods[start : start + _WRITES_AT_ONCE])
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, BaseException) and not isinstance(outcome, ConflictError):
+                raise outcome

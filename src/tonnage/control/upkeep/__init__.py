@@ -1,1 +1,0 @@
-"""Watches for drift and for lost spot VMs."""

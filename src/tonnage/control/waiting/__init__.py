@@ -1,1 +1,0 @@
-"""What the scheduler remembers between slices, so that each looks only at what may have changed."""

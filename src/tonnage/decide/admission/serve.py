@@ -1,0 +1,201 @@
+"""Admitting and placing as one decision.
+
+Most often all that quota admits can be placed, and the packer has a free hand. Where room is scarce, the
+turns take it one by one in their order, and the packer then prices just those that got some.
+"""
+
+import copy
+from collections.abc import Hashable, Sequence
+
+from msgspec import Struct
+
+from tonnage.decide.admission.line import admit
+from tonnage.decide.admission.tally import Block, Tally, needs_of
+from tonnage.decide.admission.turns import Turn, Turns
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.topology import PLANNED
+from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.placement.best import Arrangement
+from tonnage.decide.placement.draft import Draft, Layout
+from tonnage.decide.placement.greedy import Scope, place_all, place_group
+from tonnage.decide.preemption.preemptor import Preempted, Preemptor
+from tonnage.decide.settings import Settings
+from tonnage.state.census import Resident
+from tonnage.state.view import View
+
+_TOP_UPS = 3  # The packer may leave budget that the greedy pass had used up.
+_PACKED_GANGS = 4  # How many gangs that do not fit greedily get the packer to themselves.
+
+
+class Served(Struct, kw_only=True):
+    arrangement: Arrangement
+    preempted: Sequence[Preempted] = ()
+    seats: Sequence[Resident] = ()  # Of preemptors, on nodes that exist. The arrangement takes them as given.
+    changes_at: float | None = None
+
+
+def serve(view: View, shop: Shop, turns: Turns, settings: Settings, now: float) -> Served:
+    """Every turn ends up placed whole or not at all."""
+    candidates = turns.all
+    while True:
+        served = _serve(view, shop, turns, candidates, settings, now)
+        draft, preemptors = served.arrangement.best, {each.turn for each in served.preempted}
+        left = {
+            turn: len(draft.unplaced(turn.asks)) for turn in candidates if turn.is_gang or turn in preemptors
+        }
+        # Rarely, verifying a layout takes out a pod that the greedy pass had placed.
+        broken = {t for t, n in left.items() if n and (n < len(t.asks) or t in preemptors)}
+        short = {turn.application for turn, count in left.items() if count and turn.is_gang}
+        ahead = {
+            t for t in candidates if t.behind_gang and t.application in short and not draft.unplaced(t.asks)
+        }
+        if not (broken or ahead):
+            return served
+        candidates = [
+            t for t in candidates if t not in broken and not (t.behind_gang and t.application in short)
+        ]
+
+
+def _serve(
+    view: View, shop: Shop, turns: Turns, candidates: list[Turn], settings: Settings, now: float
+) -> Served:
+    def arranged(at: Shop, asks: list[Ask]) -> Arrangement:
+        return Arrangement(at, asks, only_first_fit=settings.first_fit)
+
+    hoped = admit(view, Tally(view.ledger), candidates, _Hope(shop)) if turns.ordered else candidates
+    arrangement = arranged(shop, turns.asks_of(hoped))
+    preemptor = Preemptor(view, settings, now, [t for t in candidates if arrangement.best.unplaced(t.asks)])
+    is_settled = not turns.ordered or not arrangement.best.unplaced(turns.asks_of(hoped))
+    if is_settled and not preemptor.hopeful:
+        return Served(arrangement=arrangement, changes_at=preemptor.changes_at)
+
+    tally = Tally(view.ledger)
+    server = _Server(Draft(shop), tally, preemptor)
+    chosen = server.serve_all(view, candidates)
+    if is_settled and not preemptor.done:
+        return Served(arrangement=arrangement, changes_at=preemptor.changes_at)
+
+    shop, seats = _with_preemptors(shop, server.draft, preemptor.done)
+    seated = {resident.pod.key for resident in seats}
+    for _ in range(_TOP_UPS):
+        asks = [
+            ask for ask in turns.asks_of(chosen if turns.ordered else candidates) if ask.key not in seated
+        ]
+        arrangement, layout = arranged(shop, asks), server.draft.layout()
+        arrangement.fall_back_on(
+            Layout([step for step in layout.steps if step[0].key not in seated], layout.offers)
+        )
+        server, have = _Server(arrangement.best.copy(), tally, None), set(chosen)
+        more = (
+            server.serve_all(view, [turn for turn in candidates if turn not in have]) if turns.ordered else []
+        )
+        if not more:
+            break
+        chosen += more
+    return Served(
+        arrangement=arrangement, preempted=preemptor.done, seats=seats, changes_at=preemptor.changes_at
+    )
+
+
+def _with_preemptors(shop: Shop, draft: Draft, preempted: Sequence[Preempted]) -> tuple[Shop, list[Resident]]:
+    """Others may use what is free both before the victims leave and after the preemptors have come."""
+    residents = draft.fleet.census.residents
+    seats = [
+        r for each in preempted for ask in each.turn.asks if (r := residents[ask.key]).row not in draft.nodes
+    ]
+    if not seats:
+        return shop, []
+    shop = copy.copy(shop)
+    shop.fleet = fleet = shop.fleet.copy()
+    leaving = {pod.key for each in preempted for pod in each.after}
+    for resident in seats:
+        fleet.seat(resident)
+    for row in {resident.row for resident in seats}:
+        coming = needs_of(resident.pod for resident in seats if resident.row == row)
+        going = needs_of(resident.pod for resident in fleet.residents(row) if resident.pod.key in leaving)
+        fleet.table.use(row, {name: min(amount, going.get(name, 0)) for name, amount in coming.items()}, -1)
+    return shop, seats
+
+
+class _Hope:
+    """Serves what quota admits, unless it is plain that it has no place: that would only waste its quota."""
+
+    def __init__(self, shop: Shop) -> None:
+        self._shop, self._fit = shop, Draft(shop).fit
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def __call__(self, turn: Turn, block: Block | None) -> bool:
+        return not block and all(map(self._may_fit, turn.asks))
+
+    def _may_fit(self, ask: Ask) -> bool:
+        fit = self._fit
+        if (kind := fit.likeness(ask)) not in self._verdicts:
+            nodes = (
+                fit.suitable(ask.shape)
+                if ask.spec.affinity or ask.spec.spread
+                else fit.nodes_for(ask, PLANNED)
+            )
+            self._verdicts[kind] = bool(nodes.any() or self._shop.choices(ask).buyable.any())
+        return self._verdicts[kind]
+
+
+class _Server:
+    def __init__(self, draft: Draft, tally: Tally, preemptor: Preemptor | None) -> None:
+        self.draft, self._tally, self._preemptor = draft, tally, preemptor
+        self._failed: set[Hashable] = set()
+        self._packings = _PACKED_GANGS
+
+    def serve_all(self, view: View, turns: Sequence[Turn]) -> list[Turn]:
+        """Goes round again where one pod can make way for another, by affinity or spread."""
+        served: dict[Turn, None] = {}
+        while more := admit(view, self._tally, [turn for turn in turns if turn not in served], self):
+            served |= dict.fromkeys(more)
+            self._failed.clear()
+            if not self.draft.shop.ties.rules:
+                break
+        if self._preemptor:
+            self._preemptor.restore(self.draft)
+        return list(served)
+
+    def __call__(self, turn: Turn, block: Block | None) -> bool:
+        if not block and self._place(turn):
+            return True
+        may_preempt = self._preemptor and not (block and block.reservation)
+        return bool(
+            may_preempt and self._preemptor and self._preemptor.make_room(self.draft, self._tally, turn)
+        )
+
+    def _place(self, turn: Turn) -> bool:
+        kind = tuple(map(self.draft.fit.likeness, turn.asks))
+        if kind in self._failed:
+            return False
+        draft, keep = self.draft, len(self.draft.steps)
+        if self._preemptor:
+            self._preemptor.restore(draft)
+        if place_whole(draft, turn.asks):
+            return True
+        if turn.is_gang and not keep and self._packings:
+            self._packings -= 1
+            packed = Arrangement(draft.shop, turn.asks).best
+            if not packed.unplaced(turn.asks):
+                self.draft = packed
+                return True
+        self._failed.add(kind)
+        return False
+
+
+def place_whole(draft: Draft, asks: Sequence[Ask]) -> bool:
+    keep = len(draft.steps)
+    place_most(draft, asks)
+    if left := draft.unplaced(asks):
+        draft.undo(keep)
+    return not left
+
+
+def place_most(draft: Draft, asks: Sequence[Ask]) -> None:
+    if any(ask.spec.affinity or ask.one_node_claims for ask in asks):
+        place_group(draft, asks)
+    else:
+        place_all(draft, asks)
+    if any(ask.spec.spread for ask in asks):
+        place_all(draft, draft.unplaced(asks), Scope(settle_for_less=True))

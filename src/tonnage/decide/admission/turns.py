@@ -1,0 +1,248 @@
+"""Pending pods as turns: a single pod, or all that a gang still needs."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from tonnage.decide.admission.deadlines import is_half_bound, is_ordinary
+from tonnage.decide.admission.shares import has_claim, side
+from tonnage.decide.admission.tally import Tally, needs_of
+from tonnage.decide.admission.wording import missing_members, refusal
+from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.offerings.nodegroups.delay import mark_young
+from tonnage.decide.offerings.offers import UNNAMED
+from tonnage.decide.packing.effort import checkpoint
+from tonnage.decide.settings import Settings
+from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
+from tonnage.model.plan import Reservation, Wait
+from tonnage.model.pods import PLAIN, YUNIKORN, Pod
+from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement
+from tonnage.state.queues.accounts import Amounts
+from tonnage.state.queues.applications import Application, age_order
+from tonnage.state.queues.gangs import Gang
+from tonnage.state.view import View
+
+_EXISTS_ALREADY: NodeSelector = ((Requirement(NODE_NAME, Operator.NOT_IN, (UNNAMED,)),),)
+
+
+class Turn(Struct, eq=False, kw_only=True):
+    key: str
+    asks: list[Ask]
+    application: Application | None
+    needs: Amounts
+    priority: int
+    since: float | None  # When it was submitted.
+    is_gang: bool = False
+    urgent: bool = False  # Its gang has started, or holds part of its room.
+    behind_gang: bool = False  # It is served only once its gang has room.
+    yields_to: tuple[Reservation, ...] = ()
+    unhindered: list[Ask] | None = None  # Its asks, if those keep it off some nodes.
+    successor: "Turn | None" = None  # Set while it is served: a replica's turn, which then joins the line.
+
+    @property
+    def queue(self) -> str:
+        return self.application.queue if self.application else ""
+
+
+class Turns:
+    """`resting` pods are left out even where their gang needs them.
+
+    Given `gangs`, only those and the gangs of the pods have turns.
+    """
+
+    def __init__(
+        self,
+        view: View,
+        pods: Iterable[Pod],
+        now: float,
+        settings: Settings,
+        *,
+        gangs: Iterable[Application] | None = None,
+        resting: Collection[str] = (),
+    ) -> None:
+        self._view, self._now, blind = view, now, settings.blind
+        self.all: list[Turn] = []
+        self.waits: list[Wait] = []
+        wanting = {pod.key: pod for pod in pods}
+        short = self._short = {} if blind else self._short_gangs(wanting.values(), gangs)
+        for gang in short.values():
+            members = (pod for pods in gang.waiting.values() for pod in pods.values())
+            wanting.update(
+                (pod.key, pod) for pod in (*members, *gang.new_stand_ins()) if pod.key not in resting
+            )
+        asks, blocked = prefilter(wanting.values(), view.storage)
+        self.waits += [wait for wait in blocked if not wanting[wait.pod].is_stand_in]
+        asks = mark_young(asks, view, now, settings.groups)
+        of_gang: dict[Application, list[Ask]] = {}
+        for ask in asks:
+            checkpoint()
+            application = view.ledger.application(ask.pod)
+            if application and not blind and (wait := refusal(view.ledger, application, ask.pod, now)):
+                self.waits += [] if ask.pod.is_stand_in else [wait]
+            elif application in short:
+                of_gang.setdefault(application, []).append(ask)
+            else:
+                self.all.append(self._single(ask, application))
+        for application, members_asks in of_gang.items():
+            self.all += self._of_gang(application, short[application], members_asks)
+        self._standing = [each for each in view.reservations if _is_waiting(view, each)]
+        self._claimed = Tally(view.ledger)
+        for turn in self.all if self._standing else ():
+            self._apply_reservations(turn)
+        final = {ask.key: ask for turn in self.all for ask in turn.asks}
+        self.asks = [
+            final[ask.key] for ask in asks if ask.key in final
+        ]  # Hardest first, as the packer likes.
+        # Where nobody uses queues or gangs, nothing stands in the way of placing as many pods as can be.
+        self.ordered = not blind and (view.ledger.configured or any(map(self._is_ordered, self.all)))
+
+    def asks_of(self, turns: Iterable[Turn]) -> list[Ask]:
+        chosen = {ask.key for turn in turns for ask in turn.asks}
+        return [ask for ask in self.asks if ask.key in chosen]
+
+    def after(self, turn: Turn, replica: Pod) -> Turn | None:
+        """The turn of a pod that asks what this turn's does. A gang that lacks room has all of its turns."""
+        if turn.application in self._short or self._view.ledger.application(replica) is not turn.application:
+            return None
+        ask = structs.replace((turn.unhindered or turn.asks)[0], pod=replica, key=replica.key)
+        successor = structs.replace(
+            turn, key=ask.key, asks=[ask], since=replica.created_at, yields_to=(), unhindered=None
+        )
+        if self._standing:
+            self._apply_reservations(successor)
+        return successor
+
+    def _short_gangs(
+        self, pods: Iterable[Pod], gangs: Iterable[Application] | None
+    ) -> dict[Application, Gang]:
+        ledger = self._view.ledger
+        if not ledger.gangs:
+            return {}
+        applications = ledger.gangs.values() if gangs is None else (*gangs, *map(ledger.application, pods))
+        return {
+            each: each.gang
+            for each in dict.fromkeys(applications)
+            if each and each.gang and each.gang.lacks_room and not is_ordinary(each, self._now)
+        }
+
+    def _single(
+        self, ask: Ask, application: Application | None, *, urgent: bool = False, behind_gang: bool = False
+    ) -> Turn:
+        gang = application.gang if application else None
+        if ask.pod.is_stand_in or (gang and gang.gated):
+            ask = structs.replace(ask, gated=True)
+        urgent = urgent or bool(gang and gang.is_owed_room)
+        return Turn(
+            key=ask.key,
+            asks=[ask],
+            application=application,
+            needs=needs_of([ask.pod]),
+            priority=ask.spec.priority,
+            since=ask.pod.created_at,
+            urgent=urgent,
+            behind_gang=behind_gang,
+        )
+
+    def _of_gang(self, application: Application, gang: Gang, asks: list[Ask]) -> Iterator[Turn]:
+        core, lacking = _core(gang, asks)
+        others = [ask for ask in asks if ask.key not in core]
+        if gang.started and not is_half_bound(application):
+            # It runs, and these came later or have yet to come. Any part of their room is of use.
+            yield from (self._single(ask, application, urgent=True) for ask in core.values())
+            yield from (self._single(ask, application) for ask in others)
+        elif lacking:
+            real = (ask for ask in asks if not ask.pod.is_stand_in)
+            self.waits += [missing_members(application, gang, ask.key, lacking) for ask in real]
+        else:
+            members = [structs.replace(ask, gated=True) for ask in asks if ask.key in core]
+            yield Turn(
+                key=application.key,
+                asks=members if gang.terms.buys else [_within(ask, [_EXISTS_ALREADY]) for ask in members],
+                application=application,
+                needs=needs_of(ask.pod for ask in members),
+                priority=max(ask.spec.priority for ask in asks),
+                since=application.first.created_at,
+                is_gang=True,
+                urgent=gang.started or gang.held > 0,
+                unhindered=None if gang.terms.buys else members,
+            )
+            yield from (self._single(ask, application, behind_gang=True) for ask in others)
+
+    def _apply_reservations(self, turn: Turn) -> None:
+        applying = [each for each in self._standing if _would_overtake(turn, each)]
+        turn.yields_to = tuple(each for each in applying if not _has_claim_against(self._claimed, turn, each))
+        if len(turn.yields_to) < len(applying):
+            self._claimed.charge(turn.application, turn.needs)
+        if bars := [_outside(each) for each in turn.yields_to if each.nodes or each.sizes]:
+            turn.unhindered = turn.unhindered or turn.asks
+            turn.asks = [_within(ask, bars) for ask in turn.asks]
+
+    def _is_ordered(self, turn: Turn) -> bool:
+        if (application := turn.application) is None:
+            return False
+        first = application.first
+        is_plain = (
+            first.submission == PLAIN and first.spec.scheduler_name != YUNIKORN and not application.gang
+        )
+        return not is_plain or bool(turn.yields_to) or first.namespace in self._view.ledger.quotas
+
+
+def _core(gang: Gang, asks: Sequence[Ask]) -> tuple[dict[str, Ask], int]:
+    """Those that fill the open places, oldest first, and how many places that leaves open."""
+    core = {ask.key: ask for ask in asks if ask.pod.is_stand_in}
+    members = sorted((ask for ask in asks if not ask.pod.is_stand_in), key=lambda ask: age_order(ask.pod))
+    lacking = 0
+    for task in gang.terms.minima:
+        has_stand_ins = any(group.name == task for group in gang.terms.stand_ins)
+        coming = gang.absent(task) - len(gang.stand_ins.get(task, ())) if has_stand_ins else 0
+        wanted, waiting = gang.open_places(task) - max(coming, 0), gang.waiting.get(task, {})
+        found = [ask for ask in members if ask.key in waiting][:wanted]
+        core.update((ask.key, ask) for ask in found)
+        lacking += wanted - len(found)
+    wanted = gang.open_places(None) - sum(not ask.pod.is_stand_in for ask in core.values())
+    found = [ask for ask in members if ask.key not in core][: max(wanted, 0)]
+    core.update((ask.key, ask) for ask in found)
+    lacking += sum(1 for pod in gang.new_stand_ins() if pod.key not in core)
+    return core, max(lacking, wanted - len(found))
+
+
+def _is_waiting(view: View, reservation: Reservation) -> bool:
+    application = view.ledger.applications.get(reservation.application)
+    if application is None or reservation.holder != application.key:
+        return reservation.holder in view.unplaced
+    return application.gang is not None and application.gang.lacks_room
+
+
+def _would_overtake(turn: Turn, reservation: Reservation) -> bool:
+    """Pods that a running pod waits for go ahead: the reservation may be waiting for that pod."""
+    application, owner = turn.application, turn.asks[0].pod.owner
+    if not (application and application.queue) or turn.urgent or turn.key == reservation.holder:
+        return False
+    if (application.gang and application.running) or (owner and owner.kind == "Pod"):
+        return False
+    return turn.priority <= reservation.priority and (turn.since or 0) >= reservation.since
+
+
+def _has_claim_against(tally: Tally, turn: Turn, reservation: Reservation) -> bool:
+    holder = tally.ledger.applications.get(reservation.application)
+    return has_claim(tally, side(tally.ledger, turn.queue, holder.queue if holder else ""), turn.needs)
+
+
+def _outside(reservation: Reservation) -> NodeSelector:
+    """What is left to others, as a selector, so that every way of arranging pods keeps to it."""
+    if not reservation.sizes:
+        return ((Requirement(NODE_NAME, Operator.NOT_IN, reservation.nodes),),)
+    is_new = Requirement(NODE_NAME, Operator.IN, (UNNAMED,))
+    return (
+        (Requirement(NODE_NAME, Operator.NOT_IN, (*reservation.nodes, UNNAMED)),),
+        (is_new, Requirement(INSTANCE_TYPE, Operator.NOT_IN, reservation.sizes)),
+        (
+            is_new,
+            Requirement(NODE_POOL, Operator.EXISTS),
+            Requirement(NODE_POOL, Operator.NOT_IN, reservation.pools),
+        ),
+    )
+
+
+def _within(ask: Ask, nodes: Sequence[NodeSelector]) -> Ask:
+    return structs.replace(ask, shape=structs.replace(ask.shape, reach=(*ask.shape.reach, *nodes)))

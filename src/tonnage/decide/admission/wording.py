@@ -1,0 +1,106 @@
+"""Why work is not admitted, with its numbers and the smallest change that would admit it."""
+
+from tonnage.decide.admission.tally import Block
+from tonnage.model.plan import Reason, Reservation, Wait
+from tonnage.model.pods import Pod
+from tonnage.model.resources import CPU, show_amount
+from tonnage.state.queues.accounts import APPLICATIONS, Holder
+from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import Gang, Style
+from tonnage.state.queues.ledger import Ledger
+from tonnage.state.queues.placing import may_submit
+
+
+def title(application: Application) -> str:
+    is_booking = application.gang and application.gang.terms.style is Style.BOOKING
+    return f"{'ProvisioningRequest' if is_booking else 'gang'} {application.name}"
+
+
+def rejection(ledger: Ledger, application: Application, pod: Pod) -> Wait | None:
+    asked = pod.submission
+    if application.rejection:
+        fix = "Name a leaf queue that admits its user, or change the placement rules or the ACLs"
+        message = f"no queue takes application {application.name}: {application.rejection}"
+        return Wait(
+            pod.key, Reason.REJECTED, message, fix if ledger.config.queues else "Mend the configuration"
+        )
+    # Ids are cluster-wide, so borrowing one must not get a pod into a queue.
+    is_guest = application.queue and pod.namespace != application.first.namespace
+    if is_guest and not may_submit(application.queue, ledger.queues, asked.user, asked.groups):
+        message = (
+            f"application {application.name} belongs to namespace {application.first.namespace}, "
+            f"and no ACL of {application.queue} admits user {asked.user}"
+        )
+        return Wait(pod.key, Reason.REJECTED, message, "Give the pod an application id of its own")
+    return None
+
+
+def refusal(ledger: Ledger, application: Application, pod: Pod, now: float) -> Wait | None:
+    """What keeps a pod from having a turn at all."""
+    if rejected := rejection(ledger, application, pod):
+        return rejected
+    gang = application.gang
+    if gang is None or not gang.gated:
+        return None
+    if gang.terms.fault:
+        return Wait(pod.key, Reason.GANG_INCOMPLETE, gang.terms.fault, "Create it, or add it to the input")
+    if gang.evicted:
+        return Wait(
+            pod.key, Reason.GANG_INCOMPLETE, f"{title(application)} is being evicted, and starts anew"
+        )
+    if gang.failed or now < gang.rests_until:
+        then = "has failed" if gang.failed else "gave it back, and will try again"
+        message = (
+            f"{title(application)} did not get all of its room within {gang.terms.timeout:.0f} s; it {then}"
+        )
+        return Wait(
+            pod.key, Reason.GANG_TIMED_OUT, message, "See why its nodes did not come, or allow it longer"
+        )
+    return None
+
+
+def missing_members(application: Application, gang: Gang, pod: str, lacking: int) -> Wait:
+    size = max(gang.terms.members, sum(gang.terms.minima.values()))
+    message = f"{title(application)} needs {size} pods, and {lacking} of them are missing or held back"
+    if tasks := [task for task in gang.terms.minima if gang.absent(task) and not gang.terms.stand_ins]:
+        message += f"; too few pods name the task {', '.join(tasks[:3])}"
+    return Wait(
+        pod, Reason.GANG_INCOMPLETE, message, "Create them, lift what holds them back, or lower minMember"
+    )
+
+
+def over_limit(ledger: Ledger, pod: str, subject: str, block: Block) -> Wait:
+    """`subject` is "the pod", or names its gang."""
+    account, resource = block.account, block.resource
+    if block.reservation:
+        return reserved(pod, block.reservation, f"what {account} has left of its {resource}")
+    queue, is_queue = ledger.queue(account.queue), account.holder is Holder.QUEUE
+    where = (
+        f"the child template or the namespace annotation that made {account}" if queue.dynamic else account
+    )
+    if resource == APPLICATIONS:
+        message = f"{account} runs {block.used} of at most {block.limit} applications"
+        fix = f"Wait for one to finish, or raise maxapplications of {where} to {block.used + 1}"
+        return Wait(pod, Reason.MAX_APPLICATIONS, message, fix)
+    limit, used, need = (_amount(resource, each) for each in (block.limit, block.used, block.need))
+    unit = "cores" if resource == CPU else resource
+    knob = f"{'resources.max' if is_queue else 'maxresources'}.{'vcore' if resource == CPU else resource}"
+    if block.need > block.limit:
+        message, wait = f"{account} may use {limit} {unit} in all, and {subject} needs {need}", "Ask for less"
+    else:
+        message = f"{account} uses {used} of {limit} {unit}; {subject} needs {need}"
+        wait = "Wait for its other work to finish"
+    enough = show_amount(resource, block.used + block.need, round_up=True)
+    fix = f"{wait}, or raise {knob} of {where} to {enough}"
+    return Wait(pod, Reason.QUEUE_QUOTA if is_queue else Reason.USER_QUOTA, message, fix)
+
+
+def reserved(pod: str, reservation: Reservation, what: str) -> Wait:
+    message = f"{what} is kept for {reservation.title}, which is older and has been overtaken for long"
+    return Wait(pod, Reason.RESERVED, message, "Wait for that to start, or give this pod a higher priority")
+
+
+def _amount(resource: str, amount: int) -> str:
+    return (
+        f"{amount / 1000:.3f}".rstrip("0").rstrip(".") if resource == CPU else show_amount(resource, amount)
+    )

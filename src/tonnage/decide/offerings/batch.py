@@ -1,0 +1,280 @@
+"""What one batch of pods can buy.
+
+Offers that look alike to every topology rule in the batch form a *cell*: with zone spread in play there is
+one per zone, and with no such rule there is just one. A new node's cell is fixed when it is opened, while
+its size stays open. Each cell has a template row in the fleet, so that the fit's masks cover a node that
+is not yet bought just as they cover a real one.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct, structs
+
+from tonnage.decide.fit.asks import Ask, Shape
+from tonnage.decide.fit.preferences import missed_on_node
+from tonnage.decide.fit.rules import Check, all_pass, room_checks, selection_checks
+from tonnage.decide.fit.ties import Ties
+from tonnage.decide.fit.topology import Lens, counts_for
+from tonnage.decide.offerings.limits import AS_IT_IS, Outlook, allowance
+from tonnage.decide.offerings.nodegroups.delay import YoungShape
+from tonnage.decide.offerings.nodegroups.expanders import ranks
+from tonnage.decide.offerings.nodegroups.sources import GroupPool, group_pools
+from tonnage.decide.offerings.offers import Offers, Stock, buys_for_pods, zone_needs
+from tonnage.decide.offerings.open_labels import label_variants
+from tonnage.decide.settings import Settings
+from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, ZONE_KEYS
+from tonnage.model.market import Market
+from tonnage.model.plan import Reason
+from tonnage.model.pods import DaemonSet, PodSpec
+from tonnage.model.resources import GPUS, PODS, total
+from tonnage.state.avoidance import Avoid
+from tonnage.state.census import Resident
+from tonnage.state.fleet import Fleet, Stage
+from tonnage.state.table import CEILING, Ints, Mask, Row
+from tonnage.state.view import View
+
+# Regret ranks placements: a lighter pool outweighs any number of missed preferences.
+LIGHTER_POOL = 2**32
+
+
+class Taste(Struct, frozen=True, eq=False):
+    """What a pod makes of each offer, whatever its size. Pods of equal taste share one."""
+
+    welcome: Mask
+    regret: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
+
+
+class Choices(Struct, frozen=True, kw_only=True, gc=False):
+    """What a pod of one shape could have if it were alone. Shapes share these arrays."""
+
+    amounts: tuple[int, ...]  # What it needs, by the shop's resources.
+    taste: Taste
+    able: Mask  # By offer, whatever the budgets.
+    buyable: Mask  # By offer: able, and within the budgets.
+    lens: Lens  # Counts the domains in which a node could be bought for it.
+
+    @property
+    def needs(self) -> Ints:
+        return np.array(self.amounts, dtype=np.int64)
+
+    @property
+    def regret(self) -> Ints:
+        return self.taste.regret
+
+    @property
+    def can_buy(self) -> bool:
+        return bool(self.lens.templates)
+
+
+class OfferCache:
+    """Keeps the last table of offers, which rarely changes between decisions."""
+
+    def __init__(self) -> None:
+        self._last: Offers | None = None
+
+    def offers(self, view: View, market: Market, specs: Sequence[PodSpec], settings: Settings) -> Offers:
+        pools = [pool for pool in view.pools.values() if buys_for_pods(pool, market)]
+        pools += group_pools(view, settings.groups)
+        pools.sort(key=lambda pool: (pool.weight, pool.name), reverse=True)  # Karpenter's order.
+        stock = Stock(
+            tuple(
+                (p, (EMPTY,) if isinstance(p, GroupPool) else label_variants(p, market, specs)) for p in pools
+            ),
+            market.instance_types,
+            market.fixed_keys,
+            tuple(overlay for _, overlay in sorted(view.overlays.items())),
+            tuple(daemon_set for _, daemon_set in sorted(view.daemon_sets.items())),
+            settings.surcharge_usd_per_hour,
+            settings.groups,
+            settings.caps,
+        )
+        if self._last is None or self._last.stock != stock:
+            self._last = Offers(stock)
+        return self._last
+
+
+def unavailable_by_pod(view: View) -> dict[PodSpec, list[tuple[str, str]]]:
+    """By kind of pod, the pools and sizes whose nodes turned out not to suit it. Size "" is any."""
+    # The controller drops these entries as they end, so planning needs no clock for them.
+    found: dict[PodSpec, list[tuple[str, str]]] = {}
+    for spec, pool, size in sorted(view.avoided.keys(Avoid.OFFERING_FOR_POD), key=lambda key: key[1:]):
+        found.setdefault(spec, []).append((pool, size))
+    return found
+
+
+class Shop:
+    def __init__(
+        self,
+        view: View,
+        market: Market,
+        offers: Offers,
+        fleet: Fleet,
+        ties: Ties,
+        preferences: bool,
+        outlook: Outlook = AS_IT_IS,
+    ) -> None:
+        self.offers, self.ties, self.preferences = offers, ties, preferences
+        self.policy = offers.stock.policy
+        self.allowance = allowance(view, market, offers, len(ties.asks), outlook)
+        self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
+        self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
+        self.rooms = offers.rooms(self.resources)
+        self.room = self.rooms.by_resource
+        self._unavailable = unavailable_by_pod(view)
+        self._choices: dict[Shape, Choices] = {}
+        self._by_class: dict[Hashable, Choices] = {}
+        self._welcome: dict[Hashable, Mask] = {}
+        self._tastes: dict[Hashable, Taste] = {}
+        self._spreads_by_zone = any(
+            rule.topology_key in ZONE_KEYS for spec in ties.specs for rule in spec.spread
+        )
+        self._rank = ranks(offers, self.allowance, ties.asks, self._able)
+
+        self.fleet = fleet.copy()
+        self.fleet.census.prepare(key for spec in ties.specs for key in counts_for(spec))
+        self.topology_keys = self._topology_keys()
+        self._build_columns()
+        self.seen_daemons = [ds for ds in offers.stock.daemon_sets if self._matters(ds)]
+        # `room` is net of all daemons, so a row gets back what seating these ones takes a second time.
+        seated = total([*(ds.spec.requests for ds in self.seen_daemons), {PODS: len(self.seen_daemons)}])
+        self._daemon_room = np.array(
+            [min(seated.get(name, 0), CEILING) for name in self.resources], dtype=np.int64
+        )
+        self.cell_of = np.zeros(len(offers), dtype=np.int64)
+        for feature in self._features():
+            self.cell_of = np.unique(
+                self.cell_of * (int(feature.max(initial=0)) + 1) + feature, return_inverse=True
+            )[1]
+        self.cells = [self.cell_of == cell for cell in range(self.cell_of.max(initial=-1) + 1)]
+        self.most_room = [self.room[:, members].max(axis=1) for members in self.cells]
+        self.templates = [
+            self.add_row(self.fleet, f"<template {cell}>", cell, Stage.TEMPLATE)
+            for cell in range(len(self.cells))
+        ]
+
+    def choices(self, ask: Ask) -> Choices:
+        """Thousands of shapes make few classes, and each class is worked out once."""
+        shape = ask.shape
+        if (choices := self._choices.get(shape)) is None:
+            amounts = tuple(shape.needs.get(name, 0) for name in self.resources)
+            name = self._placing(ask), self.rooms.size_class(amounts)
+            if (alike := self._by_class.get(name)) is None:
+                alike = self._by_class[name] = self._choose(ask)
+            choices = self._choices[shape] = structs.replace(alike, amounts=amounts)
+        return choices
+
+    def checks(self, ask: Ask) -> Iterator[Check]:
+        """The hard rules for a pod alone on a new node. `_placing` lists what they read, besides its size."""
+        yield from self.offers.checks(ask)
+        table = self.offers.table
+        for pool, size in self._unavailable.get(ask.spec, ()):
+            barred = self.offers.of_pool(pool)
+            yield Check(
+                Reason.PURCHASE_FAILED,
+                size,
+                ~(barred & table.column(INSTANCE_TYPE).among([size]) if size else barred),
+            )
+        for reason in self._bars_from_groups(ask) if self.offers.in_group.any() else ():
+            yield Check(reason, None, ~self.offers.in_group)
+
+    def add_row(self, fleet: Fleet, name: str, cell: int, stage: Stage) -> int:
+        """Adds a node of a cell, with those of its daemon pods that the batch's rules can see."""
+        first = int(self.cells[cell].argmax())
+        offer = self.offers.all[first]
+        daemons = [ds for ds in self.seen_daemons if ds.key in self.offers.daemons_on(first)]
+        labels = FrozenMap({**offer.labels, HOSTNAME: name})
+        row = fleet.set_node(Row(name=name, labels=labels, room={}, taints=offer.pool.taints), stage)
+        for daemon_set in daemons:
+            fleet.seat(Resident(daemon_set.pod_on(name), row, bound=False))
+        self.resize(fleet, row, self.most_room[cell])
+        return row
+
+    def resize(self, fleet: Fleet, row: int, room: Ints) -> None:
+        """An upper bound is enough: whether some size really holds the pods is checked against the offers."""
+        fleet.table.resize(row, dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True)))
+
+    def _bars_from_groups(self, ask: Ask) -> Iterator[Reason]:
+        allowed = self.policy.allowed_scheduler_names
+        if allowed and ask.spec.scheduler_name not in allowed:
+            yield Reason.NO_SUPPLY
+        if ask.spec.priority < self.policy.expendable_pods_priority_cutoff:
+            yield Reason.EXPENDABLE
+        if isinstance(ask.shape, YoungShape):
+            yield Reason.SCALE_UP_DELAY
+
+    def _placing(self, ask: Ask) -> Hashable:
+        spec = ask.spec
+        bars = tuple(self._bars_from_groups(ask)), *self._unavailable.get(spec, ())
+        return ask.shape.selection, spec.preferred_nodes, spec.exclusives, zone_needs(spec), bars
+
+    def _welcomes(self, ask: Ask) -> Mask:
+        if (welcome := self._welcome.get(placing := self._placing(ask))) is None:
+            checks = (c for c in self.checks(ask) if c.reason not in (Reason.RESOURCES, Reason.ATTACH_LIMIT))
+            welcome = self._welcome[placing] = all_pass(
+                (*checks, *self.offers.daemon_checks), self.offers.on_sale_to(ask.shape)
+            )
+        return welcome
+
+    def _able(self, ask: Ask) -> Mask:
+        return all_pass(room_checks(ask, self.offers.table), self._welcomes(ask))
+
+    def _choose(self, ask: Ask) -> Choices:
+        offers, welcome, able = self.offers, self._welcomes(ask), self._able(ask)
+        if self._spreads_by_zone and (able & ~offers.regional).any():
+            # kube-scheduler would count zone 0 as a domain that stays empty.
+            welcome, able = welcome & ~offers.regional, able & ~offers.regional
+        if offers.has_min_values:
+            able[able] = offers.flexible(np.flatnonzero(able))
+        buyable = able & self.within_budgets
+        regret = self._rank * LIGHTER_POOL
+        if self.preferences:
+            regret += missed_on_node(ask.spec, offers.table)
+        if buyable.any():
+            regret -= regret[buyable].min()
+        taste = self._tastes.setdefault((welcome.tobytes(), regret.tobytes()), Taste(welcome, regret))
+        cells = np.flatnonzero(np.bincount(self.cell_of[buyable]))
+        lens = Lens(templates=tuple(self.templates[cell] for cell in cells))
+        return Choices(amounts=(), taste=taste, able=able, buyable=buyable, lens=lens)
+
+    def _build_columns(self) -> None:
+        """Or each draft would build its own."""
+        for resource in (*self.resources, *GPUS):
+            self.fleet.table.free(resource)
+        for key in (*self.topology_keys, HOSTNAME) if self.ties.rules else ():
+            self.fleet.table.column(key)
+
+    def _topology_keys(self) -> list[str]:
+        kinds = {(ask.pod.namespace, ask.pod.labels): ask.pod for ask in self.ties.asks}
+        rules = [term for pod in kinds.values() for term in self.fleet.census.terms_against(pod)]
+        rules += [term for ds in self.offers.stock.daemon_sets for term in ds.spec.anti_affinity]
+        return sorted({rule.topology_key for rule in (*self.ties.rules, *rules)} - {HOSTNAME})
+
+    def _matters(self, daemon_set: DaemonSet) -> bool:
+        census, pod = self.fleet.census, daemon_set.pod_on("")
+        if any(census.finds(query, pod) for query in self.ties.found):
+            return True
+        return any(
+            census.finds(term.pods, ask.pod) for term in pod.spec.anti_affinity for ask in self.ties.asks
+        )
+
+    def _features(self) -> Iterator[Ints | Mask]:
+        """Everything about an offer that a rule over the fleet can tell apart."""
+        table = self.offers.table
+        for key in self.topology_keys:
+            yield table.column(key).codes
+        for spec in self.ties.specs:
+            spreads = spec.spread + spec.preferred_spread
+            if any(spread.honor_node_affinity for spread in spreads) and (
+                spec.node_selector or spec.node_affinity
+            ):
+                yield all_pass(selection_checks(spec, table), table.alive)
+            if any(spread.honor_taints for spread in spreads):
+                yield table.tolerated(spec.tolerations)
+        for daemon_set in self.seen_daemons:
+            yield ~self.offers.daemons.where({daemon_set.key}.isdisjoint)
+        claims = [claim for ask in self.ties.asks for claim in ask.open_claims]
+        reaches = [nodes for claim in claims for volume in claim.volumes for nodes in volume.reachable_from]
+        for nodes in dict.fromkeys(reaches + [claim.provision_on for claim in claims]):
+            yield table.meets_any(nodes)

@@ -1,0 +1,176 @@
+"""Every limit, and Azure quota, as one set of budgets that each purchase draws on."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+from msgspec import Struct, structs
+
+from tonnage.decide.capacity.group_claims import sizes
+from tonnage.decide.offerings.nodegroups.limits import totals
+from tonnage.decide.offerings.nodegroups.sources import GroupPool
+from tonnage.decide.offerings.offers import MICRO, Offers
+from tonnage.decide.offerings.prices import PriceList
+from tonnage.decide.offerings.spot_share import WHOLE, spot_draws
+from tonnage.model.frozen import EMPTY
+from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND
+from tonnage.model.market import Market
+from tonnage.model.nodes import NodeClaim
+from tonnage.model.plan import Reason
+from tonnage.model.pools import NodePool
+from tonnage.model.resources import NODES
+from tonnage.state.fleet import Stage
+from tonnage.state.table import CEILING, Ints, Mask
+from tonnage.state.view import View
+
+BUDGET_REASONS = (Reason.POOL_LIMIT, Reason.GROUP_MAX, Reason.CLUSTER_LIMIT, Reason.AZURE_QUOTA)
+# What a budget can count, besides the resources of a node.
+MICRODOLLARS, SPOT_SHARE, SPOKEN_FOR = "microdollars an hour", "spot share", "spoken for"
+PER_SCALE_UP = "--max-nodes-per-scaleup"
+
+
+class Budget(Struct, frozen=True):
+    reason: Reason  # One of BUDGET_REASONS.
+    owner: str  # The pool, the group, the flag, or the quota's name.
+    resource: str
+    limit: int
+    used: int
+
+
+class Allowance(Struct, frozen=True):
+    budgets: tuple[Budget, ...]
+    left: Ints  # By budget.
+    cost: Ints  # By budget and offer.
+
+
+class Outlook(Struct, frozen=True):
+    """What a purchase must reckon with that the view does not show."""
+
+    growth: Mapping[str, int] = EMPTY  # By pool: the millicores that the plan will add.
+    owed: Mapping[Budget, int] = {}  # What is kept back for other pods.
+    spoken_for: Mask | None = None  # By offer: it draws on a budget that has too little for them.
+
+
+AS_IT_IS = Outlook()
+
+
+def allowance(
+    view: View, market: Market, offers: Offers, most_nodes: int, outlook: Outlook = AS_IT_IS
+) -> Allowance:
+    """Only the budgets that `most_nodes` purchases could exhaust."""
+    entries = _pool_limits(view, offers) + _group_limits(view, offers) + _quotas(view, market, offers)
+    entries += _caps(view, market, offers, outlook.growth)
+    entries = [(structs.replace(b, used=b.used + outlook.owed.get(b, 0)), cost) for b, cost in entries]
+    if outlook.spoken_for is not None:
+        barred = Budget(Reason.CLUSTER_LIMIT, "", SPOKEN_FOR, 0, 0)
+        entries.insert(0, (barred, outlook.spoken_for.astype(np.int64)))
+    tight = [
+        (b, cost) for b, cost in entries if max(b.limit - b.used, 0) < most_nodes * int(cost.max(initial=0))
+    ]
+    return Allowance(
+        tuple(budget for budget, _ in tight),
+        np.array([min(max(budget.limit - budget.used, 0), CEILING) for budget, _ in tight], dtype=np.int64),
+        np.array([cost for _, cost in tight], dtype=np.int64).reshape(len(tight), len(offers)),
+    )
+
+
+def _caps(
+    view: View, market: Market, offers: Offers, growth: Mapping[str, int]
+) -> Iterator[tuple[Budget, Ints]]:
+    """As with a pool's limits, a node that is being deleted has made way already."""
+    caps = offers.stock.caps
+    if (caps.nodes, caps.usd_per_hour, caps.spot_share) == (None, None, None):
+        return
+    machines = [machine for machine in view.machines() if machine.stage is not Stage.LEAVING]
+    if caps.nodes is not None:
+        yield (
+            Budget(Reason.CLUSTER_LIMIT, "--max-nodes", NODES, caps.nodes, len(machines)),
+            offers.capacity(NODES),
+        )
+    if caps.usd_per_hour is not None:
+        prices, most = PriceList(view, market), round(caps.usd_per_hour * MICRO)
+        used = sum(round(prices.usd_per_hour(machine) * MICRO) for machine in machines)
+        yield Budget(Reason.CLUSTER_LIMIT, "--max-usd-per-hour", MICRODOLLARS, most, used), offers.list_price
+    if caps.spot_share is not None and caps.spot_share < 1:
+        for pool, cost in spot_draws(machines, offers, caps.spot_share, growth):
+            yield Budget(Reason.CLUSTER_LIMIT, pool, SPOT_SHARE, WHOLE, 0), cost
+
+
+def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
+    entries = []
+    for pool_id, (pool, _) in enumerate(offers.stock.pools):
+        if not pool.limits:
+            continue
+        for budget in limits_of(view, pool):
+            entries.append((budget, offers.capacity(budget.resource) * (offers.pool_ids == pool_id)))
+    return entries
+
+
+def limits_of(view: View, pool: NodePool, without: Collection[str] = ()) -> Iterator[Budget]:
+    counted = (m for m in view.machines() if m.stage is not Stage.LEAVING and m.name not in without)
+    members = [m for m in counted if m.pool == pool.name]
+    for resource, limit in sorted(pool.limits.items()):
+        used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
+        yield Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used)
+
+
+def _group_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
+    if not offers.in_group.any():
+        return []
+    policy, size, one_each = offers.stock.policy, sizes(view), offers.in_group.astype(np.int64)
+    entries = [
+        (
+            Budget(Reason.GROUP_MAX, pool.name, NODES, view.groups[pool.name].max_size, size[pool.name]),
+            one_each * (offers.pool_ids == pool_id),
+        )
+        for pool_id, (pool, _) in enumerate(offers.stock.pools)
+        if isinstance(pool, GroupPool)
+    ]
+    machines, grouped = list(view.machines()), [offers.all[at] for at in np.flatnonzero(offers.in_group)]
+    for total in totals(policy):
+        cost = one_each.copy()
+        cost[offers.in_group] = [min(total.share(o.labels, o.capacity), CEILING) for o in grouped]
+        budget = Budget(Reason.CLUSTER_LIMIT, total.flag, total.resource, total.most, total.used(machines))
+        entries.append((budget, cost))
+    if most := policy.max_nodes_per_scaleup:
+        entries.append((Budget(Reason.CLUSTER_LIMIT, PER_SCALE_UP, NODES, most, 0), one_each))
+    return entries
+
+
+def _quotas(view: View, market: Market, offers: Offers) -> list[tuple[Budget, Ints]]:
+    if not market.quotas:
+        return []
+    unreported = _unreported_vcpus(view, market)
+    return [
+        (
+            Budget(
+                Reason.AZURE_QUOTA, quota.name, "vCPUs", quota.limit, quota.used + unreported.get(name, 0)
+            ),
+            cost,
+        )
+        for name, cost in offers.quota_costs.items()
+        if (quota := market.quotas.get(name))
+    ]
+
+
+def _unreported_vcpus(view: View, market: Market) -> dict[str, int]:
+    """By quota, the vCPUs of claims that Azure had not yet seen when its usage was read."""
+    vcpus: dict[str, int] = {}
+    for claim in view.claims.values():
+        read_at = market.quotas_read_at
+        if claim.launched_at is None:
+            if claim.provider_id or claim.deleted_at is not None:
+                continue
+        elif read_at is None or claim.launched_at < read_at:
+            continue
+        for name, drawn in _draws(claim, view, market).items():
+            vcpus[name] = vcpus.get(name, 0) + drawn
+    return vcpus
+
+
+def _draws(claim: NodeClaim, view: View, market: Market) -> dict[str, int]:
+    if (group := view.groups.get(claim.group)) and (size := group.template) and size.offerings:
+        return dict.fromkeys(size.quotas(size.offerings[0].capacity_type), size.vcpus)
+    on_sale = market.instance_types.get(claim.node_class, ())
+    if size := next((size for size in on_sale if size.name == claim.labels.get(INSTANCE_TYPE)), None):
+        return dict.fromkeys(size.quotas(claim.labels.get(CAPACITY_TYPE, ON_DEMAND)), size.vcpus)
+    return {}

@@ -1,0 +1,88 @@
+"""Node groups as sources of offers."""
+
+from collections.abc import Iterator
+
+from tonnage.model.autoscaler_marks import is_lasting
+from tonnage.model.group_policy import Expander, GroupPolicy
+from tonnage.model.groups import NodeGroup
+from tonnage.model.market import InstanceType
+from tonnage.model.pools import NodePool
+from tonnage.model.queues import finds
+from tonnage.state.view import View
+
+INVALID_PRIORITIES = "PriorityConfigMapInvalid"
+_CONFIG_MAP = "ConfigMap/cluster-autoscaler-priority-expander"
+_UNMATCHED = -2  # The priority expander never picks a level below -1.
+
+
+class GroupPool(NodePool, frozen=True, kw_only=True):
+    """A node group as the packer sees it: a pool of one size."""
+
+    size: InstanceType
+    priority: int = 0
+    fault: str = ""  # Why some of its offerings are not available.
+
+
+def title(pool: NodePool, *, kind: bool = False) -> str:
+    """As a message names it. With `kind`, as the object to edit."""
+    return f"{'node group' if isinstance(pool, GroupPool) else 'NodePool' if kind else 'pool'} {pool.name}"
+
+
+def is_active(group: NodeGroup) -> bool:
+    return not (group.missing or group.stale) and group.target is not None
+
+
+def group_pools(view: View, policy: GroupPolicy) -> Iterator[GroupPool]:
+    for name, group in sorted(view.groups.items()):
+        if is_active(group) and group.template:
+            priority = _priority(view, name)
+            yield GroupPool(
+                name=name,
+                node_class="",
+                taints=tuple(taint for taint in group.taints if is_lasting(taint, policy)),
+                expire_after=None,
+                weight=priority if policy.expanders[:1] == (Expander.PRIORITY,) else 0,
+                size=group.template,
+                priority=priority,
+                fault=group.fault,
+            )
+
+
+def why_inactive(group: NodeGroup) -> str:
+    """Completes "node group NAME ...". Empty if it has offers."""
+    if group.missing:
+        return f"does not exist in Azure{f' (did you mean {group.nearest}?)' if group.nearest else ''}"
+    if not is_active(group):
+        return f"could not be read from Azure: {group.fault}"
+    return "" if group.template else f"has no template: {group.fault}"
+
+
+def group_warnings(view: View, policy: GroupPolicy) -> Iterator[str]:
+    for name, group in sorted(view.groups.items()):
+        if why := why_inactive(group):
+            yield f"Node group {name} {why}. It is left out, and stops no other."
+    yield from (message for _, message in priority_faults(view, policy))
+
+
+def priority_faults(view: View, policy: GroupPolicy) -> Iterator[tuple[str, str]]:
+    """Each as an event's reason and message."""
+    if not view.groups or Expander.PRIORITY not in policy.expanders:
+        return
+    priorities = next(iter(view.group_priorities.values()), None)
+    unmatched = [name for name in sorted(view.groups) if _priority(view, name) == _UNMATCHED]
+    if priorities is None or priorities.fault:
+        fault = f"is invalid: {priorities.fault.removesuffix('.')}" if priorities else "is missing"
+        yield INVALID_PRIORITIES, f"{_CONFIG_MAP} {fault}. No node group is preferred."
+    elif len(unmatched) == len(view.groups):
+        yield "PriorityConfigMapNoGroupMatched", f"{_CONFIG_MAP} matches no node group, so none is preferred."
+    elif unmatched:
+        message = f"{_CONFIG_MAP} does not match {', '.join(unmatched)}. Such a node group comes last."
+        yield "PriorityConfigMapNotMatchedGroup", message
+
+
+def _priority(view: View, name: str) -> int:
+    priorities = next(iter(view.group_priorities.values()), None)
+    if priorities is None or priorities.fault:
+        return 0
+    levels = (level for level, patterns in priorities.levels if any(finds(p or ".*", name) for p in patterns))
+    return max([*levels, _UNMATCHED])

@@ -1,0 +1,80 @@
+"""A group's template, corrected by what its healthy nodes have turned out to be."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct, structs
+
+from tonnage.decide.capacity.group_health import Standing, standing
+from tonnage.model.autoscaler_marks import is_lasting
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.group_policy import GroupPolicy
+from tonnage.model.groups import NodeGroup
+from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, NODE_POOL, Labels
+from tonnage.model.market import InstanceType
+from tonnage.model.resources import Resources
+from tonnage.model.taints import Taint
+from tonnage.state.machines import Machine
+
+
+class Sample(Struct, frozen=True):
+    """What all the healthy nodes have in common, so that one that was edited by hand misleads no plan."""
+
+    labels: Labels
+    taints: tuple[Taint, ...]
+    capacity: Resources
+    allocatable: Resources
+
+
+def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -> Sample | None:
+    size = group.template.name.lower() if group.template else ""
+    nodes = [
+        node
+        for machine in machines
+        if (node := machine.node)
+        and not node.cordoned
+        and standing(machine, policy) is Standing.READY
+        # A set whose size was changed keeps its old VMs, and they say nothing of the next one.
+        and node.labels.get(INSTANCE_TYPE, size).lower() == size
+    ]
+    if not nodes:
+        return None
+    shared = set(nodes[0].labels.items()).intersection(*(node.labels.items() for node in nodes))
+    return Sample(
+        FrozenMap(sorted((key, value) for key, value in shared if key not in (HOSTNAME, NODE_POOL))),
+        tuple(t for t in nodes[0].taints if is_lasting(t, policy) and all(t in n.taints for n in nodes)),
+        _least([node.capacity for node in nodes]),
+        _least([node.allocatable for node in nodes]),
+    )
+
+
+def corrected(group: NodeGroup, seen: Sample | None) -> NodeGroup:
+    if group.template is None or seen is None:
+        return group
+    by_zone = {key for offering in group.template.offerings for key in offering.labels}
+    template = structs.replace(
+        group.template,
+        labels=FrozenMap({key: value for key, value in seen.labels.items() if key not in by_zone}),
+        capacity=seen.capacity or group.template.capacity,
+        allocatable=seen.allocatable,
+    )
+    return structs.replace(group, template=template, taints=seen.taints)
+
+
+def withheld(group: NodeGroup, why: str, zones: Sequence[str] | None = None) -> NodeGroup:
+    """The group with its offerings, or those in `zones`, off sale."""
+    if group.template is None:
+        return group
+    offerings = tuple(
+        structs.replace(offering, available=False) if zones is None or offering.zone in zones else offering
+        for offering in group.template.offerings
+    )
+    return structs.replace(group, template=structs.replace(group.template, offerings=offerings), fault=why)
+
+
+def labels_in(template: InstanceType, zone: str) -> Labels:
+    offering = next((offering for offering in template.offerings if offering.zone == zone), None)
+    return FrozenMap({**template.labels, **(offering.labels if offering else {})})
+
+
+def _least(amounts: Sequence[Resources]) -> Resources:
+    return FrozenMap({name: min(each.get(name, 0) for each in amounts) for name in amounts[0]})

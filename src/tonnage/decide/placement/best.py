@@ -1,0 +1,107 @@
+"""Runs the ways of arranging pods that suit a batch, and keeps the best result."""
+
+from collections.abc import Iterator, Sequence
+
+from tonnage.decide.fit.asks import Ask
+from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.placement.draft import Draft, Layout, Move
+from tonnage.decide.placement.first_fit import first_fit
+from tonnage.decide.placement.greedy import fill_existing
+from tonnage.decide.placement.optimise import optimise
+from tonnage.decide.placement.search import MOST_PODS, search
+from tonnage.decide.placement.settle import settle
+
+_MOST_PODS_QUICKLY = 3
+
+
+class Arrangement:
+    def __init__(
+        self, shop: Shop, asks: Sequence[Ask], *, only_first_fit: bool = False, quick: bool = False
+    ) -> None:
+        """`quick` is for trials, of which there are many: it may cost a little more."""
+        self.shop, self._asks, self._quick = shop, asks, quick
+        self._base = Draft(shop)
+        fill_existing(self._base, shop.ties.groups(asks))
+        rest = self._base.unplaced(asks)
+        self._rest = self._base.hopeful(rest)
+        self._hopeless = set(rest).difference(self._rest)
+        self._first_fit: Draft | None = None
+        self.proven = False  # Whether every arrangement was considered.
+        if not rest:
+            self.best = self._settled(self._base.layout())
+        elif only_first_fit:
+            self.best = self._settled(self._first_fit_for_rest().layout())
+        else:
+            self.best = min(self._candidates(), key=lambda draft: draft.score(asks))
+            while not self.proven and any(map(self._adopt, self._rivals())):
+                pass
+
+    def baseline(self, beyond: tuple[int, int] | None = None) -> Draft:
+        """First fit for just the pods that the best arrangement buys nodes for."""
+        launched = self.best.launched()
+        known = self._first_fit
+        if known and set(known.launched()) == set(launched) and len(known.steps) == len(self.best.steps):
+            return known
+        draft = Draft(self.shop)
+        for ask, row in self.best.old_seats():
+            draft.apply(Move(ask, row))
+        first_fit(draft, launched, old_nodes=False, beyond=beyond)
+        return draft
+
+    def fall_back_on(self, layout: Layout) -> None:
+        """Takes a layout that was found in another way, if that places more."""
+        if self.best.unplaced(self._asks):
+            draft = self._settled(layout)
+            if draft.score(self._asks).unplaced < self.best.score(self._asks).unplaced:
+                self.best, self.proven = draft, False
+
+    def _candidates(self) -> Iterator[Draft]:
+        shop, base = self.shop, self._base
+        hopeful = [
+            ask for ask in self._asks if shop.choices(ask).can_buy or base.fit.suitable(ask.shape).any()
+        ]
+        waiting = base.unplaced(hopeful)
+        if len(waiting) <= (_MOST_PODS_QUICKLY if self._quick else MOST_PODS):
+            # With few pods in all, who gets the room that exists is searched too.
+            whole = len(hopeful) <= MOST_PODS and not self._quick
+            start = Draft(shop, budgets=False) if whole else base.copy(budgets=False)
+            found = search(start, hopeful if whole else waiting)
+            draft = self._settled(found.layout)
+            self.proven = found.exhaustive and found.layout.same_outcome(draft.layout())
+            yield draft
+            if self.proven:
+                return
+        apart = shop.ties.separations(preferences=shop.preferences)
+        yield (draft := self._settled(optimise(base, self._rest, apart, quick=self._quick)))
+        hard = shop.ties.separations(preferences=False)
+        if shop.allowance.budgets and hard != apart and draft.unplaced(waiting):
+            # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
+            yield self._settled(optimise(base, self._rest, hard, quick=self._quick))
+
+    def _rivals(self) -> Iterator[Draft]:
+        """If the best places all that can be, first fit need only run until it has cost more."""
+        best = self.best
+        beyond = (best.regret, best.price) if self._hopeless.issuperset(best.unplaced(self._asks)) else None
+        yield (rival := self._first_fit_for_rest(beyond))
+        if not (beyond and set(rival.old_seats()) == set(best.old_seats()) and rival.is_beyond(beyond)):
+            yield self.baseline(beyond)
+
+    def _adopt(self, rival: Draft) -> bool:
+        """Takes over a draft that is better, and still is once verified."""
+        to_beat = self.best.score(self._asks)
+        if (
+            rival.score(self._asks) < to_beat
+            and (draft := self._settled(rival.layout())).score(self._asks) < to_beat
+        ):
+            self.best = draft
+            return True
+        return False
+
+    def _first_fit_for_rest(self, beyond: tuple[int, int] | None = None) -> Draft:
+        if self._first_fit is None:
+            self._first_fit = self._base.copy()
+            first_fit(self._first_fit, self._rest, beyond=beyond)
+        return self._first_fit
+
+    def _settled(self, layout: Layout) -> Draft:
+        return settle(self.shop, layout, self._asks)

@@ -1,0 +1,310 @@
+"""A plan in the making: pods seated on old and new nodes, one step at a time, each of which can be undone."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable
+from operator import add, gt
+from typing import NamedTuple, Self
+
+import numpy as np
+from msgspec import Struct, structs
+
+from tonnage.decide.fit.asks import Ask, Shape
+from tonnage.decide.fit.domains import Limit
+from tonnage.decide.fit.fit import Fit
+from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
+from tonnage.decide.fit.rules import all_pass, room_checks
+from tonnage.decide.fit.topology import PLANNED, Lens
+from tonnage.decide.offerings.batch import LIGHTER_POOL, Shop
+from tonnage.decide.packing.effort import checkpoint
+from tonnage.decide.placement.new_node import NewNode
+from tonnage.state.fleet import Stage
+from tonnage.state.table import Ints, Mask, attach_slots
+
+_NARROW_SPREAD = 256 * LIGHTER_POOL
+
+
+class Move(Struct, frozen=True, gc=False):
+    ask: Ask
+    row: int  # A template's row opens a new node.
+    node: NewNode | None = None  # What the new node becomes.
+    missed: int = 0  # Preferences about other pods. They count only where a node is bought.
+    binds: bool = False  # The pod can be bound now.
+
+
+class Step(Struct, frozen=True, gc=False):
+    ask: Ask
+    row: int
+    before: NewNode | None
+    missed: int
+
+
+class Score(NamedTuple):
+    """The objective. Lower is better, and each part outranks all that follow."""
+
+    unplaced: tuple[int, ...]  # By priority, highest first.
+    regret: int  # Pool weight, then preferences.
+    price: int
+    nodes: int
+
+
+class Layout(Struct, frozen=True):
+    """A proposed arrangement, not yet verified."""
+
+    steps: list[tuple[Ask, int]]  # In order. A row of the fleet, or ~n for the n-th purchase.
+    offers: list[int]
+
+    def same_outcome(self, other: "Layout") -> bool:
+        return len(self.steps) == len(other.steps) and sorted(self.offers) == sorted(other.offers)
+
+
+class Draft:
+    def __init__(self, shop: Shop, *, budgets: bool = True) -> None:
+        checkpoint()
+        self.shop = shop
+        self.fleet = shop.fleet.copy()
+        self.fit = Fit(self.fleet, preferences=shop.preferences)
+        self.steps: list[Step] = []
+        self.nodes: dict[int, NewNode] = {}  # By row.
+        self.budgets = budgets and bool(shop.allowance.budgets)
+        self.left = shop.allowance.left.copy()
+        self.price = self.regret = 0
+        self._is_pinched = False  # Whether the budgets have kept some node from its best offer.
+        self.has_old_nodes = bool((self.fleet.stage <= Stage.COMING.value).any())
+        self._cell_of_template = {row: cell for cell, row in enumerate(shop.templates)}
+        self._alone: dict[object, NewNode | None] = {}
+        # By row that has turned a pod away: the most that any offer within the budgets has left for one.
+        self._ceilings: dict[int, list[int]] = {}
+        self._shrunk: set[int] = set()  # Rows whose room is less than their cell's, as their pods limit it.
+
+    def copy(self, *, budgets: bool = True) -> Self:
+        checkpoint()
+        twin = copy.copy(self)
+        twin.fleet = self.fleet.copy()
+        twin.fit = Fit(twin.fleet, preferences=self.shop.preferences)
+        twin.steps, twin.nodes, twin.left = self.steps.copy(), self.nodes.copy(), self.left.copy()
+        twin.budgets = budgets and bool(self.shop.allowance.budgets)
+        twin._alone, twin._ceilings, twin._shrunk = {}, {}, self._shrunk.copy()
+        return twin
+
+    def allowed(self, ask: Ask, lens: Lens) -> Mask:
+        """Rows that the pod may go to. For a new node or a template, `move` has the last word on size."""
+        rows = self.fit.suitable(ask.shape) | (self.fleet.stage == Stage.PLANNED.value)
+        rows[list(self.shop.choices(ask).lens.templates)] = True
+        return self.fit.gate(ask, lens).among(all_pass(room_checks(ask, self.fleet.table, self.fleet), rows))
+
+    def admits(self, ask: Ask, row: int) -> bool:
+        """Whether the pod may go to a node as the plan stands. For a new one, `fill` has the last word."""
+        return (
+            self.fit.gate(ask, PLANNED).admits(row)
+            if row in self.nodes
+            else self.fit.admits(ask, row, PLANNED)
+        )
+
+    def on_old_nodes(self, ask: Ask, allowed: Mask, most: int, within: Mask | None = None) -> list[Move]:
+        """The best of the allowed nodes that exist or are coming.
+
+        Until something is bought, a pod that can be bound now answers to kube-scheduler's spread alone.
+        """
+        rows = allowed & (self.fleet.stage <= Stage.COMING.value)
+        now = self.fit.bindable(ask) if self.shop.ties.rules and not self.nodes else np.zeros_like(rows)
+        ranked = self.fit.ranked(ask, rows | (now if within is None else now & within), PLANNED, most)
+        return [Move(ask, row, binds=bool(now[row])) for row in ranked]
+
+    def wishes(self, ask: Ask) -> list[Limit]:
+        """The pod's preferences about other pods, if those count."""
+        return wishes(ask, self.fit.topology, self.shop.choices(ask).lens) if self.shop.preferences else []
+
+    def missed(self, ask: Ask) -> Ints:
+        """By row. Leaving out a spread domain that could be bought is worse than any missed preference."""
+        missed = missed_among_pods(self.wishes(ask), len(self.fleet.table))
+        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+            missed += _NARROW_SPREAD * (spread.excess() > 0)
+        return missed
+
+    def missed_at(self, ask: Ask, row: int) -> int:
+        missed = missed_at(self.wishes(ask), row)
+        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+            missed += _NARROW_SPREAD * (spread.excess_at(row) > 0)
+        return missed
+
+    def move(self, ask: Ask, row: int, missed: int = 0, *, only: Mask | None = None) -> Move | None:
+        """The pod on an allowed row, or None if no offer holds it there. `only` narrows a template's."""
+        checkpoint()
+        before, ceiling = self.nodes.get(row), self._ceilings.get(row)
+        if ceiling and not ask.attachments and any(map(gt, self.shop.choices(ask).amounts, ceiling)):
+            return None
+        if before is not None:
+            node = self._joined(before, ask, row, stay=False)
+        elif (cell := self._cell_of_template.get(row)) is None:
+            return Move(ask, row)
+        elif only is not None:
+            empty = NewNode.empty(self.shop, cell)
+            node = self._joined(structs.replace(empty, among=empty.among & only), ask, row, stay=False)
+        else:
+            if self.budgets or (ask.shape, cell) not in self._alone:
+                self._alone[ask.shape, cell] = self._joined(
+                    NewNode.empty(self.shop, cell), ask, row, stay=False
+                )
+            node = self._alone[ask.shape, cell]
+        if node is None and ceiling is None:
+            self._note_refusal(row, before or NewNode.empty(self.shop, self._cell_of_template[row]))
+        return Move(ask, row, node, missed) if node else None
+
+    def cost(self, move: Move) -> tuple[int, int]:
+        """What a move adds to the regret and to the price."""
+        if move.node is None:
+            return 0, 0
+        price = self.shop.offers.price
+        regret, extra = move.node.regret + move.missed, int(price[move.node.offer])
+        if before := self.nodes.get(move.row):
+            return regret - before.regret, extra - int(price[before.offer])
+        return regret, extra
+
+    def apply(self, move: Move) -> int:
+        checkpoint()
+        row, before = move.row, self.nodes.get(move.row)
+        if move.node is not None:
+            row = row if before else self._add_row(move.node)
+            self.set_node(row, move.node)
+        self.fit.seat(move.ask, row, bound=move.binds)
+        self.steps.append(Step(move.ask, row, before, move.missed))
+        self.regret += move.missed
+        return row
+
+    def open(self, offer: int) -> int:
+        """Adds an empty node that is meant to be this offer."""
+        checkpoint()
+        node = NewNode.empty(self.shop, int(self.shop.cell_of[offer])).as_offer(offer)
+        row = self._add_row(node)
+        self.set_node(row, node)
+        return row
+
+    def fill(self, ask: Ask, row: int, missed: int) -> Move | None:
+        """Like `move`, but a new node stays the offer that it is meant to be for as long as that holds."""
+        if (before := self.nodes.get(row)) is None:
+            return Move(ask, row)
+        node = self._joined(before, ask, row, stay=True)
+        return Move(ask, row, node, missed) if node else None
+
+    def undo(self, keep: int) -> None:
+        """Takes back all but the first `keep` steps."""
+        while len(self.steps) > keep:
+            step = self.steps.pop()
+            self.fleet.unseat(step.ask.key)
+            self.regret -= step.missed
+            if step.row in self._shrunk:
+                self._shrunk.remove(step.row)
+                self.shop.resize(self.fleet, step.row, self.shop.most_room[self.nodes[step.row].cell])
+            if step.row in self.nodes:
+                self.set_node(step.row, step.before)
+                if step.before is None:
+                    self.fleet.remove_node(self.fleet.table[step.row].name)
+
+    def set_node(self, row: int, node: NewNode | None) -> None:
+        """Changes what is bought for a row, and keeps the accounts."""
+        before = self.nodes.get(row)
+        self._ceilings.pop(row, None)
+        self.regret += (node.regret if node else 0) - (before.regret if before else 0)
+        if not (before and node and node.offer == before.offer):
+            had = self.left
+            for entry, sign in ((before, -1), (node, 1)):
+                if entry is not None:
+                    self.price += sign * self.shop.offers.price.item(entry.offer)
+                    if len(had):
+                        self.left = self.left - sign * self.shop.allowance.cost[:, entry.offer]
+            if self.budgets and (self.left > had).any():
+                self._ceilings.clear()
+        if node is None:
+            del self.nodes[row]
+        else:
+            self.nodes[row] = node
+
+    def economise(self) -> None:
+        """Gives each new node the best offer that holds its pods, now that they are all known."""
+        for row, node in self.nodes.items():
+            self.set_node(row, self._priced(node) or node)
+
+    def affordable(self, node: NewNode, offers: Ints) -> Mask:
+        """Which of the offers the budgets allow in place of the one that it has."""
+        cost = self.shop.allowance.cost
+        left = self.left + cost[:, node.offer] if node.offer >= 0 else self.left
+        return (cost[:, offers] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
+
+    def hopeful(self, asks: Iterable[Ask]) -> list[Ask]:
+        """Those that some node, old or new, has room for."""
+        verdicts: dict[Shape, bool] = {}
+
+        def has_room(ask: Ask) -> bool:
+            if ask.attachments or ask.shape not in verdicts:  # A node may have the pod's volume already.
+                checkpoint()
+                verdicts[ask.shape] = self.shop.choices(ask).can_buy or bool(self.fit.roomy(ask).any())
+            return verdicts[ask.shape]
+
+        return list(filter(has_room, asks))
+
+    def launched(self) -> list[Ask]:
+        return [step.ask for step in self.steps if step.row in self.nodes]
+
+    def old_seats(self) -> list[tuple[Ask, int]]:
+        return [(step.ask, step.row) for step in self.steps if step.row not in self.nodes]
+
+    def is_beyond(self, mark: tuple[int, int]) -> bool:
+        """Whether it is worse than that regret and price, and will stay so whatever pods are added."""
+        return (self.regret, self.price) > mark and not self._is_pinched
+
+    def unplaced(self, asks: Iterable[Ask]) -> list[Ask]:
+        seated = self.fleet.census.residents
+        return [ask for ask in asks if ask.key not in seated]
+
+    def score(self, asks: Iterable[Ask]) -> Score:
+        left_out = Counter(ask.spec.priority for ask in self.unplaced(asks))
+        priorities = sorted({spec.priority for spec in self.shop.ties.specs}, reverse=True)
+        return Score(tuple(left_out[level] for level in priorities), self.regret, self.price, len(self.nodes))
+
+    def layout(self) -> Layout:
+        used = {step.row for step in self.steps}
+        numbers = {row: number for number, row in enumerate(row for row in self.nodes if row in used)}
+        steps = [(step.ask, ~numbers[step.row] if step.row in numbers else step.row) for step in self.steps]
+        return Layout(steps, [self.nodes[row].offer for row in numbers])
+
+    def _add_row(self, node: NewNode) -> int:
+        return self.shop.add_row(self.fleet, f"<new {len(self.nodes)}>", node.cell, Stage.PLANNED)
+
+    def _note_refusal(self, row: int, node: NewNode) -> None:
+        """Shrinks the row to what it could still grow to, so that pods as large pass it by."""
+        able = node.able
+        room = self.shop.room.take(able, axis=1)
+        if row in self.nodes:
+            self._shrunk.add(row)
+            self.shop.resize(self.fleet, row, room.max(axis=1, initial=0))
+        within = room[:, self.affordable(node, able)] if self.budgets else room
+        self._ceilings[row] = (within.max(axis=1, initial=-1) - node.load).tolist()
+
+    def _joined(self, before: NewNode, ask: Ask, row: int, *, stay: bool) -> NewNode | None:
+        """The best offer remains so for a pod that it holds without regret. With `stay`, holding will do."""
+        choices = self.shop.choices(ask)
+        load = list(map(add, before.load, choices.amounts))
+        for attachment in ask.attachments:
+            if row in self.fleet.attachments.rows.get(attachment, ()):
+                load[self.shop.resources.index(attach_slots(attachment.driver))] -= 1
+        node = before.with_pod(choices.taste, tuple(load))
+        if (stay or node.regret == before.regret) and node.still_holds(choices.taste):
+            return node
+        return self._priced(node)
+
+    def _priced(self, node: NewNode) -> NewNode | None:
+        """Without budgets, an offer is still out of the question if one purchase of it would break them."""
+        able, shop = node.able, self.shop
+        if shop.allowance.budgets:
+            able = able[shop.within_budgets[able]]
+        if not len(able):
+            return None
+        regrets = node.regrets_on(able)
+        best = able[[regrets.argmin()]]
+        if self.budgets and not self.affordable(node, best)[0]:
+            self._is_pinched, within = True, self.affordable(node, able)
+            if not within.any():
+                return None
+            best = able[within][[regrets[within].argmin()]]
+        return node.as_offer(best.item())

@@ -1,0 +1,225 @@
+"""Pods that already hold room: which can be bound now, which wait on, and which must give it up."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct, field
+
+from tonnage.decide.admission.deadlines import has_ready_room
+from tonnage.decide.admission.tally import Tally, needs_of
+from tonnage.decide.admission.wording import rejection
+from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.fit import Fit, Gate
+from tonnage.decide.fit.rules import node_checks, room_checks, sharing_checks
+from tonnage.decide.fit.topology import NOW, PLANNED
+from tonnage.decide.settings import Settings
+from tonnage.model.plan import Placement, Reason
+from tonnage.model.pods import Pod
+from tonnage.state.fleet import Stage
+from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import Seat
+from tonnage.state.table import NodeTable
+from tonnage.state.view import View
+
+
+class HoldReview(Struct):
+    binds: list[Placement] = field(default_factory=list)
+    kept: list[Placement] = field(default_factory=list)
+    released: list[str] = field(default_factory=list)
+    stuck: list[str] = field(default_factory=list)  # Those of the kept that await only peers.
+
+
+def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) -> HoldReview:
+    """Leaves the fit's fleet as the review says. Another scheduler's pod is kept for it to bind."""
+    review = HoldReview()
+    awaited = _awaited_beside(view, fit, keys)
+    with fit.fleet.without(pod.key for pods in awaited.values() for pod in pods):
+        kept = _check_room(view, fit, keys, review)
+    # A preemptor's room is taken twice for now, which must not keep out a pod that was there before it.
+    with fit.fleet.without(awaited):
+        ours = [ask for ask in kept if settings.binds(ask.pod) and ask.key not in awaited]
+        unbound = _Binding(view, fit, review, settings).bind(ours)
+    # Only affinity or spread keeps these back. With no other hold left, their peers will not come.
+    stuck = [ask for ask in unbound if _is_open_to(fit, ask)]
+    settled = {*(bind.pod for bind in review.binds), *review.released}
+    done = len(settled) - sum(ask.awaits_volumes for ask in kept if ask.key in settled)
+    if len(stuck) == len(view.holds) - done:
+        review.released += [fit.fleet.unseat(ask.key).pod.key for ask in stuck]
+    else:
+        review.kept += [view.holds[ask.key] for ask in kept if ask.key not in settled]
+        review.stuck = [ask.key for ask in stuck]
+    return review
+
+
+def start_binding(fit: Fit, ask: Ask, row: int) -> Placement:
+    """Until its volumes are bound the pod only holds room, so that no pod is bound in reliance on it."""
+    resident = fit.seat(ask, row, bound=not ask.awaits_volumes)
+    return Placement(ask.key, fit.fleet.table[row].name, resident.volumes)
+
+
+def bind_together(fit: Fit, asks: Sequence[Ask]) -> list[Placement]:
+    """Turns the seats of all of these into binds, in an order that their rules allow, or of none."""
+    before = [fit.fleet.census.residents[ask.key] for ask in asks]
+    binds: list[Placement] = []
+    left = list(asks)
+    while len(failed := [ask for ask in left if not _bind(fit, ask, binds)]) < len(left):
+        left = failed
+    for resident in before if left else ():
+        fit.fleet.unseat(resident.pod.key)
+        fit.fleet.seat(resident)
+    return [] if left else binds
+
+
+def gated_in(view: View, pod: Pod) -> Application | None:
+    """The application whose gang must be whole before the pod is bound."""
+    application = view.ledger.application(pod)
+    return application if application and application.gang and application.gang.gated else None
+
+
+def holds_with(view: View, key: str) -> list[str]:
+    """The pod's hold, or all of its gang's if they must start together."""
+    application = gated_in(view, view.pods[key]) if key in view.pods else None
+    if application:
+        return [member.key for member in application.seated(Seat.HELD)]
+    return [key] if key in view.holds else []
+
+
+def holds_by_victim(view: View) -> dict[str, list[str]]:
+    """For each pod that is yet to be preempted, the holds that wait for it."""
+    holds: dict[str, list[str]] = {}
+    for key, hold in view.holds.items():
+        for pod in view.awaited(hold) if hold.after and key not in view.heirs else ():
+            if pod.deleted_at is None:
+                holds.setdefault(pod.key, []).append(key)
+    return holds
+
+
+def counting_on(view: View, victims: Iterable[Pod]) -> list[str]:
+    """The holds that wait for one of these to be preempted, which has not happened."""
+    staying = [pod.key for pod in victims if pod.key in view.pods and view.pods[pod.key].uid == pod.uid]
+    holds = holds_by_victim(view) if staying else {}
+    return list(dict.fromkeys(key for victim in staying for key in holds.get(victim, ())))
+
+
+def still_allowed(view: View, key: str) -> bool:
+    """Whether the rules allow a bind that is under way, were it decided now."""
+    if (gang := view.ledger.gang_of(view.pods[key])) and gang.lacks_room and not gang.has_run:
+        return False  # The binds of its fellows were undone, so it would start alone.
+    row, fit = view.fleet.census.residents[key].row, Fit(view.fleet, preferences=False)
+    asks, _ = prefilter([view.pods[key]], view.storage)
+    with view.fleet.without([key, *_awaited_beside(view, fit, [key])]):
+        return any(fit.admits(ask, row, NOW) for ask in asks)
+
+
+def suits_when_empty(view: View, pod: Pod, node: str) -> bool:
+    """Whether the node would take the pod if it held nothing but its daemons."""
+    row = view.fleet.row_of[node]
+    alone = NodeTable([view.fleet.table[row]])
+    for resident in view.fleet.residents(row):
+        if resident.pod.is_daemon:
+            alone.use(0, resident.pod.spec.requests)
+    asks, _ = prefilter([pod], view.storage)
+    checks = (check for ask in asks for check in (*node_checks(ask.shape, alone), *room_checks(ask, alone)))
+    return all(check.passed[0] for check in checks if check.reason is not Reason.CORDONED)
+
+
+class _Binding:
+    """Admission is checked once more, against bound pods alone: the queues may have changed meanwhile."""
+
+    def __init__(self, view: View, fit: Fit, review: HoldReview, settings: Settings) -> None:
+        self._view, self._fit, self._review, self._blind = view, fit, review, settings.blind
+        self._tally = Tally(view.ledger, bound_only=True)
+
+    def bind(self, asks: Iterable[Ask]) -> list[Ask]:
+        """Returns the pods that are in no gang's care and could not be bound."""
+        gangs: dict[Application, list[Ask]] = {}
+        singles = []
+        for ask in asks:
+            if ask.pod.is_stand_in:
+                continue
+            if application := gated_in(self._view, ask.pod):
+                gangs.setdefault(application, []).append(ask)
+            else:
+                singles.append(ask)
+        for application, members in gangs.items():
+            self._start(application, members)
+        while len(unbound := [ask for ask in singles if not self._settle([ask])]) < len(singles):
+            singles = unbound
+        return singles
+
+    def _start(self, application: Application, members: list[Ask]) -> None:
+        view, gang = self._view, application.gang
+        assert gang is not None
+        if gang.failed or gang.evicted or not has_ready_room(view, application, gang):
+            return
+        if any(key in application.pods for key in self._review.released):
+            return
+        # Members beyond the minimum need not wait for each other, so they follow in the next pass.
+        core = gang.core(ask.pod for ask in members)
+        stand_ins = [pod for pod in application.seated(Seat.HELD) if pod.is_stand_in]
+        self._settle([ask for ask in members if ask.key in core or not core], stand_ins)
+
+    def _settle(self, asks: list[Ask], stand_ins: Sequence[Pod] = ()) -> bool:
+        """Binds or releases them, unless they are to wait on. Their stand-ins need quota too."""
+        fit, application = self._fit, self._view.ledger.application(asks[0].pod)
+        if not all(_is_open_to(fit, ask) for ask in asks):
+            return False
+        pods = [*(ask.pod for ask in asks), *stand_ins]
+        needs = needs_of(pods)
+        is_rejected = application and any(rejection(self._view.ledger, application, ask.pod) for ask in asks)
+        if is_rejected or self._tally.block(application, needs):
+            if not self._blind:
+                self._review.released += [fit.fleet.unseat(pod.key).pod.key for pod in pods]
+            return True
+        binds = bind_together(fit, asks)
+        self._review.binds += binds
+        self._tally.charge(application, needs, bool(binds))
+        return bool(binds)
+
+
+def _awaited_beside(view: View, fit: Fit, keys: Iterable[str]) -> dict[str, list[Pod]]:
+    """The holds on these pods' nodes that wait for other pods to leave, and those pods."""
+    rows = dict.fromkeys(fit.fleet.census.residents[key].row for key in keys)
+    beside = (view.holds.get(key) for row in rows for key in fit.fleet.pods_on[row])
+    return {hold.pod: pods for hold in beside if hold and (pods := view.awaited(hold))}
+
+
+def _check_room(view: View, fit: Fit, keys: Sequence[str], review: HoldReview) -> list[Ask]:
+    asks = {ask.key: ask for ask in prefilter((view.pods[key] for key in keys), view.storage)[0]}
+    kept: list[Ask] = []
+    for key in reversed(keys):  # Where room has shrunk, the last to come gives way.
+        resident = fit.fleet.unseat(key)
+        if key in asks and _still_fits(view, fit, asks[key], resident.row):
+            fit.fleet.seat(resident)
+            kept.append(asks[key])
+        else:
+            review.released.append(key)
+    return kept[::-1]
+
+
+def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
+    """Affinity and spread are left out: they may be met only once other held pods are bound."""
+    fleet = fit.fleet
+    checks = [*room_checks(ask, fleet.table, fleet), *sharing_checks(ask, fleet)]
+    if not fit.suitable(ask.shape)[row]:
+        # A node bought for the pod gets time to shed a startup taint that its pool does not declare.
+        machine = view.machine(fleet.table[row].name)
+        if not (machine and machine.node and machine.claim and ask.key in machine.claim.planned_pods):
+            return False
+        checks += (check for check in node_checks(ask.shape, fleet.table) if check.reason is not Reason.TAINT)
+    return Gate(checks, fit.topology.repulsions(ask, PLANNED)).admits(row)
+
+
+def _is_open_to(fit: Fit, ask: Ask) -> bool:
+    row = fit.fleet.census.residents[ask.key].row
+    return bool(fit.fleet.stage[row] == Stage.READY and fit.suitable(ask.shape)[row])
+
+
+def _bind(fit: Fit, ask: Ask, binds: list[Placement]) -> bool:
+    if not _is_open_to(fit, ask):
+        return False
+    held = fit.fleet.unseat(ask.key)
+    if not fit.admits(ask, held.row, NOW):
+        fit.fleet.seat(held)
+        return False
+    binds.append(start_binding(fit, ask, held.row))
+    return True

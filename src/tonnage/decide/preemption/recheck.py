@@ -1,0 +1,67 @@
+"""Victims were chosen some time ago. Are they still needed, lawful and enough?"""
+
+from collections.abc import Sequence, Set
+
+from tonnage.decide.admission.tally import Tally, needs_of
+from tonnage.decide.placement.holds import holds_with
+from tonnage.decide.preemption.laws import spares_guarantees
+from tonnage.decide.preemption.preemptor import doomed_in
+from tonnage.decide.preemption.victims import Prices, victims_among
+from tonnage.model.plan import Placement
+from tonnage.model.pods import Pod
+from tonnage.state.view import View
+
+
+def needless(view: View, hold: Placement, victims: Sequence[Pod], nodes: Set[str]) -> set[str]:
+    """The victims whose quota is no longer needed. Those on `nodes` go for their room."""
+    tally = Tally(view.ledger)
+    tally.charge_pods(view.awaited(hold), -1)
+    pieces, prices = list(victims_among(view, victims)), Prices(view)
+    spared: set[str] = set()
+    for piece in sorted(pieces, key=lambda each: prices.of(each.pods), reverse=True):
+        is_part = any(p.application is piece.application and len(p.pods) > len(piece.pods) for p in pieces)
+        if is_part or any(pod.node_name in nodes for pod in piece.pods):
+            continue
+        tally.charge_pods(piece.pods)
+        if tally.is_over(piece.application):
+            tally.charge_pods(piece.pods, -1)
+        else:
+            spared.update(pod.key for pod in piece.pods)
+    return spared
+
+
+def breaks_a_guarantee(view: View, asker: Pod, victims: Sequence[Pod]) -> bool:
+    tally, application = Tally(view.ledger), view.ledger.application(asker)
+    tally.charge_pods((view.pods[key] for key in doomed_in(view) - {pod.key for pod in victims}), -1)
+    return not spares_guarantees(tally, application.queue if application else "", victims)
+
+
+def falls_short(view: View, asker: Pod) -> bool:
+    """Whether the asker would lack quota even with every victim gone."""
+    return _lacks_quota(view, [view.pods[key] for key in holds_with(view, asker.key)], doomed_in(view))
+
+
+def needs_gone(view: View, holds: Sequence[Placement], victims: Sequence[Pod], beneficiary: str) -> bool:
+    """Whether these holds would need another's victims even if that other never came."""
+    pods, nodes = [view.pods[hold.pod] for hold in holds], {hold.node for hold in holds}
+    gone = (doomed_in(view) - {pod.key for pod in victims}).union(holds_with(view, beneficiary))
+    return _lacks_quota(view, pods, gone) or any(
+        victim.node_name in nodes or any(_clash(view, pod, victim) for pod in pods) for victim in victims
+    )
+
+
+def _lacks_quota(view: View, held: Sequence[Pod], gone: Set[str]) -> bool:
+    """As at admission, a limit that is already broken counts only if these pods draw on it."""
+    tally = Tally(view.ledger)
+    tally.charge_pods((view.pods[key] for key in {*gone, *(pod.key for pod in held)}), -1)
+    return any(tally.block(view.ledger.application(pod), needs_of(held)) for pod in held[:1])
+
+
+def _clash(view: View, pod: Pod, victim: Pod) -> bool:
+    finds = view.fleet.census.finds
+    return (
+        any(finds(term.pods, victim) for term in pod.spec.anti_affinity)
+        or any(finds(rule.pods, victim) for rule in pod.spec.spread)
+        or any(finds(term.pods, pod) for term in victim.spec.anti_affinity)
+        or (pod.namespace == victim.namespace and not set(pod.claims).isdisjoint(victim.claims))
+    )

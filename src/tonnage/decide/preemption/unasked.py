@@ -1,0 +1,100 @@
+"""Evictions that no turn asks for: for a daemon that only one node will do for, and to get under a max."""
+
+from collections.abc import Iterator, Sequence
+
+from tonnage.decide.admission.tally import Tally
+from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.fit.rules import all_pass, selection_checks
+from tonnage.decide.preemption.laws import is_yunikorn, opted_in, spares_guarantees
+from tonnage.decide.preemption.preemptor import evictable
+from tonnage.decide.preemption.victims import Prices, Victim
+from tonnage.model.plan import OVER_MAX, PRIORITY, Eviction
+from tonnage.model.pods import YUNIKORN, Pod
+from tonnage.model.queues import Preemption
+from tonnage.model.resources import PODS
+from tonnage.state.fleet import Stage
+from tonnage.state.queues.accounts import Account, Amounts
+from tonnage.state.queues.ledger import Ledger
+from tonnage.state.view import View
+
+
+def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Eviction]:
+    """The view already keeps each daemon's room, so a node that lacks it shows less than nothing free."""
+    fleet, disruptions = view.fleet, Disruptions(view)
+    victims, done = list(evictable(view, now)), set()
+    for daemon in daemons:
+        rows = all_pass(
+            selection_checks(daemon.spec, fleet.table), fleet.stage == Stage.READY.value
+        ).nonzero()[0]
+        if len(rows) != 1 or not daemon.spec.preempts or (row := int(rows[0])) in done:
+            continue
+        here = fleet.pods_on[row]
+        with fleet.without([key for key in here if key in view.holds or _is_leaving(view, key)]):
+            over = {name: -int(fleet.table.free(name)[row]) for name in (*daemon.spec.requests, PODS)}
+        # YuniKorn lets a daemon displace its equals.
+        ceiling = daemon.spec.priority + (daemon.spec.scheduler_name == YUNIKORN)
+        allowed = [
+            victim
+            for victim in victims
+            if victim.priority < ceiling
+            and (ceiling > daemon.spec.priority or _is_opted_in(view.ledger, victim))
+        ]
+        short = {name: amount for name, amount in over.items() if amount > 0}
+        pods = Prices(view).cheapest(
+            short, allowed, here.__contains__, lambda pods: not disruptions.blocker(pods)
+        )
+        if short and pods:
+            done.add(row)
+            disruptions.spend(pods.values())
+            victims = [victim for victim in victims if victim.pods[0].key not in pods]
+            yield from (Eviction(key, pod.node_name, PRIORITY, daemon.key) for key, pod in pods.items())
+
+
+def queues_over_max(ledger: Ledger) -> Iterator[tuple[str, float]]:
+    """Those for which quota preemption is on, each with its delay."""
+    for path, queue in ledger.config.queues.items() if ledger.config.quota_preemption else ():
+        used = ledger.bound.get(Account(path), {})
+        if queue.policy.quota_preemption_delay and any(
+            used.get(name, 0) > n for name, n in queue.max.items()
+        ):
+            yield path, queue.policy.quota_preemption_delay
+
+
+def to_get_under_max(view: View, path: str, now: float) -> Iterator[Eviction]:
+    """No victim is taken that would free more than the excess, so a queue may stay a little over."""
+    ledger, account = view.ledger, Account(path)
+    tally, disruptions, prices = Tally(ledger, bound_only=True), Disruptions(view), Prices(view)
+    tally.charge_pods((pod for key, pod in view.pods.items() if _is_leaving(view, key)), -1)
+    victims = (
+        each for each in evictable(view, now) if each.application and account in each.application.accounts
+    )
+    taken: set[str] = set()
+    for victim in sorted(victims, key=lambda victim: prices.of(victim.pods)):
+        assert victim.application is not None
+        pods, before = [pod for pod in victim.pods if pod.key not in taken], _excess(tally, path)
+        if ledger.queue(victim.application.queue).policy.preemption is Preemption.DISABLED:
+            continue
+        if disruptions.blocker(pods) or not spares_guarantees(tally, path, pods):
+            continue
+        tally.charge_pods(pods, -1)
+        after = _excess(tally, path)
+        if any(0 <= after[name] < excess for name, excess in before.items()):
+            disruptions.spend(pods)
+            taken.update(pod.key for pod in pods)
+            yield from (Eviction(pod.key, pod.node_name, OVER_MAX) for pod in pods)
+        else:
+            tally.charge_pods(pods)
+
+
+def _excess(tally: Tally, path: str) -> Amounts:
+    used = tally.used(Account(path))
+    return {name: used.get(name, 0) - most for name, most in tally.ledger.queue(path).max.items()}
+
+
+def _is_leaving(view: View, key: str) -> bool:
+    pod = view.pods.get(key)
+    return pod is not None and pod.deleted_at is not None and bool(pod.node_name) and not pod.finished
+
+
+def _is_opted_in(ledger: Ledger, victim: Victim) -> bool:
+    return opted_in(ledger, victim.application.queue if victim.application else "", is_yunikorn(victim.pods))

@@ -1,0 +1,1 @@
+"""The connection to an API server: credentials, HTTP, and the Lease."""

@@ -1,0 +1,116 @@
+"""The one way from a Kubernetes object to the model, for files and watches alike."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from tonnage.kube.decode import cluster, gangs, karpenter, node_class, pods, volumes
+from tonnage.kube.decode.interner import Interner
+from tonnage.kube.wire import cluster as cluster_wire
+from tonnage.kube.wire import gangs as gang_wire
+from tonnage.kube.wire import karpenter as karpenter_wire
+from tonnage.kube.wire import pods as pod_wire
+from tonnage.kube.wire import schema, storage, workloads
+from tonnage.kube.wire.kinds import Kind, kind_of
+from tonnage.kube.wire.meta import Manifest
+from tonnage.kube.wire.schema import Report
+from tonnage.model.errors import InputError
+from tonnage.model.objects import Object
+from tonnage.model.pods import PLAIN, DaemonSet, Pod
+
+_PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
+    cluster_wire.Node: cluster.node,
+    cluster_wire.PodDisruptionBudget: cluster.disruption_budget,
+    storage.PersistentVolume: volumes.volume,
+    storage.PersistentVolumeClaim: volumes.volume_claim,
+    storage.StorageClass: volumes.storage_class,
+    storage.CsiNode: volumes.csi_node,
+}
+
+
+class Decoder:
+    """Replicas that pass through one decoder share their spec, labels, annotations and submission."""
+
+    def __init__(self) -> None:
+        self._intern = Interner()
+
+    def decode(self, kind: Kind, data: object) -> Object:
+        """Reads JSON bytes or parsed YAML, and raises InputError at the first fault."""
+        return self.convert(schema.parse(kind.wire, data))
+
+    def decode_leniently(self, kind: Kind, data: object, report: Report) -> Object | None:
+        """For what an API server sent: faults are reported, never raised.
+
+        An odd pod still takes its room on its node, and names the fault in `spec.unsupported`. Any other
+        odd object gives None, as a guess at a taint or a limit could do harm.
+        """
+        faults: list[InputError] = []
+        decoded = None
+        try:
+            manifest = schema.parse(kind.wire, data, on_fault=faults.append if kind.name == "Pod" else None)
+            decoded = self._model(manifest, faults, faults, trusted=True)
+        except InputError as error:
+            faults.append(error)
+        for fault in faults:
+            report(fault.within(obj=kind.title(schema.salvage_metadata(data))))
+        return decoded
+
+    def convert(self, manifest: Manifest, notes: list[InputError] | None = None) -> Object:
+        """The second half of `decode`, for callers that change an object first, as admission does.
+
+        What is ignored, such as a malformed annotation, is added to `notes`. A pod keeps its own.
+        """
+        faults: list[InputError] = []
+        try:
+            decoded = self._model(manifest, faults, [] if notes is None else notes, trusted=False)
+            if faults:
+                raise faults[0]
+        except InputError as error:
+            raise error.within(obj=kind_of(manifest).title(manifest.metadata)) from None
+        return decoded
+
+    def pod(self, manifest: pod_wire.Pod) -> Pod:
+        return cast(Pod, self.convert(manifest))
+
+    def daemon_set(self, manifest: workloads.DaemonSet) -> DaemonSet:
+        return cast(DaemonSet, self.convert(manifest))
+
+    def _model(
+        self, manifest: Manifest, faults: list[InputError], notes: list[InputError], *, trusted: bool
+    ) -> Object:
+        match manifest:
+            case pod_wire.Pod():
+                return self._shared(pods.pod(manifest, faults), faults)
+            case cluster_wire.Namespace():
+                return cluster.namespace(manifest, notes)
+            case cluster_wire.PriorityClass():
+                return cluster.priority_class(manifest, notes)
+            case gang_wire.PodGroup() | gang_wire.VolcanoPodGroup():
+                return gangs.pod_group(manifest, notes)
+            case workloads.DaemonSet():
+                return pods.daemon_set(manifest, faults)
+            case karpenter_wire.NodePool():
+                return karpenter.node_pool(manifest, faults, trusted=trusted)
+            case karpenter_wire.NodeClaim():
+                return karpenter.node_claim(manifest, trusted=trusted)
+            case karpenter_wire.NodeOverlay():
+                return karpenter.node_overlay(manifest, trusted=trusted)
+            case karpenter_wire.NodeClass():
+                return node_class.node_class(manifest, trusted=trusted)
+        return _PLAIN_KINDS[type(manifest)](manifest)
+
+    def _shared(self, pod: Pod, faults: list[InputError]) -> Pod:
+        intern, spec = self._intern, pod.spec
+        if faults:
+            spec = replace(spec, unsupported=(*spec.unsupported, *(fault.field for fault in faults)))
+        return replace(
+            pod,
+            namespace=intern(pod.namespace),
+            spec=intern(spec),
+            labels=intern(pod.labels),
+            annotations=intern(pod.annotations),
+            owner=pod.owner and intern(pod.owner),
+            submission=pod.submission if pod.submission is PLAIN else intern(pod.submission),
+            node_name=intern(pod.node_name),
+        )

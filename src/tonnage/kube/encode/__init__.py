@@ -1,1 +1,0 @@
-"""From the model to the JSON that an API server takes."""

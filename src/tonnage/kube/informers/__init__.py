@@ -1,0 +1,1 @@
+"""Lists and watches objects, and delivers them as events of the model."""

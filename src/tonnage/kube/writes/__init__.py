@@ -1,0 +1,1 @@
+"""What Tonnage writes to a cluster."""

@@ -1,0 +1,122 @@
+"""Writers for the fields that many kinds have. Those that change a list keep what the model does not hold."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from tonnage.kube.wire.annotation_keys import HASHES
+from tonnage.model.nodes import Condition, OwnerRef
+from tonnage.model.resources import CPU, GIB, KIB, MIB, show_amount
+from tonnage.model.selectors import Requirement
+from tonnage.model.taints import Taint
+
+Json = dict[str, Any]
+
+_LONGEST_MESSAGE = 32768
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def duration(seconds: float) -> str:
+    """As Go prints it, so that a Go client which writes the spec back does not change it."""
+    minutes, second = divmod(math.ceil(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return (f"{hours}h" if hours else "") + (f"{minute}m" if minutes else "") + f"{second}s"
+
+
+def quantities(resources: Mapping[str, int]) -> dict[str, str]:
+    return {name: _quantity(name, amount) for name, amount in sorted(resources.items())}
+
+
+def _quantity(name: str, amount: int) -> str:
+    if name == CPU:
+        return show_amount(name, amount)
+    for unit, suffix in ((GIB, "Gi"), (MIB, "Mi"), (KIB, "Ki")):
+        if amount and amount % unit == 0:
+            return f"{amount // unit}{suffix}"
+    return str(amount)
+
+
+def requirement(need: Requirement) -> Json:
+    return {"key": need.key, "operator": need.operator.value} | (
+        {"values": list(need.values)} if need.values else {}
+    )
+
+
+def taint(held: Taint) -> Json:
+    return {"key": held.key, "effect": held.effect.value} | ({"value": held.value} if held.value else {})
+
+
+def without_hashes(annotations: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if key not in HASHES}
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Json:
+    """The merge patch from one flat mapping to another."""
+    return {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}
+
+
+def replacing(stored: Json, wanted: Json) -> Json:
+    """The merge patch that gives each field in `wanted` exactly that value. None removes a field."""
+    patch = {}
+    for name, value in wanted.items():
+        before = stored.get(name)
+        if before != value and (before or value or value == 0):
+            patch[name] = changes(before or {}, value) if isinstance(value, dict) else value
+    return patch
+
+
+def finalizers(metadata: Json, name: str, held: bool) -> list[str]:
+    listed: list[str] = metadata.get("finalizers") or []
+    return list(dict.fromkeys([*listed, name])) if held else [other for other in listed if other != name]
+
+
+def owners(metadata: Json, kind: str, owner: OwnerRef | None) -> list[Json]:
+    def is_ours(reference: Json) -> bool:
+        return bool(reference["kind"] == kind and reference["apiVersion"].startswith("karpenter.sh/"))
+
+    others = [reference for reference in metadata.get("ownerReferences") or () if not is_ours(reference)]
+    return [*others, reference_to(kind, owner) | {"blockOwnerDeletion": True}] if owner else others
+
+
+def reference_to(kind: str, owner: OwnerRef) -> Json:
+    return {"apiVersion": "karpenter.sh/v1", "kind": kind, "name": owner.name, "uid": owner.uid}
+
+
+def conditions(
+    wanted: Iterable[Condition], stored: Sequence[Json], generation: int, now: float
+) -> list[Json]:
+    """A condition keeps its time for as long as it keeps its status."""
+    since = {(found["type"], found["status"]): found["lastTransitionTime"] for found in stored}
+    written = {}
+    for condition in wanted:
+        status = {True: "True", False: "False", None: "Unknown"}[condition.status]
+        written[condition.type] = {
+            "type": condition.type,
+            "status": status,
+            "reason": _reason(condition.reason) or _reason(condition.type),
+            "message": condition.message[:_LONGEST_MESSAGE],
+            "lastTransitionTime": since.get((condition.type, status)) or timestamp(now),
+            "observedGeneration": generation,
+        }
+    return list(written.values())
+
+
+def _reason(text: str) -> str:
+    """A cloud's error code may hold characters for which the CRD would refuse the whole status."""
+    return re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9_]", "", text)[:1024]
+
+
+def ready(parts: Sequence[Condition]) -> Condition:
+    """Karpenter's summary: False if any part is, else Unknown if any part is."""
+    unmet = [part for part in parts if part.status is not True]
+    if not unmet:
+        return Condition("Ready", True)
+    message = ", ".join(f"{part.type}={'Unknown' if part.status is None else 'False'}" for part in unmet)
+    if any(part.status is False for part in unmet):
+        return Condition("Ready", False, "UnhealthyDependents", message)
+    return Condition("Ready", None, "ReconcilingDependents", message)

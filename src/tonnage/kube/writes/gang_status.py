@@ -1,0 +1,53 @@
+"""What Tonnage reports on PodGroups and ProvisioningRequests."""
+
+import time
+
+from tonnage.kube.client.errors import NotFoundError
+from tonnage.kube.client.store import Store, path
+from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP
+from tonnage.kube.writes import fields
+from tonnage.kube.writes.fields import Json
+from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.nodes import Condition
+
+_VOLCANO = KINDS[VOLCANO_GROUP]
+
+
+async def report_pod_group(store: Store, group: PodGroup, phase: GroupPhase) -> None:
+    """A scheduler-plugins group has a controller of its own, which writes its status."""
+    if not group.volcano or phase is GroupPhase.OTHER:
+        return
+
+    def change(stored: Json) -> Json:
+        present = (stored.get("status") or {}).get("phase")
+        return {} if present == phase.value else {"status": {"phase": phase.value}}
+
+    sub = "status"
+    try:
+        await store.client.request("GET", path(_VOLCANO, group.key, sub))
+    except NotFoundError:  # Some releases of the CRD keep the status in the object itself.
+        sub = ""
+    await store.amend(_VOLCANO, group, change, sub)
+
+
+async def report_booking(
+    store: Store, booking: Booking, state: BookingState, reason: str, message: str
+) -> None:
+    if state is BookingState.NEW:
+        return
+    wanted = [Condition(state.value, True, reason, message)]
+    if state is BookingState.ACCEPTED:
+        wanted = [Condition("Accepted", True), Condition("Provisioned", False, reason, message)]
+    elif state is BookingState.PROVISIONED:
+        wanted.insert(0, Condition("Accepted", True))
+
+    def change(stored: Json) -> Json:
+        before = (stored.get("status") or {}).get("conditions") or []
+        written = fields.conditions(wanted, before, stored["metadata"]["generation"], time.time())
+        after = list({found["type"]: found for found in (*before, *written)}.values())
+        return {} if after == before else {"status": {"conditions": after}}
+
+    for kind in KINDS["ProvisioningRequest"].versions():
+        if await store.find(kind, booking):
+            await store.amend(kind, booking, change, "status")
+            return

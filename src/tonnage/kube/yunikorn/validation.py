@@ -1,0 +1,118 @@
+"""The checks that YuniKorn runs on a configuration, in its order. The first failure is raised."""
+
+from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
+
+from tonnage.kube.wire.schema import Report
+from tonnage.kube.yunikorn.amounts import Amounts, excess, parse_amounts, tightest
+from tonnage.kube.yunikorn.limits import check_limits, check_limits_below
+from tonnage.kube.yunikorn.names import QUEUE_NAME, QUEUE_NAME_REMEDY, check_acl
+from tonnage.kube.yunikorn.places import at, at_queue
+from tonnage.kube.yunikorn.rules import check_rules
+from tonnage.kube.yunikorn.spec import FileSpec, NodeSortSpec, PartitionSpec, QueueSpec
+from tonnage.model.errors import InputError
+from tonnage.model.queues import ROOT
+from tonnage.model.resources import total
+from tonnage.model.wording import show_value
+
+DEFAULT_PARTITION = "default"
+
+
+def name_of(partition: PartitionSpec) -> str:
+    return partition.name.lower() or DEFAULT_PARTITION
+
+
+def validate(spec: FileSpec, warn: Report) -> None:
+    seen = set()
+    for partition in spec.partitions:
+        if (name := name_of(partition)) in seen:
+            raise InputError(f"two are named {show_value(name)}", "Merge them", field="partitions")
+        seen.add(name)
+        with _at_partition(warn, name) as note:
+            root = root_of(partition)
+            for path, queue in root.walk():
+                with at_queue(note, path) as note_queue:
+                    _check_queue(queue, note_queue)
+            _check_quotas(root, root.name, {}, note)
+            check_rules(partition.placement_rules, root, note)
+            _check_node_sort(partition.node_sort_policy)
+            _check_application_caps(root)
+            check_limits_below(root, note)
+
+
+def _at_partition(warn: Report, name: str) -> AbstractContextManager[Report]:
+    return at(warn, "" if name == DEFAULT_PARTITION else f"partition {name}")
+
+
+def root_of(partition: PartitionSpec) -> QueueSpec:
+    """The root, whether it is written or not, with the partition's limits."""
+    if partition.queues is None:
+        raise InputError("is missing from the partition", "Add at least a queue named root", field="queues")
+    written = len(partition.queues) == 1 and partition.queues[0].name.lower() == ROOT
+    root = partition.queues[0] if written else QueueSpec(name=ROOT, queues=partition.queues)
+    if root.resources.max is not None or root.resources.guaranteed is not None:
+        problem = "the root has the whole cluster, and takes no max or guarantee"
+        raise InputError(problem, "Set them on a queue below it", obj=f"queue {ROOT}", field="resources")
+    if partition.limits and root.limits and partition.limits != root.limits:
+        problem = "differ from those of the partition"
+        raise InputError(problem, "Keep one of the two lists", obj=f"queue {ROOT}", field="limits")
+    return replace(root, name=ROOT, parent=True, limits=root.limits or partition.limits)
+
+
+def _check_queue(queue: QueueSpec, warn: Report) -> None:
+    for field, acl in queue.acls():
+        with at(warn, field=field):
+            check_acl(acl)
+    check_limits(queue, warn)
+    seen = set()
+    for child in queue.queues:
+        if not QUEUE_NAME.fullmatch(child.name):
+            raise InputError(
+                f"{show_value(child.name)} is not a queue name", QUEUE_NAME_REMEDY, field="queues"
+            )
+        if child.name.lower() in seen:
+            problem = f"two are named {show_value(child.name.lower())}, ignoring case"
+            raise InputError(problem, "Rename one", field="queues")
+        seen.add(child.name.lower())
+
+
+def _check_quotas(queue: QueueSpec, path: str, ceiling: Amounts, warn: Report) -> Amounts:
+    """Returns what the queue needs its parent to guarantee."""
+    with at_queue(warn, path):
+        guaranteed = parse_amounts(queue.resources.guaranteed, "resources.guaranteed")
+        most = parse_amounts(queue.resources.max, "resources.max")
+        if over := excess(guaranteed, most):
+            raise InputError(f"{over} of its max", "Lower it, or raise the max", field="resources.guaranteed")
+        if over := excess(most, ceiling):
+            remedy = "Lower it, or raise that one"
+            raise InputError(f"{over} that the max of a queue above it allows", remedy, field="resources.max")
+    ceiling = tightest(ceiling, most)
+    below = total(_check_quotas(child, f"{path}.{child.name}", ceiling, warn) for child in queue.queues)
+    for bound, name in ((guaranteed, "guarantee"), (ceiling, "max")):
+        if over := excess(below, bound):
+            problem = f"its children are guaranteed too much in all: {over} of its {name}"
+            raise InputError(problem, f"Lower their guarantees, or raise the {name}", obj=f"queue {path}")
+    return guaranteed if any(guaranteed.values()) else below
+
+
+def _check_node_sort(policy: NodeSortSpec) -> None:
+    if policy.type not in ("", "fair", "binpacking"):
+        problem = f"{show_value(policy.type)} is not a policy"
+        raise InputError(problem, "Use fair or binpacking", field="nodesortpolicy.type")
+    for name, weight in policy.resource_weights.items():
+        if weight < 0:
+            raise InputError("is negative", "Use 0 or more", field=f"nodesortpolicy.resourceweights.{name}")
+
+
+def _check_application_caps(root: QueueSpec) -> None:
+    for path, queue in root.walk():
+        cap = queue.max_applications
+        for child in queue.queues:
+            if cap and not 0 < child.max_applications <= cap:
+                raise InputError(
+                    f"is {child.max_applications or 'not set'}, and {path} is capped at {cap}",
+                    f"Set it to between 1 and {cap}",
+                    obj=f"queue {path}.{child.name}",
+                    field="maxapplications",
+                )

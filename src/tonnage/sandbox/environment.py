@@ -1,0 +1,106 @@
+"""Everything that `tonnage run` needs around it, without Tonnage itself."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from tonnage.kube import install
+from tonnage.kube.client.http import connect
+from tonnage.sandbox.binaries import Binaries
+from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.disks import Disks, storage_classes
+from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.kubelets import Kubelets
+from tonnage.sim.azure.emulator import Emulator, Mode
+from tonnage.sim.azure.model import Azure
+from tonnage.sim.azure.timers import Timing
+
+# Only these are passed on, so that no credential, endpoint or proxy of the user's reaches Tonnage.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "HOME")
+
+
+def inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+class Environment:
+    """A control plane with the CRDs and RBAC, the Azure emulator, kubelets and disks, for an `async with`.
+
+    `crds` and `rbac` are YAML to use in place of ours. `boot_seconds` is ignored if `azure` is given, which
+    has its own timing. The kubelets and the emulator run on the caller's event loop, and stop if it blocks.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        mode: Mode = "aksmachineapi",
+        crds: str | None = None,
+        rbac: str | None = None,
+        audit: bool = False,
+        boot_seconds: float = 3.0,
+        azure: Azure | None = None,
+        habits: Habits | None = None,
+        binaries: Binaries | None = None,
+    ) -> None:
+        manifests = [install.crds() if crds is None else crds, rbac or install.rbac(), storage_classes()]
+        self.control_plane = ControlPlane(
+            folder, manifests="\n---\n".join(manifests), binaries=binaries, audit=audit
+        )
+        self.azure = azure or Azure(timing=Timing(boot=boot_seconds))
+        self.emulator = Emulator(self.azure)
+        self._mode, self._habits = mode, habits
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            # Not in a thread, since the children die with the thread that started them.
+            plane = stack.enter_context(self.control_plane)
+            self.tonnage_kubeconfig = plane.kubeconfig_for("kube-system", "tonnage")
+            self.admin = await stack.enter_async_context(connect(str(plane.kubeconfig)))
+            await stack.enter_async_context(self.emulator)
+            self.kubelets = Kubelets(self.admin, self.azure, self._habits)
+            await stack.enter_async_context(self._agents())
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        await self._stack.__aexit__(kind, error, trace)
+
+    def tonnage_command(self, *flags: str) -> list[str]:
+        return [sys.executable, "-m", "tonnage", "run", "--kubeconfig", str(self.tonnage_kubeconfig), *flags]
+
+    @property
+    def azure_settings(self) -> dict[str, str]:
+        return self.emulator.environment(self._mode)
+
+    @property
+    def tonnage_environment(self) -> dict[str, str]:
+        return inherited_variables() | self.azure_settings
+
+    @property
+    def group_environment(self) -> dict[str, str]:
+        """For node groups without NodePools. `azure.create_group` and `delete_group` make and end them."""
+        return inherited_variables() | self.emulator.group_environment()
+
+    @asynccontextmanager
+    async def _agents(self) -> AsyncIterator[None]:
+        """A crash of one cancels the block."""
+        try:
+            async with asyncio.TaskGroup() as owner:
+                agents = self.kubelets, Disks(self.admin, self.azure.account)
+                tasks = [owner.create_task(agent.run(), name=type(agent).__name__) for agent in agents]
+                yield
+                for task in tasks:
+                    task.cancel()
+        except BaseExceptionGroup as group:
+            cause: BaseException = group
+            while isinstance(cause, BaseExceptionGroup) and len(cause.exceptions) == 1:
+                cause = cause.exceptions[0]
+            raise cause from cause.__cause__

@@ -1,0 +1,157 @@
+"""A booted VM as its kubelet, the cloud node manager and the disk driver describe it to Kubernetes."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from tonnage.azure.catalog.allocatable import (
+    DEFAULT_MEMORY_OVERHEAD,
+    allocatable_of,
+    capacity_of,
+    data_disk_limit,
+)
+from tonnage.azure.catalog.sizes import gpu_of, parse_name
+from tonnage.azure.nodegroups.tags import read_tags
+from tonnage.model import labels
+from tonnage.model.frozen import FrozenMap
+from tonnage.model.pools import NodeClass
+from tonnage.model.resources import CPU, GPUS, MEMORY, MIB, Resources
+from tonnage.model.volumes import AZURE_DISK
+from tonnage.sandbox.binaries import KUBERNETES_VERSION
+from tonnage.sim.azure.resources import Instance
+
+Json = dict[str, Any]
+
+LEASE_SECONDS = 40
+
+
+class Habits(Struct, frozen=True, kw_only=True):
+    """How nodes behave. Times are in seconds from the boot, but for the last."""
+
+    ready_seconds: float = 0.0
+    startup_taint_seconds: float = 0.0
+    gpu_seconds: float = 0.0  # Until the device plugin reports them.
+    memory_shortfall_mib: int = 0  # How much less than predicted a node reports.
+    node_deletion_seconds: float = 3.0  # From a VM's end until the cloud controller deletes its Node.
+
+
+class Host(Struct, eq=False, kw_only=True):
+    vm: Instance
+    habits: Habits
+    region: str
+    address: str
+    booted_at: float
+    stopped_at: float | None = None
+    node_uid: str = ""  # Set once it has registered.
+    reported: tuple[bool, bool] | None = None  # The `progress` that its Node shows.
+    renewed_at: float | None = None
+    taints_shed: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.vm.hostname
+
+    def progress(self, now: float) -> tuple[bool, bool]:
+        """Whether it is Ready, and whether its GPUs show."""
+        age = now - self.booted_at
+        ready = age >= self.habits.ready_seconds and not self.vm.deallocated
+        return ready, not self.vm.size.gpus or age >= self.habits.gpu_seconds
+
+    def node(self, now: float) -> Json:
+        taints = [{"key": t.key, "value": t.value, "effect": t.effect} for t in self.vm.taints]
+        return {
+            "metadata": {"name": self.name, "labels": self._labels()},
+            "spec": {"providerID": self.vm.provider_id, "taints": taints},
+            "status": self.status(now),
+        }
+
+    def status(self, now: float) -> Json:
+        ready, with_gpus = self.progress(now)
+        size, name = self.vm.size, parse_name(self.vm.size.name)
+        shape = NodeClass(name="", max_pods=self.vm.max_pods, os_disk_gb=self.vm.os_disk_gb)
+        capacity = capacity_of(size, gpu_of(name) if name else None, shape, DEFAULT_MEMORY_OVERHEAD)
+        if self.vm.group:  # As the device plugins would that its tags speak of.
+            promised = read_tags(self.vm.tags).resources
+            capacity = FrozenMap(capacity | {key: n for key, n in promised.items() if "/" in key})
+        conditions = [
+            _condition("MemoryPressure", False, "KubeletHasSufficientMemory"),
+            _condition("DiskPressure", False, "KubeletHasNoDiskPressure"),
+            _condition("PIDPressure", False, "KubeletHasSufficientPID"),
+            _condition("Ready", ready, "KubeletReady" if ready else "KubeletNotReady"),
+        ]
+        return {
+            "capacity": self._quantities(capacity, with_gpus),
+            "allocatable": self._quantities(allocatable_of(size, capacity), with_gpus),
+            "conditions": conditions,
+            "addresses": [
+                {"type": "InternalIP", "address": self.address},
+                {"type": "Hostname", "address": self.name},
+            ],
+            "nodeInfo": {
+                "kubeletVersion": f"v{KUBERNETES_VERSION}",
+                "operatingSystem": "linux",
+                "architecture": size.arch,
+                "osImage": "Tonnage sandbox",
+                "containerRuntimeVersion": "emulated://0",
+            },
+        }
+
+    def csi_node(self) -> Json:
+        driver = {
+            "name": AZURE_DISK,
+            "nodeID": self.name,
+            "topologyKeys": [labels.DISK_ZONE, labels.ZONE],
+            "allocatable": {"count": data_disk_limit(self.vm.size)},
+        }
+        return {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSINode",
+            "metadata": self._owned_by_node(),
+            "spec": {"drivers": [driver]},
+        }
+
+    def lease(self) -> Json:
+        renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        return {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": self._owned_by_node(),
+            "spec": {
+                "holderIdentity": self.name,
+                "leaseDurationSeconds": LEASE_SECONDS,
+                "renewTime": renewed,
+            },
+        }
+
+    def _owned_by_node(self) -> Json:
+        owner = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.node_uid}
+        return {"name": self.name, "ownerReferences": [owner]}
+
+    def _labels(self) -> dict[str, str]:
+        """What the machine finds out about itself wins over what it was told."""
+        vm = self.vm
+        facts = {
+            labels.HOSTNAME: self.name,
+            labels.OS: "linux",
+            labels.ARCH: vm.size.arch,
+            labels.INSTANCE_TYPE: vm.size.name,
+            labels.REGION: self.region,
+            labels.ZONE: vm.zone,
+            labels.DISK_ZONE: "" if vm.zone == labels.REGIONAL_ZONE else vm.zone,
+        }
+        return {**vm.labels, **facts, **{beta: facts[key] for beta, key in labels.STABLE_KEYS.items()}}
+
+    def _quantities(self, amounts: Resources, with_gpus: bool) -> dict[str, str]:
+        shown = {name: str(amount) for name, amount in amounts.items() if with_gpus or name not in GPUS}
+        memory = max(0, amounts[MEMORY] - self.habits.memory_shortfall_mib * MIB)
+        return shown | {CPU: f"{amounts[CPU]}m", MEMORY: str(memory)}
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _condition(kind: str, holds: bool, reason: str) -> Json:
+    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+    return {"type": kind, "status": str(holds), "reason": reason, **times}

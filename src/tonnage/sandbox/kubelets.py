@@ -1,0 +1,190 @@
+"""A kubelet for every VM of an emulated Azure, and the agents that look after its Node."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from tonnage.kube.client.errors import ChangedError, NotFoundError
+from tonnage.kube.client.http import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiClient, path_of
+from tonnage.kube.informers.watch import Change, Watcher
+from tonnage.model.taints import UNREGISTERED
+from tonnage.sandbox.chores import Chores
+from tonnage.sandbox.hosts import LEASE_SECONDS, Habits, Host, Json
+from tonnage.sandbox.runtime import Runtime
+from tonnage.sim.azure.groups import is_startup_taint
+from tonnage.sim.azure.model import Azure
+from tonnage.sim.azure.resources import Instance
+
+_RENEW_SECONDS = LEASE_SECONDS / 4
+_NO_NIC_ADDRESS = "10.224.0.3"
+
+
+class Kubelets:
+    """`habits` may be replaced at any time, and holds for the VMs that boot from then on."""
+
+    def __init__(self, client: ApiClient, azure: Azure, habits: Habits | None = None) -> None:
+        self.habits = habits or Habits()
+        self._client, self._azure = client, azure
+        self._hosts: dict[str, Host] = {}
+        self._nodes: dict[str, Json] = {}
+        self._startup_taints: dict[str, set[tuple[str, str]]] = {}  # By provider ID, in lower case.
+        self._chores = Chores(self._tend, workers=8)
+        self._runtime = Runtime(client, self._hosts, self._nodes)
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        azure = self._azure
+        nodes = Watcher(self._client, path_of("v1", "nodes"), self._node_changed)
+        claims = Watcher(self._client, path_of("karpenter.sh/v1", "nodeclaims"), self._claim_changed)
+        azure.on_boot.append(self._booted)
+        azure.on_stop.append(self._stopped)
+        azure.on_deallocate.append(self._deallocated)
+        try:
+            for vm in azure.vms.values():
+                if vm.booted:
+                    self._booted(vm)
+            async with asyncio.TaskGroup() as owner:
+                for part in (nodes, claims, self._chores, self._runtime):
+                    owner.create_task(part.run(), name=f"kubelets: {type(part).__name__}")
+        finally:
+            azure.on_boot.remove(self._booted)
+            azure.on_stop.remove(self._stopped)
+            azure.on_deallocate.remove(self._deallocated)
+
+    def _booted(self, vm: Instance) -> None:
+        nic = self._azure.nics.get(vm.nic.lower())
+        self._hosts[vm.hostname] = Host(
+            vm=vm,
+            habits=self.habits,
+            region=self._azure.account.region,
+            address=nic.address if nic else _NO_NIC_ADDRESS,
+            booted_at=_now(),
+        )
+        self._chores.add(vm.hostname)
+
+    def _stopped(self, vm: Instance) -> None:
+        if (host := self._hosts.get(vm.hostname)) and host.vm is vm:
+            host.stopped_at = _now()
+            self._chores.add(host.name)
+
+    def _deallocated(self, vm: Instance) -> None:
+        self._chores.add(vm.hostname)
+
+    def _node_changed(self, change: Change) -> None:
+        if change.gone:
+            del self._nodes[change.key]
+            return
+        self._nodes[change.key] = msgspec.json.decode(change.raw)
+        if (host := self._hosts.get(change.key)) and not host.taints_shed:
+            self._chores.add(change.key)
+
+    def _claim_changed(self, change: Change) -> None:
+        claim = msgspec.json.decode(change.raw)
+        provider_id = claim.get("status", {}).get("providerID", "").lower()
+        if change.gone:
+            self._startup_taints.pop(provider_id, None)
+        elif provider_id and provider_id not in self._startup_taints:
+            self._startup_taints[provider_id] = set(map(_identity, claim["spec"].get("startupTaints") or ()))
+            for host in self._hosts.values():
+                if host.vm.provider_id.lower() == provider_id:
+                    self._chores.add(host.name)
+
+    async def _tend(self, name: str) -> float | None:
+        if (host := self._hosts.get(name)) is None:
+            return None
+        if host.stopped_at is not None:
+            return await self._delete_node(host, host.stopped_at + host.habits.node_deletion_seconds)
+        began = _now()
+        if not host.node_uid:
+            await self._register(host)
+        try:
+            if host.renewed_at is None or began >= host.renewed_at + _RENEW_SECONDS:
+                await self._renew_lease(host)
+            await self._report(host)
+            await self._shed_startup_taints(host)
+        except NotFoundError:  # A kubelet registers only once, so a Node that was deleted stays away.
+            return None
+        habits = host.habits
+        steps = habits.ready_seconds, habits.gpu_seconds, habits.startup_taint_seconds
+        moments = [host.booted_at + step for step in steps] + [(host.renewed_at or 0) + _RENEW_SECONDS]
+        return min((moment for moment in moments if moment > began), default=began) - _now()
+
+    async def _register(self, host: Host) -> None:
+        now, request = _now(), self._client.request
+        try:
+            answer = await request("POST", path_of("v1", "nodes"), host.node(now))
+            host.reported = host.progress(now)
+        except ChangedError:  # It takes over a Node of its name.
+            answer = await request("GET", path_of("v1", "nodes", host.name))
+        node = msgspec.json.decode(answer)
+        self._nodes.setdefault(host.name, node)
+        host.node_uid = node["metadata"]["uid"]
+        self._runtime.host_joined(host.name)
+
+    async def _renew_lease(self, host: Host) -> None:
+        if host.name not in self._nodes:
+            raise NotFoundError("renew the lease", f"node {host.name} is gone")
+        if host.renewed_at is None:
+            await self._apply(path_of("storage.k8s.io/v1", "csinodes", host.name), host.csi_node())
+        lease = path_of("coordination.k8s.io/v1", "leases", host.name, namespace="kube-node-lease")
+        await self._apply(lease, host.lease())
+        host.renewed_at = _now()
+        # After a pause of this process, the controller manager has given the node up.
+        conditions = self._nodes.get(host.name, {}).get("status", {}).get("conditions", ())
+        if any(condition["status"] == "Unknown" for condition in conditions):
+            host.reported = None
+
+    async def _report(self, host: Host) -> None:
+        if host.reported != host.progress(now := _now()):
+            path = path_of("v1", "nodes", host.name, sub="status")
+            await self._client.request(
+                "PATCH", path, {"status": host.status(now)}, content_type=STRATEGIC_PATCH
+            )
+            host.reported = host.progress(now)
+
+    async def _shed_startup_taints(self, host: Host) -> None:
+        """As an agent in a DaemonSet would: once, and only when the node has let it start."""
+        node, startup = self._nodes.get(host.name), self._startup_taints.get(host.vm.provider_id.lower())
+        if host.vm.group:  # It has no claim to name them.
+            startup = {(taint.key, taint.effect.value) for taint in host.vm.taints if is_startup_taint(taint)}
+        wait_s = max(host.habits.ready_seconds, host.habits.startup_taint_seconds)
+        if host.taints_shed or node is None or startup is None or _now() < host.booted_at + wait_s:
+            return
+        taints = node["spec"].get("taints", [])
+        if any(taint["key"] == UNREGISTERED.key for taint in taints):
+            return
+        born_with = startup & {(taint.key, taint.effect.value) for taint in host.vm.taints}
+        if (kept := [taint for taint in taints if _identity(taint) not in born_with]) != taints:
+            patch = {
+                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+                "spec": {"taints": kept},
+            }
+            await self._client.request(
+                "PATCH", path_of("v1", "nodes", host.name), patch, content_type=MERGE_PATCH
+            )
+        host.taints_shed = True
+
+    async def _delete_node(self, host: Host, at: float) -> float | None:
+        """The cloud node lifecycle controller's part."""
+        if _now() < at:
+            return at - _now()
+        if host.node_uid:
+            only_ours = {"preconditions": {"uid": host.node_uid}}
+            with contextlib.suppress(NotFoundError, ChangedError):
+                await self._client.request("DELETE", path_of("v1", "nodes", host.name), only_ours)
+        if self._hosts.get(host.name) is host:
+            del self._hosts[host.name]
+        return None
+
+    async def _apply(self, path: str, manifest: Json) -> None:
+        params = {"fieldManager": "kubelet", "force": "true"}
+        await self._client.request("PATCH", path, manifest, params=params, content_type=APPLY_PATCH)
+
+
+def _identity(taint: Json) -> tuple[str, str]:
+    return taint["key"], taint["effect"]
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

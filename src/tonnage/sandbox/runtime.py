@@ -1,0 +1,251 @@
+"""The kubelets' work on pods: admit, run, complete and remove them. No container ever starts."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Address
+from typing import cast
+
+import msgspec
+from msgspec import Struct
+
+from tonnage.kube.client.errors import NotFoundError
+from tonnage.kube.client.http import STRATEGIC_PATCH, ApiClient, path_of
+from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.informers.watch import Change, Watcher
+from tonnage.kube.wire.kinds import KINDS
+from tonnage.model.duration import parse_duration
+from tonnage.model.errors import InputError
+from tonnage.model.nodes import Node
+from tonnage.model.pods import Pod, PodSpec
+from tonnage.model.resources import PODS, total
+from tonnage.model.selectors import NODE_NAME, equal_to, matches
+from tonnage.model.taints import Effect, untolerated
+from tonnage.sandbox.chores import Chores
+from tonnage.sandbox.hosts import Host, Json, timestamp
+
+log = logging.getLogger(__name__)
+
+RUN_FOR = "sandbox.tonnage.sh/run-for"
+_FIRST_ADDRESS, _ADDRESSES = IPv4Address("10.244.0.2"), 65_000
+_ENDED = ("Succeeded", "Failed")
+
+
+class _Tenant(Struct, eq=False):
+    """A pod that is bound to a node."""
+
+    manifest: Json
+    spec: PodSpec
+    phase: str  # The latest that we wrote or saw. The watch may still show an earlier one.
+    admitted_at: float | None = None
+    ready_at: float | None = None  # While it runs and its readiness probes have not begun.
+
+    @property
+    def node(self) -> str:
+        return str(self.manifest["spec"]["nodeName"])
+
+    @property
+    def holds_room(self) -> bool:
+        return self.admitted_at is not None and self.phase not in _ENDED
+
+    @property
+    def was_marked_unready(self) -> bool:
+        """By the controller manager, while the node was silent. A kubelet puts that right."""
+        holds = {each["type"]: each["status"] for each in self.manifest["status"].get("conditions", ())}
+        return (holds.get("ContainersReady"), holds.get("Ready")) == ("True", "False")
+
+
+class Runtime:
+    def __init__(self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json]) -> None:
+        self._client, self._hosts, self._nodes = client, hosts, nodes
+        self._decoder = Decoder()
+        self._tenants: dict[str, _Tenant] = {}
+        self._by_node: dict[str, dict[str, _Tenant]] = {}
+        self._chores = Chores(self._tend, workers=16)
+        self._serials = itertools.count()
+
+    async def run(self) -> None:
+        bound = {"fieldSelector": "spec.nodeName!="}
+        async with asyncio.TaskGroup() as owner:
+            owner.create_task(Watcher(self._client, path_of("v1", "pods"), self._changed, params=bound).run())
+            owner.create_task(self._chores.run())
+
+    def host_joined(self, name: str) -> None:
+        for key in self._by_node.get(name, ()):
+            self._chores.add(key)
+
+    def _changed(self, change: Change) -> None:
+        key, tenant = change.key, self._tenants.get(change.key)
+        if change.gone:
+            if tenant:
+                del self._tenants[key], self._by_node[tenant.node][key]
+                if not self._by_node[tenant.node]:
+                    del self._by_node[tenant.node]
+            return
+        manifest = msgspec.json.decode(change.raw)
+        if tenant is None:
+            pod = self._decoder.decode_leniently(
+                KINDS["Pod"], change.raw, lambda fault: log.warning("%s", fault)
+            )
+            if not isinstance(pod, Pod):
+                return
+            tenant = self._tenants[key] = _Tenant(manifest, pod.spec, "Pending")
+            self._by_node.setdefault(tenant.node, {})[key] = tenant
+        tenant.manifest = manifest
+        if (phase := manifest["status"]["phase"]) in _ENDED:
+            tenant.phase = phase
+        self._chores.add(key)
+
+    async def _tend(self, key: str) -> float | None:
+        tenant = self._tenants.get(key)
+        host = self._hosts.get(tenant.node) if tenant else None
+        if tenant is None or host is None or not host.node_uid or host.stopped_at is not None:
+            return None
+        with contextlib.suppress(NotFoundError):
+            if "deletionTimestamp" in tenant.manifest["metadata"]:
+                await self._remove(tenant)
+                return None
+            if tenant.phase == "Pending":
+                await self._start(tenant, host)
+            elif tenant.was_marked_unready and not host.vm.deallocated:
+                tenant.ready_at = 0
+            if tenant.phase == "Running":
+                waits = [await self._turn_ready_when_due(tenant), await self._complete_when_due(tenant)]
+                return min((wait for wait in waits if wait is not None), default=None)
+        return None
+
+    async def _start(self, tenant: _Tenant, host: Host) -> None:
+        if tenant.admitted_at is None:
+            node = self._nodes.get(host.name)
+            if node is None or self._objection(tenant, node):
+                # The scheduler may have seen a newer Node than we have.
+                fresh = await self._client.request("GET", path_of("v1", "nodes", host.name))
+                if objection := self._objection(tenant, msgspec.json.decode(fresh)):
+                    reason, message = objection
+                    status = {"reason": reason, "message": f"Pod was rejected: {message}"}
+                    await self._set_phase(tenant, "Failed", status)
+                    return
+            tenant.admitted_at = asyncio.get_running_loop().time()
+        address = str(_FIRST_ADDRESS + next(self._serials) % _ADDRESSES)
+        if tenant.manifest["spec"].get("hostNetwork"):
+            address = host.address
+        status = {"startTime": timestamp(), "hostIP": host.address, "podIP": address}
+        spec = tenant.manifest["spec"]
+        delay = max(
+            each.get("readinessProbe", {}).get("initialDelaySeconds", 0) for each in spec["containers"]
+        )
+        await self._set_phase(tenant, "Running", status | _containers(spec, running=True, probed=not delay))
+        tenant.ready_at = asyncio.get_running_loop().time() + delay if delay else None
+
+    async def _turn_ready_when_due(self, tenant: _Tenant) -> float | None:
+        if tenant.ready_at is None:
+            return None
+        if (left_s := tenant.ready_at - asyncio.get_running_loop().time()) > 0:
+            return left_s
+        await self._set_phase(tenant, "Running", _containers(tenant.manifest["spec"], running=True))
+        tenant.ready_at = None
+        return None
+
+    def _objection(self, tenant: _Tenant, node: Json) -> tuple[str, str] | None:
+        others = [other.spec for other in self._by_node.get(tenant.node, {}).values() if other.holds_room]
+        return _objection(tenant.spec, cast(Node, self._decoder.decode(KINDS["Node"], node)), others)
+
+    async def _complete_when_due(self, tenant: _Tenant) -> float | None:
+        metadata = tenant.manifest["metadata"]
+        if (run_for := metadata.get("annotations", {}).get(RUN_FOR)) is None:
+            return None
+        try:
+            ends_at = (tenant.admitted_at or 0) + parse_duration(run_for)
+        except InputError as error:
+            log.warning(
+                "%s", error.within(obj=f"Pod/{metadata['namespace']}/{metadata['name']}", field=RUN_FOR)
+            )
+            return None
+        if (left_s := ends_at - asyncio.get_running_loop().time()) > 0:
+            return left_s
+        await self._set_phase(tenant, "Succeeded", _containers(tenant.manifest["spec"], running=False))
+        return None
+
+    async def _remove(self, tenant: _Tenant) -> None:
+        metadata = tenant.manifest["metadata"]
+        # Whoever holds a finalizer, as the Job controller does, waits to see the pod end.
+        if metadata.get("finalizers") and tenant.phase not in _ENDED:
+            await self._set_phase(
+                tenant, "Failed", _containers(tenant.manifest["spec"], running=False, code=143)
+            )
+        if metadata.get("deletionGracePeriodSeconds"):
+            at_once = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            await self._client.request("DELETE", _path(tenant), at_once)
+
+    async def _set_phase(self, tenant: _Tenant, phase: str, status: Json) -> None:
+        before = tenant.phase
+        # First, for a scheduler may fill the room that this frees before the answer reaches us.
+        tenant.phase = phase
+        patch = {
+            "metadata": {"uid": tenant.manifest["metadata"]["uid"]},
+            "status": {"phase": phase, **status},
+        }
+        try:
+            await self._client.request("PATCH", _path(tenant, "status"), patch, content_type=STRATEGIC_PATCH)
+        except Exception:
+            tenant.phase = before
+            raise
+
+
+def _path(tenant: _Tenant, sub: str = "") -> str:
+    metadata = tenant.manifest["metadata"]
+    return path_of("v1", "pods", metadata["name"], namespace=metadata["namespace"], sub=sub)
+
+
+def _objection(pod: PodSpec, node: Node, others: list[PodSpec]) -> tuple[str, str] | None:
+    """A kubelet checks less than a scheduler: not cordons, NoSchedule taints, or rules between pods."""
+    used = total([{PODS: len(others)}, *(other.requests for other in others)])
+    for resource, wanted in {PODS: 1, **pod.requests}.items():
+        if wanted > (room := node.allocatable.get(resource, 0)) - used.get(resource, 0):
+            numbers = f"requested: {wanted}, used: {used.get(resource, 0)}, capacity: {room}"
+            return f"OutOf{resource}", f"Node didn't have enough resource: {resource}, {numbers}"
+    labels = {**node.labels, NODE_NAME: node.name}
+    terms = ((),) if pod.node_affinity is None else pod.node_affinity
+    if not matches(equal_to(pod.node_selector), labels) or not any(matches(term, labels) for term in terms):
+        return "NodeAffinity", "Predicate NodeAffinity failed"
+    if any(held.clashes(port) for other in others for held in other.exclusives for port in pod.exclusives):
+        return "NodePorts", "Predicate NodePorts failed"
+    if untolerated([taint for taint in node.taints if taint.effect is Effect.NO_EXECUTE], pod.tolerations):
+        return "TaintToleration", "Predicate TaintToleration failed"
+    return None
+
+
+def _containers(spec: Json, *, running: bool, probed: bool = True, code: int = 0) -> Json:
+    """The part of a pod's status that says how its containers are doing."""
+    now = timestamp()
+
+    def statuses(containers: Iterable[Json], *, init: bool) -> Iterable[Json]:
+        for container in containers:
+            done = init and container.get("restartPolicy") != "Always"
+            exit_code = 0 if done else code
+            ended = {
+                "exitCode": exit_code,
+                "reason": "Error" if exit_code else "Completed",
+                "finishedAt": now,
+            }
+            up = running and not done
+            yield {
+                "name": container["name"],
+                "image": container["image"],
+                "imageID": "",
+                "restartCount": 0,
+                "started": up,
+                "ready": (running and probed) or done,
+                "state": {"running": {"startedAt": now}} if up else {"terminated": ended},
+            }
+
+    holds = {"Initialized": True, "ContainersReady": running and probed, "Ready": running and probed}
+    return {
+        "conditions": [
+            {"type": kind, "status": str(it), "lastTransitionTime": now} for kind, it in holds.items()
+        ],
+        "initContainerStatuses": list(statuses(spec.get("initContainers", ()), init=True)),
+        "containerStatuses": list(statuses(spec["containers"], init=False)),
+    }

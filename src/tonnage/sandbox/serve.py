@@ -1,0 +1,51 @@
+"""Runs Tonnage in an environment, and watches over every part."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import NoReturn
+
+from tonnage.sandbox.environment import Environment
+from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.folder import Folder
+from tonnage.sandbox.processes import Child
+
+_READY = re.compile(r'\bINFO +.*\bready\b|"message": "ready:')  # As text, or as JSON.
+_POLL_SECONDS, _START_SECONDS = 0.1, 180
+
+
+async def serve(
+    folder: Folder,
+    environment: Environment,
+    flags: Sequence[str],
+    *,
+    on_log: Callable[[str], None],
+    on_ready: Callable[[], None],
+) -> NoReturn:
+    """Until cancelled. Raises a SandboxError if a part dies."""
+    async with environment:
+        # With the kubeconfig, so that the emulator is never taken for the Azure of a real cluster.
+        folder.write_settings(environment.azure_settings | {"KUBECONFIG": str(folder.kubeconfig)})
+        with ExitStack() as stack:
+            command, variables = environment.tonnage_command(*flags), environment.tonnage_environment
+            tonnage = Child("tonnage run", command, folder.work / "tonnage.log", variables)
+            stack.callback(tonnage.kill)  # Its cluster goes with it, so it has nothing to finish.
+            log = stack.enter_context(tonnage.log.open("rb"))
+            loop, ready = asyncio.get_running_loop(), False
+            deadline = loop.time() + _START_SECONDS
+            while True:
+                whole, newline, unfinished = log.read().rpartition(b"\n")
+                log.seek(-len(unfinished), os.SEEK_CUR)
+                for line in (whole + newline).decode(errors="replace").splitlines():
+                    on_log(line)
+                    if not ready and _READY.search(line):
+                        stack.enter_context(folder.published(environment.control_plane.kubeconfig))
+                        ready = True
+                        on_ready()
+                environment.control_plane.check()
+                tonnage.check()
+                if not ready and loop.time() > deadline:
+                    raise SandboxError(f"tonnage run was not ready in time. Its log is {tonnage.log}")
+                await asyncio.sleep(_POLL_SECONDS)

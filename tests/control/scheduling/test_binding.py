@@ -1,0 +1,125 @@
+import asyncio
+from asyncio import sleep
+
+from tests.build import daemon_set, need, node, pod, pods, pool, term
+from tests.control.harness import World, virtual
+from tests.decide.planning import DISKS, open_claim
+from tonnage.model.labels import ZONE
+from tonnage.model.pods import Owner, Pod
+from tonnage.model.selectors import NODE_NAME
+from tonnage.ports.errors import PortError
+
+
+@virtual
+async def test_a_pod_that_fits_is_bound_without_waiting_for_a_batch():
+    async with World(node("n")) as world:
+        world.cluster.put(pod("p"))
+        await sleep(0.01)
+        assert world.pod("p").node_name == "n"
+
+
+@virtual
+async def test_a_waiting_pod_says_why_and_is_bound_when_room_opens():
+    async with World(node("n"), pod("old", 4, node_name="n"), pod("p")) as world:
+        await sleep(5)
+        assert world.pod("p").unschedulable
+        assert "has 0 free" in world.cluster.announced[-1][2]
+        world.cluster.remove(Pod, "default/old")
+        await sleep(0.01)
+        assert world.pod("p").node_name == "n"
+
+
+@virtual
+async def test_another_schedulers_pod_is_left_to_it():
+    async with World(pool(), node("n"), pod("p", scheduler_name="default-scheduler")) as world:
+        await sleep(600)
+        assert (world.pod("p").node_name, world.pod("p").unschedulable, world.claims) == ("", False, [])
+
+
+@virtual
+async def test_a_bind_that_keeps_failing_backs_off_frees_its_room_and_holds_up_no_other():
+    world, tries = World(node("n", 2), pod("doomed", 2, priority=9), writes_in_flight=1), []
+
+    async def refuse(bind, subject, placement):
+        if subject.name == "doomed":
+            tries.append(world.now())
+            raise PortError("denied by a webhook")
+        await bind(subject, placement)
+
+    world.intercept(world.cluster, "bind", refuse)
+    async with world:
+        await sleep(0.5)
+        world.cluster.put(pod("small", 0))
+        await sleep(0.01)
+        assert world.pod("small").node_name == "n"
+        await sleep(3600)
+        assert len(tries) < 250
+        world.cluster.put(pod("rival", 2))
+        await sleep(10)
+        assert world.pod("rival").node_name == "n"
+
+
+@virtual
+async def test_a_bind_whose_answer_is_lost_takes_its_room_once():
+    world = World(node("n", 2), pods("p", 2, 2))
+
+    async def lose_the_answer(bind, *args):
+        await bind(*args)
+        raise PortError("timed out")
+
+    world.intercept(world.cluster, "bind", lose_the_answer)
+    async with world:
+        await sleep(60)
+    assert [world.pod(f"p-{n}").node_name for n in (0, 1)] == ["n", ""]
+
+
+@virtual
+async def test_stopping_cuts_through_a_bind_in_flight():
+    world = World(node("n"), pod("p"))
+    world.intercept(world.cluster, "bind", lambda *args: asyncio.Future())
+    async with world:
+        await sleep(1)
+    assert world.now() == 1
+
+
+@virtual
+async def test_a_pod_is_bound_after_its_volume_and_its_follower_after_it():
+    stateful = pod("db", labels={"app": "db"}, claims=["d"])
+    world = World(node("n"), DISKS, open_claim("d"), stateful, pod("follower", affinity=[term("db", ZONE)]))
+
+    async def slowly(bind_volumes, *args):
+        await sleep(30)
+        await bind_volumes(*args)
+
+    world.intercept(world.cluster, "bind_volumes", slowly)
+    async with world:
+        await sleep(25)
+        assert (world.pod("db").node_name, world.pod("follower").node_name) == ("", "")
+        await sleep(10)
+        assert (world.pod("db").node_name, world.pod("follower").node_name) == ("n", "n")
+
+
+@virtual
+async def test_a_volume_that_cannot_be_made_there_undoes_the_bind():
+    world = World(node("n"), DISKS, open_claim("d"), pod("db", claims=["d"]))
+
+    async def select(_, claims, placement):
+        world.change(claims[0], selected_node=placement.node)
+
+    world.intercept(world.cluster, "bind_volumes", select)
+    async with world:
+        await sleep(5)
+        world.change(open_claim("d"), selected_node="")
+        await sleep(0.1)
+        assert "cannot be made for that node" in world.cluster.announced[-1][2]
+        assert world.controller.hub.view.holds == {}
+
+
+@virtual
+async def test_a_daemons_pod_takes_the_room_kept_for_it():
+    daemon = pod(
+        "agent-x", 1, owner=Owner("DaemonSet", "agent"), node_affinity=((need(NODE_NAME, "In", "b"),),)
+    )
+    async with World(node("a"), node("b", 1), daemon_set("agent", 1), daemon) as world:
+        await sleep(1)
+        assert world.pod("agent-x").node_name == "b"

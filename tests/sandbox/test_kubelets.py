@@ -1,0 +1,152 @@
+import asyncio
+import json
+
+import pytest
+
+from tests.kube.wire import NODE_CLASS_REF, manifest
+from tests.live import eventually
+from tonnage.azure.nodegroups.tags import TEMPLATE
+from tonnage.kube.client.http import MERGE_PATCH, STRATEGIC_PATCH
+from tonnage.kube.informers.watch import list_all
+from tonnage.model.taints import UNREGISTERED, Effect, Taint
+from tonnage.sandbox.environment import Environment
+from tonnage.sandbox.hosts import Habits
+
+NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+
+
+def in_environment(binaries, folder, scenario):
+    async def run():
+        habits = Habits(node_deletion_seconds=0.2)
+        async with Environment(folder, boot_seconds=0, habits=habits, binaries=binaries) as world:
+            await scenario(world)
+
+    asyncio.run(run())
+
+
+async def listed(world, path):
+    return {obj["metadata"]["name"]: obj for obj in map(json.loads, await list_all(world.admin, path))}
+
+
+async def add_pod(world, name, cpu="100m", annotations=None, **spec):
+    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
+    fields = {"metadata": {"annotations": annotations}, "spec": {"containers": [container], **spec}}
+    await world.admin.request("POST", PODS, manifest("Pod", fields, name))
+
+
+async def pods_become(world, wanted):
+    async def reached():
+        statuses = {name: pod["status"] for name, pod in (await listed(world, PODS)).items()}
+        return {name: status.get("reason", status["phase"]) for name, status in statuses.items()} == wanted
+
+    await eventually(reached, f"pods to be {wanted!s:.200}")
+
+
+def test_a_kubelet_admits_what_fits_completes_and_removes_pods_and_leaves_with_its_vm(binaries, tmp_path):
+    async def scenario(world):
+        world.azure.plant_vm("vm", "Standard_D4s_v5", labels={})
+        await add_pod(world, "job", "3", {"sandbox.tonnage.sh/run-for": "1s"})
+        await pods_become(world, {"job": "Succeeded"})
+        await add_pod(world, "web", "3")
+        await pods_become(world, {"job": "Succeeded", "web": "Running"})
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        await world.admin.request("PATCH", f"{PODS}/web/status", unready, content_type=STRATEGIC_PATCH)
+
+        async def is_ready_again():
+            return all(
+                each["status"] == "True"
+                for each in (await listed(world, PODS))["web"]["status"]["conditions"]
+            )
+
+        await eventually(is_ready_again, "the kubelet to correct the pod's status")
+        await add_pod(world, "big", "1", nodeName="vm")
+        await add_pod(world, "picky", nodeName="vm", nodeSelector={"disk": "ssd"})
+        await pods_become(
+            world, {"job": "Succeeded", "web": "Running", "big": "OutOfcpu", "picky": "NodeAffinity"}
+        )
+        await world.admin.request("DELETE", PODS)
+        await pods_become(world, {})
+        world.azure.delete_vm("vm")
+
+        async def no_node():
+            return not await listed(world, NODES)
+
+        await eventually(no_node, "the node to go")
+
+    in_environment(binaries, tmp_path, scenario)
+
+
+def test_a_node_sheds_only_the_startup_taints_that_it_registered_with(binaries, tmp_path):
+    async def scenario(world):
+        agent, dedicated, later = ({"key": key, "effect": "NoSchedule"} for key in ("agent", "mine", "later"))
+        born = [UNREGISTERED, *(Taint(taint["key"], Effect.NO_SCHEDULE) for taint in (agent, dedicated))]
+        vm = world.azure.plant_vm("vm", labels={}, taints=born)
+        spec = {"nodeClassRef": NODE_CLASS_REF, "requirements": [], "startupTaints": [agent, later]}
+        await world.admin.request("POST", CLAIMS, manifest("NodeClaim", {"spec": spec}))
+        status = {"status": {"providerID": vm.provider_id}}
+        await world.admin.request("PATCH", f"{CLAIMS}/x/status", status, content_type=MERGE_PATCH)
+
+        async def tainted(*keys):
+            node = (await listed(world, NODES)).get("vm")
+            return node and {taint["key"] for taint in node["spec"]["taints"]} == set(keys)
+
+        await eventually(lambda: tainted(UNREGISTERED.key, "agent", "mine"), "the node")
+        registered = {"spec": {"taints": [agent, dedicated, later]}}
+        await world.admin.request("PATCH", f"{NODES}/vm", registered, content_type=MERGE_PATCH)
+        await eventually(lambda: tainted("mine", "later"), "the agent's taint to go")
+
+    in_environment(binaries, tmp_path, scenario)
+
+
+@pytest.mark.slow
+def test_five_hundred_pods_run_on_sixty_nodes(binaries, tmp_path):
+    async def scenario(world):
+        for index in range(60):
+            world.azure.plant_vm(f"vm-{index}", labels={})
+        names = [f"pod-{index}" for index in range(500)]
+        for start in range(0, len(names), 20):
+            await asyncio.gather(*(add_pod(world, name, "400m") for name in names[start : start + 20]))
+        await pods_become(world, dict.fromkeys(names, "Running"))
+        assert len(await listed(world, NODES)) == 60
+
+    in_environment(binaries, tmp_path, scenario)
+
+
+def test_the_vms_of_groups_join_as_their_tags_promise_and_leave_with_their_group(binaries, tmp_path):
+    tags = {
+        f"{TEMPLATE}label_example.com_team": "ml",
+        f"{TEMPLATE}resources_example.com_fpga": "2",
+        f"{TEMPLATE}taint_startup-taint.cluster-autoscaler.kubernetes.io_cni": ":NoSchedule",
+    }
+
+    async def scenario(world):
+        async def nodes_become(wanted):
+            async def reached():
+                nodes = (await listed(world, NODES)).values()
+                ready = (
+                    c["status"] for n in nodes for c in n["status"]["conditions"] if c["type"] == "Ready"
+                )
+                return sorted(ready) == wanted
+
+            await eventually(reached, f"the nodes' readiness to be {wanted}")
+
+        async def started():
+            node = (await listed(world, NODES))["work000000"]
+            return not node["spec"].get("taints") and node
+
+        for _ in range(2):  # The second scale set's VM has the names of the first's.
+            world.azure.create_group("work", capacity=1, tags=tags)
+            world.azure.create_group("pool/Standard_D4s_v5", capacity=1)
+            await nodes_become(["True", "True"])
+            node = await eventually(started, "the startup taint to go")
+            assert node["spec"]["providerID"].endswith("/virtualMachineScaleSets/work/virtualMachines/0")
+            assert node["metadata"]["labels"]["example.com/team"] == "ml"
+            assert node["status"]["allocatable"]["example.com/fpga"] == "2"
+            world.azure.deallocate("work_0")
+            await nodes_become(["False", "True"])
+            world.azure.delete_group("work")
+            world.azure.delete_group("pool")
+            await nodes_become([])
+
+    in_environment(binaries, tmp_path, scenario)
