@@ -77,7 +77,7 @@ def floor(data: Path, trace: Sequence[TracedPod], *, agent: bool) -> float:
         if each.arrives <= at < (math.inf if each.leaves is None else each.leaves)
     ]
     view = View([*inputs.objects, *[AGENT] * agent, *pods])
-    price = plan(view, inputs.market, 0, Settings(yardsticks=True)).listed
+    price = plan(view, inputs.market, 0, Settings(price_bounds=True)).listed
     assert price is not None
     return price.lower_bound * end / SAMPLES / 3600
 

@@ -22,7 +22,7 @@ from tonnage.inputs.trace import read_trace
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.objects import Object
-from tonnage.model.plan import Yardstick
+from tonnage.model.plan import PriceBounds
 from tonnage.model.pods import AffinityTerm, DaemonSet, Pod, PodQuery, PodSpec, Spread
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
@@ -61,11 +61,11 @@ def measure(pods: Sequence[Pod], catalog: Catalog, families: Sequence[str]) -> l
     on_sale = market(sizes, [node_class], "eastus")
     objects: list[Object] = [node_class, NodePool(name="default", requirements=(AMD64,)), AGENT, *pods]
     started = time.process_time()
-    result = plan(View(objects), on_sale, 0, Settings(yardsticks=True))
+    result = plan(View(objects), on_sale, 0, Settings(price_bounds=True))
     seconds = time.process_time() - started
     if violations := check_plan(objects, on_sale, result):
         raise SystemExit("\n".join(violations))
-    price = result.listed or Yardstick()
+    price = result.listed or PriceBounds()
     return [
         f"{len(result.holds):,}",
         ", ".join(families),

@@ -26,7 +26,7 @@ from tonnage.azure.catalog.builtin import builtin_catalog
 from tonnage.azure.catalog.instance_types import market
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
-from tonnage.model.plan import Yardstick
+from tonnage.model.plan import PriceBounds
 from tonnage.model.pods import Pod
 from tonnage.sim.checkers import check_plan
 from tonnage.state.view import View
@@ -55,7 +55,7 @@ class Result(NamedTuple):
     mib: float
     shapes: int
     nodes: int
-    price: Yardstick
+    price: PriceBounds
 
     @property
     def plan_seconds(self) -> float:
@@ -94,13 +94,13 @@ def measure(case: Case, seed: int, bound: bool, check: bool) -> Result:
     view = View(objects)
     mib, started = resident_mib(os.getpid()), time.perf_counter()
     with _sampled() as seconds:
-        result = plan(view, on_sale, 0, Settings(yardsticks=bound))
+        result = plan(view, on_sale, 0, Settings(price_bounds=bound))
     mib, wall_seconds = resident_mib(os.getpid(), peak=True) - mib, time.perf_counter() - started
     faults = [f"{wait.pod} waits: {wait.message}" for wait in result.waiting]
     if faults := faults + (check_plan(objects, on_sale, result) if check else []):
         raise RuntimeError("\n".join([f"{case} has {len(faults)} faults", *faults[:10]]))
     shapes = len({pod.spec.requests for pod in objects if isinstance(pod, Pod)})
-    price = result.listed or Yardstick(usd_per_hour=sum(launch.usd_per_hour for launch in result.launches))
+    price = result.listed or PriceBounds(usd_per_hour=sum(launch.usd_per_hour for launch in result.launches))
     return Result(dict(seconds), wall_seconds, mib, shapes, len(result.launches), price)
 
 

@@ -24,7 +24,7 @@ from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import InstanceType
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
-from tonnage.model.pods import AffinityTerm, DisruptionBudget, Owner, Phase, Pod, PodQuery, PodSpec, Spread
+from tonnage.model.pods import AffinityTerm, Owner, Phase, Pod, PodDisruptionBudget, PodQuery, PodSpec, Spread
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.resources import CPU, GIB, MEMORY
 from tonnage.model.selectors import Operator, Requirement, equal_to
@@ -85,7 +85,7 @@ def _node(name: str, size: InstanceType, zone: int) -> Node:
     return Node(name=name, labels=labels, capacity=size.capacity, allocatable=size.allocatable, created_at=0)
 
 
-def _deployments(rng: Random, pods: int) -> Iterator[tuple[list[Pod], DisruptionBudget | None]]:
+def _deployments(rng: Random, pods: int) -> Iterator[tuple[list[Pod], PodDisruptionBudget | None]]:
     """A third spread over zones, a tenth keep their pods on separate hosts, and half have a budget."""
     for number in itertools.count():
         if not (replicas := min(rng.choice((2, 3, 3, 6, 6, 12, 30)), pods)):
@@ -102,7 +102,7 @@ def _deployments(rng: Random, pods: int) -> Iterator[tuple[list[Pod], Disruption
             anti_affinity=(AffinityTerm(own, keys.HOSTNAME),) if rng.random() < 0.1 else (),
         )
         model = Pod(namespace="default", name=name, spec=spec, labels=labels, owner=Owner("ReplicaSet", name))
-        budget = DisruptionBudget(
+        budget = PodDisruptionBudget(
             namespace="default", name=name, selector=own.selector, max_unavailable="25%"
         )
         members = [structs.replace(model, name=f"{name}-{index}") for index in range(replicas)]

@@ -78,13 +78,13 @@ def _topology_keys(spec):
 
 def _storage_of(world, pod):
     """Equal for replicas whose claims are alike and their own, so that they can stand in for each other."""
-    shared = {name for other in world.pods.values() if other is not pod for name in other.claims}
+    shared = {name for other in world.pods.values() if other is not pod for name in other.volume_claims}
     reserved = any(volume.claim and volume.available for volume in world.volumes.values())
-    if reserved or shared.intersection(pod.claims):
-        return pod.claims
+    if reserved or shared.intersection(pod.volume_claims):
+        return pod.volume_claims
     volumes = [world.volumes.get(claim.volume) for claim in claims_of(world, pod)]
     return (
-        len(pod.claims),
+        len(pod.volume_claims),
         tuple(replace(claim, name="", volume="") for claim in claims_of(world, pod)),
         tuple(each and (each.reachable_from, each.attachment and each.attachment.driver) for each in volumes),
     )

@@ -77,7 +77,7 @@ def adopted(*objects, **policy):
 
 def planned(*objects, market=None, checked=True, **policy):
     """The checkers know nothing of what nodes teach a template, so such cases are not `checked`."""
-    market, settings = market or small_market(), Settings(yardsticks=True, groups=GroupPolicy(**policy))
+    market, settings = market or small_market(), Settings(price_bounds=True, groups=GroupPolicy(**policy))
     view = adopted(*objects, **policy)
     given = view, market, NOW, settings
     result = preview(*given)

@@ -153,7 +153,9 @@ class _Generator:
             app = apps[index] if index < len(apps) else self.rng.choice(apps)
             if self.on("gates", 0.04):
                 app = replace(app, spec=replace(app.spec, gates=("example.com/hold",)))
-            self.objects.append(replace(app, name=f"{app.name}-{index}", claims=self.claims(app, index)))
+            self.objects.append(
+                replace(app, name=f"{app.name}-{index}", volume_claims=self.claims(app, index))
+            )
         return Case(self.objects, market)
 
     def market(self):
@@ -262,7 +264,7 @@ class _Generator:
             fields["priority"] = rng.choice((-10, 100, 1000))
         is_pinned = ZONE in fields["node_selector"] or "node_affinity" in fields
         if self.on("volumes", 0.05 if is_pinned else 0.35):
-            fields["claims"] = [rng.choice(2 * ["bound", "disk", "near", "static"] + ["solo"])]
+            fields["volume_claims"] = [rng.choice(2 * ["bound", "disk", "near", "static"] + ["solo"])]
         cpu, gib = rng.choice((0.25, 0.5, 0.9, 1, 1.5, 1.9, 2.5, 3.5)), rng.choice((0, 0.5, 1, 2, 4, 7, 12))
         return pod(name, cpu, gib, more=more, labels={"app": name}, **fields)
 
@@ -326,9 +328,9 @@ class _Generator:
         )
 
     def claims(self, app, index):
-        if not app.claims:
+        if not app.volume_claims:
             return ()
-        kind = app.claims[0]
+        kind = app.volume_claims[0]
         # All replicas of a "solo" app compete for one ReadWriteOncePod claim.
         name = f"{app.name}-data" if kind == "solo" else f"{app.name}-{index}-data"
         if any(isinstance(obj, VolumeClaim) and obj.name == name for obj in self.objects):
@@ -388,7 +390,7 @@ class _Generator:
             running = world.join(node)
             for index in range(self.rng.randint(0, 3)):
                 app = self.rng.choice(apps)
-                replica = replace(app, name=f"{app.name}-{node.name}-{index}", claims=())
+                replica = replace(app, name=f"{app.name}-{node.name}-{index}", volume_claims=())
                 if not breaches(world, replica, node):
                     running.append(replace(replica, node_name=node.name))
                     world.put(running[-1])

@@ -23,12 +23,12 @@ from tonnage.model.nodes import Node
 from tonnage.model.objects import Object
 from tonnage.model.pods import (
     AffinityTerm,
-    DisruptionBudget,
     Exclusive,
     GangRequest,
     GroupRef,
     Owner,
     Pod,
+    PodDisruptionBudget,
     PodQuery,
     PodSpec,
     Spread,
@@ -220,13 +220,13 @@ class _Maker:
         if model.owner and model.owner.kind == "StatefulSet" and rng.random() < 0.4:
             self._trace[-count:] = map(self._with_disk, self._trace[-count:])
         if rng.random() < 0.6:
-            budget = DisruptionBudget(namespace="default", name=name, selector=equal_to(model.labels))
+            budget = PodDisruptionBudget(namespace="default", name=name, selector=equal_to(model.labels))
             self._objects.append(replace(budget, max_unavailable=rng.choice((1, "50%"))))
 
     def _with_disk(self, entry: TracedPod) -> TracedPod:
         claim = VolumeClaim(namespace="default", name=entry.pod.name, storage_class=_DISKS.name)
         self._objects.append(replace(claim, access_modes=(READ_WRITE_ONCE,)))
-        return replace(entry, pod=replace(entry.pod, claims=(claim.name,)))
+        return replace(entry, pod=replace(entry.pod, volume_claims=(claim.name,)))
 
     def _batch(self, name: str) -> None:
         """It ends, and leaves nodes to be consolidated."""

@@ -20,7 +20,7 @@ from tonnage.kube.client.http import connect
 from tonnage.kube.informers.watch import Watcher
 from tonnage.model.errors import InputError
 from tonnage.ports.fence import Fence, FencedError
-from tonnage.ports.pause import Brake, Pause
+from tonnage.ports.pause import Pause, PauseSwitch
 from tonnage.web.site import Role
 
 
@@ -116,10 +116,10 @@ async def test_missing_rights_stop_only_a_run_that_asked_for_an_election(tmp_pat
     ],
 )
 def test_what_a_pause_bars(call, barred, barred_by_all):
-    feed = pause.PauseFeed(None, "kube-system", brake := Brake(), events=False)
+    feed = pause.PauseFeed(None, "kube-system", pause_switch := PauseSwitch(), events=False)
     outcomes = []
     for latest in (None, Pause(since=0, until=1), Pause(since=0), Pause(since=0, everything=True)):
-        brake.set(latest)
+        pause_switch.set(latest)
         outcomes.append(bool(feed.bar(*call.split())))
     assert outcomes == [False, False, barred, barred_by_all]
 
@@ -161,10 +161,10 @@ async def test_a_new_leader_knows_when_a_pause_by_hand_began(tmp_path):
     metadata = {"name": pause.NAME, "namespace": "ops", "managedFields": [{"time": "1970-01-01T00:00:09Z"}]}
     listing = {"metadata": {"resourceVersion": "1"}, "items": [{"metadata": metadata}]}
     async with fenced(tmp_path, None, listing) as (_, client):
-        brake, paused = Brake(), asyncio.Event()
-        brake.listeners.append(paused.set)
-        feed = asyncio.create_task(pause.PauseFeed(client, "ops", brake, events=False).run())
+        pause_switch, paused = PauseSwitch(), asyncio.Event()
+        pause_switch.listeners.append(paused.set)
+        feed = asyncio.create_task(pause.PauseFeed(client, "ops", pause_switch, events=False).run())
         await asyncio.wait_for(paused.wait(), 30)
         feed.cancel()
         await asyncio.wait([feed])
-    assert brake.pause == Pause(since=9)
+    assert pause_switch.current == Pause(since=9)

@@ -15,7 +15,7 @@ DISKS = StorageClass(name="disks", provisioner=AZURE_DISK, waits_for_consumer=Tr
 def planned(*objects, market=None, now=0, **settings):
     flat = [obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry])]
     market = market or small_market()
-    given = View(flat), market, now, Settings(yardsticks=True, **settings)
+    given = View(flat), market, now, Settings(price_bounds=True, **settings)
     result = preview(*given)
     assert check_plan(flat, market, result, now=now) == []
     return result

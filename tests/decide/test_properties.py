@@ -21,7 +21,7 @@ CASES = [
 
 
 def decide(objects, market):
-    return plan(View(objects), market, 0, Settings(yardsticks=True))
+    return plan(View(objects), market, 0, Settings(price_bounds=True))
 
 
 @pytest.mark.long(quick_cases=40)

@@ -8,7 +8,7 @@ from tests.inputs.files import read, refused
 from tests.kube.yunikorn.writing import rules, text
 from tonnage.inputs.manifests import read_manifests
 from tonnage.model.errors import InputError
-from tonnage.model.gangs import Booking, PodGroup
+from tonnage.model.gangs import PodGroup, ProvisioningRequest
 from tonnage.model.groups import GroupPriorities
 from tonnage.model.queues import QueueConfig
 
@@ -129,7 +129,7 @@ def test_a_provisioning_request_is_joined_with_its_template(tmp_path):
         "{apiVersion: v1, kind: PodTemplate, metadata: {name: t},"
         " template: {spec: {containers: [{name: a}]}}}"
     )
-    assert only(read(tmp_path, stream(request, template)), Booking).pod_sets[0].min_member == 3
+    assert only(read(tmp_path, stream(request, template)), ProvisioningRequest).pod_sets[0].min_member == 3
     (warning,) = read(tmp_path, stream(request)).warnings
     assert "PodTemplate/default/t: does not exist" in warning
 

@@ -119,7 +119,7 @@ def test_templates_make_the_claims_that_are_missing(tmp_path):
     got = read(
         tmp_path, database, manifest("PersistentVolumeClaim", "spec: {storageClassName: old}", "data-web-0")
     )
-    assert by_name(got)["web-1"].claims == ("data-web-1", "web-1-tmp")
+    assert by_name(got)["web-1"].volume_claims == ("data-web-1", "web-1-tmp")
     classes = {name: claim.storage_class for name, claim in by_name(got, VolumeClaim).items()}
     assert classes == {"data-web-0": "old", "data-web-1": "new", "web-0-tmp": "fast", "web-1-tmp": "fast"}
 

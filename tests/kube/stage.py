@@ -14,11 +14,12 @@ from tonnage.kube import install
 from tonnage.kube.autoscaler import AutoscalerObjects
 from tonnage.kube.client.http import MERGE_PATCH, connect, path_of
 from tonnage.kube.cluster import KubeCluster
-from tonnage.kube.decode.gangs import booking
-from tonnage.kube.wire.gangs import PodTemplate, ProvisioningRequest
+from tonnage.kube.decode import gangs as decode_gangs
+from tonnage.kube.wire import gangs as wire
+from tonnage.kube.wire.gangs import PodTemplate
 from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP
 from tonnage.kube.wire.schema import parse
-from tonnage.model.gangs import Booking
+from tonnage.model.gangs import ProvisioningRequest
 from tonnage.model.nodes import NodeClaim
 from tonnage.sandbox.control_plane import ControlPlane
 from tonnage.sim.cluster import MemoryCluster
@@ -195,7 +196,9 @@ class MemoryStage(Stage):
         self.cluster.put(decode(obj))
 
     async def book(self, request, template):
-        found = booking(parse(ProvisioningRequest, request), lambda _: parse(PodTemplate, template))
+        found = decode_gangs.provisioning_request(
+            parse(wire.ProvisioningRequest, request), lambda _: parse(PodTemplate, template)
+        )
         return await self.sees(self.cluster.put(found))
 
     async def guard(self, labels, allowed):
@@ -220,7 +223,7 @@ class RealStage(Stage):
     async def book(self, request, template):
         await self.put(template)
         await self.put(request)
-        named = Booking(namespace="default", name=request["metadata"]["name"], buys=True)
+        named = ProvisioningRequest(namespace="default", name=request["metadata"]["name"], buys=True)
         return await self.sees(named, lambda seen: not seen.fault)
 
     async def guard(self, labels, allowed):

@@ -26,7 +26,7 @@ from tonnage.control.nodeclaim.conditions import without
 from tonnage.decide.disruption.deadlines import noted_deadline
 from tonnage.decide.disruption.drifted import noted_drift
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.gangs import BookingState, GroupPhase
+from tonnage.model.gangs import GroupPhase, RequestState
 from tonnage.model.labels import DRAIN_DEADLINE
 from tonnage.model.nodes import Condition, NodeClaim, OwnerRef
 from tonnage.model.plan import Placement, Reason, Wait
@@ -107,10 +107,12 @@ async def test_a_waiting_pod_is_marked_once_and_unmarked_by_its_bind(stage):
 
 @on_stage
 async def test_a_gated_pod_is_not_marked_unschedulable(stage):
-    gated = await stage.add(pod(schedulingGates=[{"name": "example.com/hold"}]))
-    await stage.cluster.mark_waiting(gated, Wait(gated.key, Reason.SCHEDULING_GATE, "gated"))
+    binds_together = await stage.add(pod(schedulingGates=[{"name": "example.com/hold"}]))
+    await stage.cluster.mark_waiting(
+        binds_together, Wait(binds_together.key, Reason.SCHEDULING_GATE, "gated")
+    )
     await stage.settle()
-    assert stage.now(gated) == gated
+    assert stage.now(binds_together) == binds_together
 
 
 @on_stage
@@ -305,12 +307,12 @@ async def test_what_pods_refer_to_is_delivered_before_them(stage):
 
 @on_stage
 async def test_a_gated_pod_cannot_be_bound(stage):
-    gated, here = (
+    binds_together, here = (
         await stage.add(pod(schedulingGates=[{"name": "example.com/hold"}])),
         await stage.add(node()),
     )
     with pytest.raises(ConflictError):
-        await stage.cluster.bind(gated, Placement(gated.key, here.name))
+        await stage.cluster.bind(binds_together, Placement(binds_together.key, here.name))
 
 
 @on_stage
@@ -373,17 +375,17 @@ async def test_only_volcanos_pod_group_is_given_a_phase(stage):
 @on_stage
 async def test_a_booking_goes_through_its_states_and_an_end_is_final(stage):
     template = pod_template()
-    booking = await stage.book(provisioning_request(template), template)
-    assert (booking.state, booking.pod_sets[0].min_member) == (BookingState.NEW, 2)
-    for state in (BookingState.ACCEPTED, BookingState.PROVISIONED, BookingState.EXPIRED, BookingState.FAILED):
+    request = await stage.book(provisioning_request(template), template)
+    assert (request.state, request.pod_sets[0].min_member) == (RequestState.NEW, 2)
+    for state in (RequestState.ACCEPTED, RequestState.PROVISIONED, RequestState.EXPIRED, RequestState.FAILED):
         for _ in range(2):
-            await stage.cluster.report_booking(booking, state, "Because", "of this")
-        seen = await stage.sees(booking, lambda seen, state=state: seen.state is state)
-        assert (seen.provisioned_at is None) == (state is BookingState.ACCEPTED)
-    await stage.cluster.report_booking(booking, BookingState.PROVISIONED, "Late", "said too late")
+            await stage.cluster.report_request(request, state, "Because", "of this")
+        seen = await stage.sees(request, lambda seen, state=state: seen.state is state)
+        assert (seen.provisioned_at is None) == (state is RequestState.ACCEPTED)
+    await stage.cluster.report_request(request, RequestState.PROVISIONED, "Late", "said too late")
     later = pod_template()
     await stage.book(provisioning_request(later), later)
-    assert stage.now(booking).state is BookingState.FAILED
+    assert stage.now(request).state is RequestState.FAILED
 
 
 @on_stage

@@ -62,10 +62,13 @@ def old_condition(kind, status, reason="Earlier"):
 
 @on_stage
 async def test_the_claims_of_real_plans_are_accepted_and_read_back(stage):
-    shop = read_inputs(
+    offerings = read_inputs(
         [str(Path(tonnage.__file__).parent / "examples/shop.yaml")], catalog=None, usage=None, region="eastus"
     )
-    cases = [(shop.objects, shop.market), *(random_case(seed, pods=6, nodes=0) for seed in range(12))]
+    cases = [
+        (offerings.objects, offerings.market),
+        *(random_case(seed, pods=6, nodes=0) for seed in range(12)),
+    ]
     launches = [
         launch for objects, market in cases for launch in plan(View(objects), market, 0, Settings()).launches
     ]

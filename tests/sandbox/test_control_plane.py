@@ -50,7 +50,7 @@ def test_a_part_that_cannot_start_is_named_and_only_logs_are_left(binaries, tmp_
 def test_a_child_dies_with_a_killed_parent(tmp_path):
     script = """if True:
         import os, pathlib, signal
-        from tonnage.sim.sandbox.processes import Child
+        from tonnage.sandbox.processes import Child
         print(Child("sleep", ["sleep", "600"], pathlib.Path("log"), os.environ).process.pid, flush=True)
         signal.raise_signal(signal.SIGKILL)
     """

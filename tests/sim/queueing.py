@@ -3,7 +3,7 @@
 from tests.build import amounts, frozen, pod
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import PodGroup
-from tonnage.model.pods import DisruptionBudget, GangRequest, GroupRef, Phase, Submission, TaskGroup
+from tonnage.model.pods import GangRequest, GroupRef, Phase, PodDisruptionBudget, Submission, TaskGroup
 from tonnage.model.queues import ANYONE, ROOT, Acl, Policy, Queue, QueueConfig
 from tonnage.model.selectors import equal_to
 
@@ -49,4 +49,4 @@ def grouped(name, group="g", **fields):
 
 
 def budget(app, **fields):
-    return DisruptionBudget(namespace="default", name=app, selector=equal_to({"app": app}), **fields)
+    return PodDisruptionBudget(namespace="default", name=app, selector=equal_to({"app": app}), **fields)

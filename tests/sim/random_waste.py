@@ -80,7 +80,11 @@ def _with_policy(rng, plain):
 
 
 def _workload(rng, name, pods, into):
-    kind = "StatefulSet" if pods[0].claims else rng.choice(("ReplicaSet", "ReplicaSet", "StatefulSet", "Job"))
+    kind = (
+        "StatefulSet"
+        if pods[0].volume_claims
+        else rng.choice(("ReplicaSet", "ReplicaSet", "StatefulSet", "Job"))
+    )
     fields, more = {"owner": Owner(kind, name), "submission": Submission(queue=into)}, []
     match rng.randrange(14):
         case 0:

@@ -13,14 +13,14 @@ from tonnage.control.controller import Controller
 from tonnage.control.disruption.executor import _Execution
 from tonnage.control.disruption.holds import ReplacementHolds
 from tonnage.control.nodeclaim.backend import PoolBackend
-from tonnage.control.nodeclaim.garbage_collection import Collector
+from tonnage.control.nodeclaim.garbage_collection import GarbageCollector
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
 from tonnage.control.nodeclaim.termination import Termination
 from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Event
-from tonnage.model.pods import DisruptionBudget, Pod
+from tonnage.model.pods import Pod, PodDisruptionBudget
 from tonnage.model.pools import NodeBudget, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.sim import cluster
@@ -94,7 +94,7 @@ async def nothing(*arguments):
 
 def evicts_past_budgets(patch):
     """The API server guards budgets too, so it has to fail as well."""
-    misread(DisruptionBudget, lambda budget: None)(patch)
+    misread(PodDisruptionBudget, lambda budget: None)(patch)
     patch(cluster, "objection", lambda *arguments: "")
 
 
@@ -107,7 +107,7 @@ def forgets_vms(patch):
         await self._hub.update(claim, finalized=False)
 
     patch(Termination, "advance", let_go)
-    patch(Collector, "_collect", nothing)
+    patch(GarbageCollector, "_collect", nothing)
 
 
 def closes_and_never_removes(patch):
@@ -115,7 +115,7 @@ def closes_and_never_removes(patch):
     patch(PoolBackend, "mark", nothing)
 
 
-def keeps_heirs(patch):
+def keeps_replacement_holds(patch):
     patch(View, "_inherit", lambda view, pod: None)
     patch(ReplacementHolds, "_let_go", lambda self: [])
     patch(ReplacementHolds, "_on_event", lambda self, event: None)
@@ -163,7 +163,7 @@ BUGS = {
     "deletes pods in place of evicting them": (deletes_in_place_of_evicting, "deleted directly", 2),
     "ignores node budgets": (misread(NodePool, all_at_once), "out at once", 3),
     "ignores pool limits": (misread(NodePool, lambda p: replace(p, limits=EMPTY)), "limit of pool", 15),
-    "takes any pool for ours": (replacing(Collector, "_is_ours", lambda *_: True), "is not ours", 0),
+    "takes any pool for ours": (replacing(GarbageCollector, "_is_ours", lambda *_: True), "is not ours", 0),
     "misses that stock is back": (
         replacing(Controller, "_market_changed", lambda self: None),
         "still waits, though it fits .* new",
@@ -173,7 +173,7 @@ BUGS = {
     "forgets VMs": (forgets_vms, "leaked VM", 1),
     "leaves NICs behind": (replacing(Azure, "_remove_nic", lambda *_: None), "leaked NIC", 1),
     "leaves nodes closed": (closes_and_never_removes, "leaked a taint", 2),
-    "keeps room for ever": (keeps_heirs, "leaked room held", 5),
+    "keeps room for ever": (keeps_replacement_holds, "leaked room held", 5),
     "never ends a move": (never_ends_a_move, "leaked task command", 2),
     "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 0),
     "misses deletions": (misses_deletions, "is wrong about Pod", 0),

@@ -7,7 +7,7 @@ import pytest
 from tests.build import node, pod, pods
 from tests.kube.wire import table
 from tonnage.model.plan import Placement
-from tonnage.model.pods import DisruptionBudget, Owner, Phase, Pod
+from tonnage.model.pods import Owner, Phase, Pod, PodDisruptionBudget
 from tonnage.ports.errors import ConflictError, EvictionRefusedError
 from tonnage.sim.cluster import MemoryCluster
 
@@ -29,7 +29,7 @@ RUNNING = {"node_name": "a", "phase": Phase.RUNNING, "owner": Owner("ReplicaSet"
 )
 def test_of_five_replicas_a_budget_lets_go(limits, ready, evicted, graceful):
     budgets = [
-        DisruptionBudget(namespace="default", name=f"b{index}", selector=(), **limit)
+        PodDisruptionBudget(namespace="default", name=f"b{index}", selector=(), **limit)
         for index, limit in enumerate(limits)
     ]
     cluster = MemoryCluster([*pods("web", 5, ready=ready, **RUNNING), *budgets], lambda: 0)

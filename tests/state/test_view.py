@@ -15,7 +15,7 @@ from tonnage.model.pods import Owner
 from tonnage.model.taints import UNREGISTERED, Effect, Taint
 from tonnage.state.census import Match
 from tonnage.state.fleet import Stage
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 from tonnage.state.view import View
 
 ROOM = node("x", more={"nvidia.com/gpu": 1}).allocatable
@@ -77,8 +77,8 @@ def test_a_claim_that_shows_late_leaves_a_successor_the_room_that_it_has_elsewhe
     owner = Owner("ReplicaSet", "web")
     old = pod("old", node_name="from", owner=owner)
     view = View([node("from"), node("to"), old])
-    view.hold(Placement(heir_key(old), "to", after=(old,)))
-    view.apply(Event(structs.replace(CLAIM, planned_pods=(heir_key(old),))))
+    view.hold(Placement(replacement_key(old), "to", after=(old,)))
+    view.apply(Event(structs.replace(CLAIM, planned_pods=(replacement_key(old),))))
     view.apply(Event(old, gone=True))
     view.apply(Event(pod("new", owner=owner)))
     assert {key: hold.node for key, hold in view.holds.items()} == {"default/new": "to"}

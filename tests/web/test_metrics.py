@@ -22,7 +22,7 @@ from tonnage.web.metrics.series import MOST_POOLS, MOST_QUEUES, MOST_RESOURCES, 
 from tonnage.web.reading import Reader
 from tonnage.web.site import Role, Standing
 
-MEASURED = Settings(scheduler_names=frozenset({"tonnage"}), yardsticks=True)
+MEASURED = Settings(scheduler_names=frozenset({"tonnage"}), price_bounds=True)
 MANUAL = Path(__file__).parents[2] / "docs" / "monitoring.md"
 
 
@@ -212,7 +212,7 @@ async def test_only_the_replica_in_charge_uses_the_peers_names():
         series = await web.metrics()
         assert (prefixes(series), series("tonnage_leader"), series("tonnage_nodes")) == ({"tonnage"}, 0, None)
         role = Role.PAUSED
-        world.controller.hub.brake.set(Pause(since=0))
+        world.controller.hub.pause_switch.set(Pause(since=0))
         series = await web.metrics()
         assert prefixes(series) == {"tonnage", "karpenter", "yunikorn", "scheduler"}
         assert series("tonnage_standing", standing="paused") == series("tonnage_standing") == 1

@@ -16,7 +16,7 @@ from tonnage.app.logs import Secrets, log_decision
 from tonnage.app.write_guard import Duty
 from tonnage.azure.nodegroups.settings import read_group_settings
 from tonnage.azure.settings import AzureSettings
-from tonnage.control.coexistence.detection import Rivals
+from tonnage.control.coexistence.detection import Coexistence
 from tonnage.control.controller import Controller
 from tonnage.control.runtime.background import BackgroundPlanner, in_background
 from tonnage.control.runtime.config import Config
@@ -26,7 +26,7 @@ from tonnage.kube.client.http import ApiClient, connect
 from tonnage.kube.client.preflight import serves_karpenter
 from tonnage.kube.cluster import KubeCluster
 from tonnage.kube.informers.coexistence import SignReader
-from tonnage.model.coexistence import Rival
+from tonnage.model.coexistence import OtherController
 from tonnage.model.group_policy import Expander
 from tonnage.model.wording import count
 from tonnage.ports.cloud import Cloud, GroupCloud
@@ -49,7 +49,7 @@ class Live(Struct, frozen=True, kw_only=True):
     queue_namespace: str | None = None
     autoscaler: Autoscaler = Autoscaler()
     web_token_file: str | None = None
-    ignored_rivals: tuple[Rival, ...] = ()
+    ignored_controllers: tuple[OtherController, ...] = ()
     without_azure: bool = False  # A shadow run that prices NodePools from the built-in catalogue.
     secrets: Secrets | None = None  # What the log hides.
 
@@ -154,10 +154,13 @@ async def _checked_cluster(client: ApiClient, live: Live, kind: type[KubeCluster
     return cluster
 
 
-def _rivals(live: Live, client: ApiClient, hub: Hub) -> Rivals:
-    matters = {Rival.KARPENTER: live.with_pools, Rival.CLUSTER_AUTOSCALER: bool(live.autoscaler.specs)}
+def _rivals(live: Live, client: ApiClient, hub: Hub) -> Coexistence:
+    matters = {
+        OtherController.KARPENTER: live.with_pools,
+        OtherController.CLUSTER_AUTOSCALER: bool(live.autoscaler.specs),
+    }
     reader = SignReader(client, [rival for rival in matters if matters[rival]], live.autoscaler_objects)
-    return Rivals(hub, reader.read, live.ignored_rivals)
+    return Coexistence(hub, reader.read, live.ignored_controllers)
 
 
 def _ailment(flags: Autoscaler, controller: Controller, duty: Duty) -> str:

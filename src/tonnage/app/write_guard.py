@@ -39,7 +39,7 @@ class Duty:
         if lacking := await preflight.lacking(client, pause.rights(flags.namespace)):
             log.warning("`tonnage pause` will do nothing: Tonnage is not allowed to %s. %s", lacking, _REMEDY)
         else:
-            self._pause = pause.PauseFeed(client, flags.namespace, self._hub.brake, events=events)
+            self._pause = pause.PauseFeed(client, flags.namespace, self._hub.pause_switch, events=events)
         if not flags.elects:
             return
         terms = _terms(flags)
@@ -84,7 +84,7 @@ class Duty:
             return Standing(Role.STALE, "the cluster has not been read yet")
         if why := self._stale():
             return Standing(Role.STALE, why)
-        if paused := self._hub.brake.pause:
+        if paused := self._hub.pause_switch.current:
             return Standing(Role.PAUSED, f"{paused}: {pause.stopped(paused)}")
         return Standing(Role.ACTIVE)
 

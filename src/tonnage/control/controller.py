@@ -6,11 +6,11 @@ from tonnage.control.disruption.executor import Executor
 from tonnage.control.disruption.pacing import Pacer
 from tonnage.control.nodeclaim.backend import PoolBackend
 from tonnage.control.nodeclaim.drift import DriftMarker
-from tonnage.control.nodeclaim.garbage_collection import Collector
+from tonnage.control.nodeclaim.garbage_collection import GarbageCollector
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
 from tonnage.control.nodeclaim.spot import SpotWatch
 from tonnage.control.nodegroup.autoscaler import Autoscaler
-from tonnage.control.nodepool.status import Statuses
+from tonnage.control.nodepool.status import StatusReporter
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.provisioning.paused_plans import restrained
@@ -57,7 +57,7 @@ class Controller:
             **self._scheduler.parts,
             **self.provisioner.parts,
         }
-        hub.brake.listeners += [self.provisioner.trigger, hub.nudge]
+        hub.pause_switch.listeners += [self.provisioner.trigger, hub.nudge]
         if self._steering:
             self._parts |= {
                 "steer": self._steering.reconciler.run,
@@ -84,8 +84,8 @@ class Controller:
                 "market": lambda: cloud.watch(self._market_changed),
                 "claim": self.buyer.creator.run,
                 "lifecycle": lifecycle.reconciler.run,
-                "collect": Collector(hub, cloud).run,
-                "statuses": Statuses(hub, supply, lifecycle.outcomes, self.provisioner.trigger).run,
+                "collect": GarbageCollector(hub, cloud).run,
+                "statuses": StatusReporter(hub, supply, lifecycle.outcomes, self.provisioner.trigger).run,
                 "mark drift": DriftMarker(hub, cloud, supply).run,
                 "spot losses": spot.poll,
                 "spot offerings": spot.review_unavailable,
@@ -100,14 +100,14 @@ class Controller:
         market = await self._supply.market() if self._supply else Market()
         market = await self.groups.complete(market) if self.groups else market
         if not self.hub.may_act:
-            raise PortError(str(self.hub.brake.pause or "the view of the cluster may be stale"))
+            raise PortError(str(self.hub.pause_switch.current or "the view of the cluster may be stale"))
         return market
 
     async def _plan(self, view: View, market: Market, now: float) -> Plan:
         if self.groups:
             market, now = await self.groups.complete(market), self.hub.now()
         plan = await self._planner(view, market, now)
-        return restrained(plan, view, pause) if (pause := self.hub.brake.pause) else plan
+        return restrained(plan, view, pause) if (pause := self.hub.pause_switch.current) else plan
 
     async def _scan_groups(self) -> dict[str, Stay]:
         return await self.disrupter.scan_groups()

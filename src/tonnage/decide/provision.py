@@ -16,17 +16,17 @@ from tonnage.decide.capacity.static import missing_replicas
 from tonnage.decide.explain.audit import faulty_pools
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.offerings.batch import OfferCache, Offerings
 from tonnage.decide.offerings.limits import Outlook
 from tonnage.decide.placement.growth import with_growth
-from tonnage.decide.placement.holds import gated_in, review_holds
+from tonnage.decide.placement.holds import gang_to_bind_with, review_holds
 from tonnage.decide.placement.launches import launches, with_claims
 from tonnage.decide.placement.placements import placements
-from tonnage.decide.placement.price_bounds import yardsticks
+from tonnage.decide.placement.price_bounds import price_bounds
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
-from tonnage.model.plan import Launch, Plan, Reason, Yardstick
+from tonnage.model.plan import Launch, Plan, PriceBounds, Reason
 from tonnage.model.resources import total
 from tonnage.state.queues.gangs import Seat
 from tonnage.state.view import View
@@ -76,8 +76,8 @@ def plan_pods(view: View, market: Market, now: float, settings: Settings, cache:
 
     # 3. Admit, place, pack and preempt: only work that could run once it has a node may buy one.
     def serve_turns(outlook: Outlook) -> Served:
-        shop = Shop(view, market, offers, fleet, ties, settings.preferences, outlook)
-        return serve(view, shop, turns, settings, now)
+        offerings = Offerings(view, market, offers, fleet, ties, settings.preferences, outlook)
+        return serve(view, offerings, turns, settings, now)
 
     served = with_growth(serve_turns, attrgetter("arrangement.best"))
 
@@ -99,7 +99,7 @@ def plan_pods(view: View, market: Market, now: float, settings: Settings, cache:
     unseated = {ask.key for turn in left for ask in turn.asks if ask.pod.is_stand_in}
     waiting = [wait for wait in waits if wait.pod not in unseated]
     waiting += [
-        explain_hold(view, hold, gated_in(view, pods[hold.pod]))
+        explain_hold(view, hold, gang_to_bind_with(view, pods[hold.pod]))
         for hold in holds
         if hold.pod not in launched and not pods[hold.pod].is_stand_in
     ]
@@ -108,7 +108,7 @@ def plan_pods(view: View, market: Market, now: float, settings: Settings, cache:
     reservations, patience_ends = reserve(view, draft, tally, left, now)
     over_a_limit = {wait.pod for wait in waits if wait.reason in _OVER_A_LIMIT}
 
-    listed, effective = yardsticks(served.arrangement) if settings.yardsticks else (None, None)
+    listed, effective = price_bounds(served.arrangement) if settings.price_bounds else (None, None)
     return Plan(
         binds=tuple(binds),
         launches=tuple(bought.values()),
@@ -180,12 +180,12 @@ def _with_unasked(plan: Plan, launches: Sequence[Launch]) -> Plan:
     )
 
 
-def _plus(yardstick: Yardstick | None, prices: list[float]) -> Yardstick | None:
-    return yardstick and structs.replace(
-        yardstick,
-        usd_per_hour=yardstick.usd_per_hour + sum(prices),
-        baseline=yardstick.baseline + sum(prices),
-        baseline_nodes=yardstick.baseline_nodes + len(prices),
+def _plus(bounds: PriceBounds | None, prices: list[float]) -> PriceBounds | None:
+    return bounds and structs.replace(
+        bounds,
+        usd_per_hour=bounds.usd_per_hour + sum(prices),
+        baseline=bounds.baseline + sum(prices),
+        baseline_nodes=bounds.baseline_nodes + len(prices),
     )
 
 

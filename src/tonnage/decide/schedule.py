@@ -153,7 +153,7 @@ class _Server:
             for placement in placements if len(placements) < len(turn.asks) else ():
                 fit.fleet.unseat(placement.pod)
         if len(placements) == len(turn.asks):
-            (self._quick.holds if first.gated else self._quick.binds).extend(placements)
+            (self._quick.holds if first.binds_together else self._quick.binds).extend(placements)
             self._tried += len(placements)
             return True
         if not placements and not first.spec.spread and not self._sought:
@@ -193,7 +193,7 @@ class _Server:
 
     def _needs_only_room(self, ask: Ask) -> bool:
         spec, pod = ask.spec, ask.pod
-        has_rules = spec.spread or spec.anti_affinity or spec.exclusives or pod.claims
+        has_rules = spec.spread or spec.anti_affinity or spec.exclusives or pod.volume_claims
         return not (has_rules or self._is_tied(ask) or self._fit.fleet.census.terms_against(pod))
 
 

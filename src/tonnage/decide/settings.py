@@ -12,7 +12,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     surcharge_usd_per_hour: float = 0  # Per node, on top of its price: OS disk, licences.
     first_fit: bool = False  # Buy as the baseline would, to compare whole runs against it.
     blind: bool = False  # Buy for every pending pod, whatever its queue or its gang: the other baseline.
-    yardsticks: bool = False  # Work out the lower bound and the baseline. A live loop has no use for them.
+    price_bounds: bool = False  # Work out the lower bound and the baseline. A live loop has no use for them.
     scheduler_names: frozenset[str] | None = None  # Whose pods Tonnage binds. None: all, as offline.
     node_pools: frozenset[str] | None = None  # The NodePools that are Tonnage's. None: all.
     groups: GroupPolicy = GroupPolicy()
@@ -24,7 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def binds(self, pod: Pod) -> bool:
         is_ours = self.scheduler_names is None or pod.spec.scheduler_name in self.scheduler_names
-        return is_ours or (pod.is_stand_in and not pod.is_heir)
+        return is_ours or (pod.is_stand_in and not pod.is_replacement_hold)
 
     def plans_for(self, pod: Pod) -> bool:
         """Another scheduler's pod counts once that has given up on it, and is not preempting for it."""

@@ -18,7 +18,7 @@ from tonnage.inputs.snapshot import is_snapshot
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
 from tonnage.inputs.yaml_stream import MAX_DEPTH
-from tonnage.kube.decode.gangs import booking
+from tonnage.kube.decode.gangs import provisioning_request
 from tonnage.kube.decode.priorities import PRIORITY_MAP, group_priorities
 from tonnage.kube.wire import cluster, gangs, karpenter, storage
 from tonnage.kube.wire.meta import Manifest
@@ -75,7 +75,7 @@ def read_manifests(
 
     objects: list[Object] = []
     origins: dict[tuple[type, str], str] = {}
-    readers = _as_they_are, _bookings, buffers, _priorities
+    readers = _as_they_are, _provisioning_requests, buffers, _priorities
     for decoded, manifest in chain.from_iterable(read(inventory) for read in readers):
         objects.append(decoded)
         origins[type(decoded), decoded.key] = inventory.file_of(manifest)
@@ -157,10 +157,10 @@ def _as_they_are(inventory: Inventory) -> Iterator[tuple[Object, Manifest]]:
             yield decoded, manifest
 
 
-def _bookings(inventory: Inventory) -> Iterator[tuple[Object, Manifest]]:
+def _provisioning_requests(inventory: Inventory) -> Iterator[tuple[Object, Manifest]]:
     templates = {f"{one.metadata.home}/{one.metadata.name}": one for one in inventory.all(gangs.PodTemplate)}
     for request in inventory.all(gangs.ProvisioningRequest):
-        if (decoded := booking(request, templates.get)) is None:
+        if (decoded := provisioning_request(request, templates.get)) is None:
             inventory.passed_over["ProvisioningRequest"] += 1
             continue
         if decoded.fault:

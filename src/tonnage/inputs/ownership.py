@@ -29,7 +29,7 @@ class Ownership:
         self._present = {_identity(workload): workload for workload in workloads}
         self._owned: Counter[Identity] = Counter()
         # Pods whose workload only a selector can tell: by its kind, the namespace and each label.
-        self._strays: defaultdict[tuple[str, str, str], Counter[Labels]] = defaultdict(Counter)
+        self._unregistered: defaultdict[tuple[str, str, str], Counter[Labels]] = defaultdict(Counter)
         for pod in pods:
             self._count(pod)
 
@@ -45,7 +45,7 @@ class Ownership:
         exact = (
             f"{n.key}={n.values[0]}" for n in selector if n.operator is Operator.IN and len(n.values) == 1
         )
-        candidates = min((self._strays[kind, namespace, label] for label in ("", *exact)), key=len)
+        candidates = min((self._unregistered[kind, namespace, label] for label in ("", *exact)), key=len)
         return self._owned[identity] + sum(n for labels, n in candidates.items() if matches(selector, labels))
 
     def _count(self, pod: Pod) -> None:
@@ -72,7 +72,7 @@ class Ownership:
 
     def _add_stray(self, kind: str, pod: Pod) -> None:
         for label in ("", *(f"{key}={value}" for key, value in pod.labels.items())):
-            self._strays[kind, pod.namespace, label][pod.labels] += 1
+            self._unregistered[kind, pod.namespace, label][pod.labels] += 1
 
     @staticmethod
     def _parent(workload: Workload) -> Identity | None:

@@ -127,7 +127,7 @@ class Controllers:
             if pod.submission.generated_id:  # The template's ends where a pod's name would begin.
                 pod = replace(pod, submission=replace(pod.submission, app_id=pod.submission.app_id + name))
             claims = (*(f"{prefix}-{name}" for prefix in prefixes), *decode.claim_names(name, spec))
-            yield replace(pod, name=name, claims=claims)
+            yield replace(pod, name=name, volume_claims=claims)
 
         self._add_ephemeral_claims(spec, list(names.values()), workload, _TEMPLATE)
         for position, template in enumerate(claim_templates):

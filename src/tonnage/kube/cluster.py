@@ -19,7 +19,7 @@ from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.informers.attachments import Attachments
 from tonnage.kube.informers.buffers import BufferFeed, report_buffer
 from tonnage.kube.informers.feed import Feed
-from tonnage.kube.informers.provisioning_requests import BookingFeed
+from tonnage.kube.informers.provisioning_requests import ProvisioningRequestFeed
 from tonnage.kube.informers.watch import USUAL, Pace, Watcher, list_all
 from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP, Kind
 from tonnage.kube.writes import gang_status, nodes, pools, scheduling
@@ -29,7 +29,7 @@ from tonnage.kube.writes.fields import Json
 from tonnage.kube.yunikorn.feed import QueueFeed
 from tonnage.model.buffers import Buffer
 from tonnage.model.errors import InputError
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.groups import StatusMap
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event, Object
@@ -76,7 +76,7 @@ class KubeCluster:
         self._events = EventSender(client) if events else None
         self._attachments, self._tokens = Attachments(client, pace), BootstrapTokens(client)
         self._feeds: dict[str, Feed] = {}
-        self._joins: list[QueueFeed | PriorityFeed | BookingFeed | BufferFeed] = []
+        self._joins: list[QueueFeed | PriorityFeed | ProvisioningRequestFeed | BufferFeed] = []
         self._status = None
         if autoscaler and autoscaler.status_map:
             self._status = StatusWriter(client, autoscaler.namespace, autoscaler.status_map)
@@ -179,8 +179,10 @@ class KubeCluster:
     async def report_pod_group(self, group: PodGroup, phase: GroupPhase) -> None:
         await gang_status.report_pod_group(self._store, group, phase)
 
-    async def report_booking(self, booking: Booking, state: BookingState, reason: str, message: str) -> None:
-        await gang_status.report_booking(self._store, booking, state, reason, message)
+    async def report_request(
+        self, provisioning_request: ProvisioningRequest, state: RequestState, reason: str, message: str
+    ) -> None:
+        await gang_status.report_request(self._store, provisioning_request, state, reason, message)
 
     async def report_buffer(self, buffer: Buffer, provisioning: Condition) -> None:
         await report_buffer(self._store, buffer, provisioning)
@@ -271,7 +273,7 @@ class KubeCluster:
 
     def _joined_feeds(
         self, deliver: Callable[[Event], None]
-    ) -> Iterator[QueueFeed | PriorityFeed | BookingFeed | BufferFeed]:
+    ) -> Iterator[QueueFeed | PriorityFeed | ProvisioningRequestFeed | BufferFeed]:
         """Those whose objects are not one for one the API server's."""
         client, autoscaler = self._client, self._mode.autoscaler
         if self._mode.queue_namespace:
@@ -279,7 +281,7 @@ class KubeCluster:
         if autoscaler and autoscaler.priorities:
             yield PriorityFeed(client, autoscaler.namespace, deliver, self._notify, self._pace)
         if autoscaler and autoscaler.provisioning_requests:
-            yield BookingFeed(client, deliver, self._notify, self._pace)
+            yield ProvisioningRequestFeed(client, deliver, self._notify, self._pace)
         if self._mode.removes_nodes:
             yield BufferFeed(client, deliver, self._notify, self._pace)
 

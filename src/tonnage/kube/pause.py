@@ -16,7 +16,7 @@ from tonnage.kube.informers.config_maps import NamedMap
 from tonnage.kube.informers.watch import USUAL, list_all, parse
 from tonnage.kube.writes.events import EventSender
 from tonnage.kube.writes.fields import Json
-from tonnage.ports.pause import Brake, Pause
+from tonnage.ports.pause import Pause, PauseSwitch
 
 log = logging.getLogger(__name__)
 
@@ -79,8 +79,8 @@ async def confirmation(client: ApiClient, namespace: str, revision: str) -> None
 
 
 class PauseFeed:
-    def __init__(self, client: ApiClient, namespace: str, brake: Brake, *, events: bool) -> None:
-        self._brake = brake
+    def __init__(self, client: ApiClient, namespace: str, pause_switch: PauseSwitch, *, events: bool) -> None:
+        self._pause_switch = pause_switch
         self._map = NamedMap(client, namespace, NAME, self._reload, USUAL)
         self._events = EventSender(client) if events else None
         self.watcher = self._map.watcher
@@ -93,12 +93,12 @@ class PauseFeed:
 
     def bar(self, method: str, path: str) -> str:
         """For what was decided just before the pause. Nodes may still be opened, and statuses written."""
-        pause, call = self._brake.pause, f"{method} {path}"
+        pause, call = self._pause_switch.current, f"{method} {path}"
         is_barred = pause and (_BUYS_OR_REMOVES.search(call) or (pause.everything and _BINDS.search(call)))
         return str(pause) if is_barred else ""
 
     def _reload(self) -> None:
-        before, stored, now = self._brake.pause, self._map.stored, time.time()
+        before, stored, now = self._pause_switch.current, self._map.stored, time.time()
         latest = None
         if stored:
             latest = decode(
@@ -106,8 +106,8 @@ class PauseFeed:
             )
         if before and (latest is None or latest.until is not None):
             latest = structs.replace(before, until=now)
-        self._brake.set(latest)
-        if pause := self._brake.pause:
+        self._pause_switch.set(latest)
+        if pause := self._pause_switch.current:
             message = f"{pause}: {stopped(pause)}"
             log.warning("%s", message)
         else:

@@ -5,14 +5,14 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Rival(StrEnum):
+class OtherController(StrEnum):
     KARPENTER = "karpenter"
     CLUSTER_AUTOSCALER = "cluster-autoscaler"
     YUNIKORN = "yunikorn"
 
 
 class Sign(Struct, frozen=True):
-    rival: Rival
+    rival: OtherController
     source: str  # Such as "Lease kube-system/cluster-autoscaler".
     at: float  # When the rival last wrote it.
     lasts: float  # For this long after that, the rival counts as running.

@@ -35,7 +35,7 @@ class PodGroup(Struct, frozen=True, kw_only=True):
         return GroupRef(self.name, self.volcano).key(self.namespace)
 
 
-class BookingState(StrEnum):
+class RequestState(StrEnum):
     """The latest of a ProvisioningRequest's conditions."""
 
     NEW = "New"
@@ -45,7 +45,7 @@ class BookingState(StrEnum):
     FAILED = "Failed"
 
 
-class Booking(Struct, frozen=True, kw_only=True):
+class ProvisioningRequest(Struct, frozen=True, kw_only=True):
     """A ProvisioningRequest of a class that Tonnage serves, with its pod templates looked up."""
 
     namespace: str
@@ -56,7 +56,7 @@ class Booking(Struct, frozen=True, kw_only=True):
     pod_sets: tuple[TaskGroup, ...] = ()
     no_retry: bool = False
     fault: str = ""  # Why it cannot be served as it stands, such as a missing template.
-    state: BookingState = BookingState.NEW
+    state: RequestState = RequestState.NEW
     created_at: float | None = None
     provisioned_at: float | None = None
 

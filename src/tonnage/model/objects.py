@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from tonnage.model.buffers import Buffer
-from tonnage.model.gangs import Booking, PodGroup
+from tonnage.model.gangs import PodGroup, ProvisioningRequest
 from tonnage.model.groups import GroupPriorities, NodeGroup
 from tonnage.model.nodes import Node, NodeClaim
-from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Pod, PriorityClass
+from tonnage.model.pods import DaemonSet, Namespace, Pod, PodDisruptionBudget, PriorityClass
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
@@ -15,7 +15,7 @@ Object = (
     Pod
     | DaemonSet
     | Namespace
-    | DisruptionBudget
+    | PodDisruptionBudget
     | Node
     | NodeClaim
     | NodePool
@@ -28,7 +28,7 @@ Object = (
     | PriorityClass
     | QueueConfig
     | PodGroup
-    | Booking
+    | ProvisioningRequest
     | Buffer
     | NodeGroup
     | GroupPriorities

@@ -114,7 +114,7 @@ class Eviction(Struct, frozen=True):
     beneficiary: str = ""  # The pod that it makes way for, or the first of that gang.
 
 
-class Reservation(Struct, frozen=True, kw_only=True):
+class RoomReservation(Struct, frozen=True, kw_only=True):
     """What is kept from younger pods, so that a pod or a gang that they keep overtaking gets its turn."""
 
     holder: str  # The key of the pod, or of the gang's application.
@@ -162,7 +162,7 @@ class Stay(NamedTuple):
     message: str
 
 
-class Yardstick(Struct, frozen=True, kw_only=True):
+class PriceBounds(Struct, frozen=True, kw_only=True):
     """The price of a plan's launches between a proven floor and first fit, for the same pods."""
 
     usd_per_hour: float = 0
@@ -184,7 +184,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     stand_ins: tuple[Pod, ...] = ()  # Those among `holds`. They are never bound, and never under `waiting`.
     released: tuple[str, ...] = ()  # Pods that held room, and must give it up before any of this.
     yielded: tuple[str, ...] = ()  # Holds that one gang is to give up afterwards, so that another can start.
-    reservations: tuple[Reservation, ...] = ()  # To stand until the next plan.
+    reservations: tuple[RoomReservation, ...] = ()  # To stand until the next plan.
     stand_in_waits: tuple[Wait, ...] = ()  # Why each of the other stand-ins has no room.
     stranded: frozenset[str] = frozenset()  # Pods and gangs that quota admits and that found no room.
     changes_at: float | None = None  # When the answer could next change with no event to announce it.
@@ -196,5 +196,5 @@ class Plan(Struct, frozen=True, kw_only=True):
     homeless: tuple[Wait, ...] = ()  # Running pods whose node is to go, and for which no other can be had.
     headroom: tuple[Headroom, ...] = ()  # By buffer. What is bought for them is among the launches.
     warnings: tuple[str, ...] = ()
-    listed: Yardstick | None = None  # In catalogue prices. None unless it was asked for.
-    effective: Yardstick | None = None  # In effective prices.
+    listed: PriceBounds | None = None  # In catalogue prices. None unless it was asked for.
+    effective: PriceBounds | None = None  # In effective prices.

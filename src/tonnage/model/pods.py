@@ -16,7 +16,7 @@ from tonnage.model.volumes import Attachment
 SCHEDULER_NAME, YUNIKORN = "tonnage", "yunikorn"
 NOBODY = "nobody"
 STAND_IN = "stand-in:"  # No real pod's name has a colon.
-HEIR = f"{STAND_IN}heir:"
+REPLACEMENT_HOLD = f"{STAND_IN}heir:"
 PLACEHOLDER = "YuniKorn placeholder (Tonnage holds a gang's room without one; delete it)"
 
 
@@ -131,7 +131,7 @@ class Submission(Struct, frozen=True, cache_hash=True, kw_only=True):
     task: str = ""  # Its task group, or its task in a Volcano job.
     gang: GangRequest | None = None
     pod_group: GroupRef | None = None
-    booking: str = ""  # The ProvisioningRequest that it consumes.
+    provisioning_request: str = ""  # The ProvisioningRequest that it consumes.
     spared: bool | None = None  # The opposite of `allow-preemption`. None: as its priority class says.
     faults: tuple[str, ...] = ()  # Annotations that are ignored because they are malformed, and why.
 
@@ -169,7 +169,9 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     uid: str = ""
     labels: Labels = EMPTY
     annotations: Labels = EMPTY  # Only those that Tonnage or a peer reads.
-    claims: tuple[str, ...] = ()  # Names of its PersistentVolumeClaims, generic ephemeral ones included.
+    volume_claims: tuple[
+        str, ...
+    ] = ()  # Names of its PersistentVolumeClaims, generic ephemeral ones included.
     owner: Owner | None = None
     submission: Submission = PLAIN
     node_name: str = ""
@@ -202,9 +204,9 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return self.name.startswith(STAND_IN)
 
     @property
-    def is_heir(self) -> bool:
+    def is_replacement_hold(self) -> bool:
         """Whether it is the stand-in for the successor of a pod that is to be moved."""
-        return self.name.startswith(HEIR)
+        return self.name.startswith(REPLACEMENT_HOLD)
 
     @property
     def is_placeholder(self) -> bool:
@@ -264,7 +266,7 @@ class PriorityClass(Struct, frozen=True):
         return self.name
 
 
-class DisruptionBudget(Struct, frozen=True, kw_only=True):
+class PodDisruptionBudget(Struct, frozen=True, kw_only=True):
     namespace: str
     name: str
     selector: Selector | None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from tonnage.model.buffers import Buffer
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.groups import StatusMap
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
@@ -52,7 +52,9 @@ class Cluster(Protocol):
 
     async def report_pod_group(self, group: PodGroup, phase: GroupPhase) -> None: ...
 
-    async def report_booking(self, booking: Booking, state: BookingState, reason: str, message: str) -> None:
+    async def report_request(
+        self, provisioning_request: ProvisioningRequest, state: RequestState, reason: str, message: str
+    ) -> None:
         """Sets the condition of that name. ACCEPTED also says, in `Provisioned=False`, why it waits."""
 
     async def report_buffer(self, buffer: Buffer, provisioning: Condition) -> None:

@@ -15,23 +15,23 @@ class Pause(Struct, frozen=True, kw_only=True):
         return f"Tonnage is paused ({self.reason})" if self.reason else "Tonnage is paused"
 
 
-class Brake:
+class PauseSwitch:
     def __init__(self) -> None:
         self._latest: Pause | None = None
         self.listeners: list[Callable[[], None]] = []
 
     @property
-    def pause(self) -> Pause | None:
+    def current(self) -> Pause | None:
         """The one in force."""
         return self._latest if self._latest and self._latest.until is None else None
 
     @property
     def stops_binding(self) -> bool:
-        return self.pause is not None and self.pause.everything
+        return self.current is not None and self.current.everything
 
     def set(self, latest: Pause | None) -> None:
-        before, self._latest = self.pause, latest
-        for listener in self.listeners if self.pause != before else ():
+        before, self._latest = self.current, latest
+        for listener in self.listeners if self.current != before else ():
             listener()
 
     def extended(self, began: float, deadline: float) -> float:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from tonnage.model.buffers import Buffer
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.labels import ZONE
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement, Wait
-from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Pod, PriorityClass
+from tonnage.model.pods import DaemonSet, Namespace, Phase, Pod, PodDisruptionBudget, PriorityClass
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.selectors import equal_to
@@ -27,7 +27,7 @@ from tonnage.state.machines import daemon_rows
 from tonnage.state.table import NodeTable, Row
 
 T = TypeVar("T", bound=Object)
-Identified = TypeVar("Identified", Pod, PodGroup, Booking)
+Identified = TypeVar("Identified", Pod, PodGroup, ProvisioningRequest)
 
 _LISTING_ORDER: dict[type, int] = {
     QueueConfig: -2,
@@ -53,7 +53,7 @@ class MemoryCluster:
         self.evictions = 0
         self.status = ""  # The text of the status ConfigMap.
         self.failures: dict[str, tuple[str, str]] = {}  # By pod: the reason and the message.
-        self.booking_reports: dict[str, tuple[str, str]] = {}  # The same, of the latest report on each.
+        self.request_reports: dict[str, tuple[str, str]] = {}  # The same, of the latest report on each.
         self.announced: deque[tuple[str, str, str]] = deque(
             maxlen=1000
         )  # The latest events: about, reason, message.
@@ -158,7 +158,7 @@ class MemoryCluster:
     async def evict(self, pod: Pod, *, grace_seconds: int | None = None, dry_run: bool = False) -> None:
         if (stored := self._stored(pod)) is None:
             return
-        if cause := objection(stored, self.all(DisruptionBudget).values(), self.all(Pod).values()):
+        if cause := objection(stored, self.all(PodDisruptionBudget).values(), self.all(Pod).values()):
             raise EvictionRefusedError(f"evict {pod.key}: {cause}")
         if dry_run:
             return
@@ -198,15 +198,17 @@ class MemoryCluster:
         if stored and stored.volcano and phase not in (stored.phase, GroupPhase.OTHER):
             self.put(structs.replace(stored, phase=phase))
 
-    async def report_booking(self, booking: Booking, state: BookingState, reason: str, message: str) -> None:
-        if (stored := self._stored(booking)) is None or state is BookingState.NEW:
+    async def report_request(
+        self, provisioning_request: ProvisioningRequest, state: RequestState, reason: str, message: str
+    ) -> None:
+        if (stored := self._stored(provisioning_request)) is None or state is RequestState.NEW:
             return
-        self.booking_reports[booking.key] = reason, message
-        since = None if state is BookingState.ACCEPTED else stored.provisioned_at
-        if state is BookingState.PROVISIONED and since is None:
+        self.request_reports[provisioning_request.key] = reason, message
+        since = None if state is RequestState.ACCEPTED else stored.provisioned_at
+        if state is RequestState.PROVISIONED and since is None:
             since = self._now()
         # No report takes back the condition Failed or BookingExpired.
-        ends = [end for end in (BookingState.FAILED, BookingState.EXPIRED) if end in (stored.state, state)]
+        ends = [end for end in (RequestState.FAILED, RequestState.EXPIRED) if end in (stored.state, state)]
         if (new := structs.replace(stored, state=(*ends, state)[0], provisioned_at=since)) != stored:
             self.put(new)
 
@@ -232,9 +234,11 @@ class MemoryCluster:
         pods = (
             pod
             for pod in self.all(Pod).values()
-            if pod.claims and pod.node_name == node.name and not pod.finished
+            if pod.volume_claims and pod.node_name == node.name and not pod.finished
         )
-        claims = (self.all(VolumeClaim).get(f"{pod.namespace}/{name}") for pod in pods for name in pod.claims)
+        claims = (
+            self.all(VolumeClaim).get(f"{pod.namespace}/{name}") for pod in pods for name in pod.volume_claims
+        )
         return [claim.volume for claim in claims if claim and claim.volume]
 
     async def update_class(self, old: NodeClass, new: NodeClass) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tonnage.model.pods import DisruptionBudget, Phase, Pod
+from tonnage.model.pods import Phase, Pod, PodDisruptionBudget
 from tonnage.model.selectors import matches
 
 
@@ -10,7 +10,7 @@ def replaced_at_once(pod: Pod) -> bool:
     return pod.owner is not None and pod.owner.replaces_at_once
 
 
-def objection(pod: Pod, budgets: Iterable[DisruptionBudget], pods: Iterable[Pod]) -> str:
+def objection(pod: Pod, budgets: Iterable[PodDisruptionBudget], pods: Iterable[Pod]) -> str:
     """Why the pod may not be evicted now, or the empty string."""
     if pod.phase is Phase.PENDING or pod.finished or pod.deleted_at is not None:
         return ""
@@ -27,12 +27,12 @@ def objection(pod: Pod, budgets: Iterable[DisruptionBudget], pods: Iterable[Pod]
     return f"the disruption budget {budget.name} needs {needed} healthy pods and has {healthy}"
 
 
-def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
+def _covers(budget: PodDisruptionBudget, pod: Pod) -> bool:
     selector = budget.selector
     return budget.namespace == pod.namespace and selector is not None and matches(selector, pod.labels)
 
 
-def _needed(budget: DisruptionBudget, expected: int) -> int:
+def _needed(budget: PodDisruptionBudget, expected: int) -> int:
     if budget.max_unavailable is not None:
         return max(0, expected - _count(budget.max_unavailable, expected))
     return _count(budget.min_available or 0, expected)

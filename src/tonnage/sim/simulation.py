@@ -29,7 +29,7 @@ from tonnage.sim.checkers import Referee
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cloud import MemoryCloud
 from tonnage.sim.cluster import MemoryCluster
-from tonnage.sim.faults.cloud import Weather
+from tonnage.sim.faults.cloud import CloudFaults
 from tonnage.sim.faults.dice import Dice
 from tonnage.sim.faults.kinds import Fault, Kind
 from tonnage.sim.faults.replica import InjectedError, Replica
@@ -233,7 +233,7 @@ class Simulation:
 
     async def _control_with_faults(self) -> None:
         async with asyncio.TaskGroup() as outside:
-            Weather(self._dice, self.cluster, self.cloud, self.groups, self.now).start(outside)
+            CloudFaults(self._dice, self.cluster, self.cloud, self.groups, self.now).start(outside)
             while True:
                 replica = Replica(self._dice, self.cluster, self.referee, outside)
                 self._earlier_headroom_usd = self._headroom_usd(self.now())

@@ -36,7 +36,7 @@ class Resident(Struct, frozen=True, gc=False):
 
 
 _COUNTED = attrgetter(
-    "row", "bound", "attachments", "volumes", "pod.spec", "pod.labels", "pod.claims", "pod.deleted_at"
+    "row", "bound", "attachments", "volumes", "pod.spec", "pod.labels", "pod.volume_claims", "pod.deleted_at"
 )
 
 

@@ -151,7 +151,7 @@ class Fleet:
         self.table.use(row, pod.spec.requests, change, pods=1)
         for exclusive in pod.spec.exclusives:
             self.exclusives.change(exclusive, row, change)
-        for claim in pod.claims:
+        for claim in pod.volume_claims:
             self.claims.change(f"{pod.namespace}/{claim}", row, change)
         for attachment in resident.attachments:
             if self.attachments.change(attachment, row, change):  # Pods on one node share an attachment.

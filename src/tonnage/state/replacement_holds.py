@@ -6,19 +6,19 @@ from msgspec import structs
 
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Placement
-from tonnage.model.pods import HEIR, Phase, Pod
+from tonnage.model.pods import REPLACEMENT_HOLD, Phase, Pod
 from tonnage.state.queues.gangs import covers
 
 
-def heir_key(pod: Pod) -> str:
-    return f"{pod.namespace}/{HEIR}{pod.name}"
+def replacement_key(pod: Pod) -> str:
+    return f"{pod.namespace}/{REPLACEMENT_HOLD}{pod.name}"
 
 
-def heir_of(pod: Pod) -> Pod:
+def replacement_stand_in(pod: Pod) -> Pod:
     """Its hold comes `after` the pod, so the two are never in each other's way."""
     return structs.replace(
         pod,
-        name=f"{HEIR}{pod.name}",
+        name=f"{REPLACEMENT_HOLD}{pod.name}",
         uid="",
         node_name="",
         nominated_node="",
@@ -39,7 +39,7 @@ def inheritance(successor: Pod, vacant: Iterable[Placement]) -> Placement | None
         if (hold.after[0].namespace, hold.after[0].owner) == (successor.namespace, successor.owner)
         and covers(hold.after[0].spec, successor.spec)
         and (
-            not successor.claims
+            not successor.volume_claims
             or successor.name == hold.after[0].name
             or _volumes(successor) == _volumes(hold.after[0])
         )
@@ -52,9 +52,9 @@ def inheritance(successor: Pod, vacant: Iterable[Placement]) -> Placement | None
 
 def _volumes(pod: Pod) -> list[str]:
     """The claim of an ephemeral volume is named after its pod."""
-    return [claim.removeprefix(f"{pod.name}-") for claim in pod.claims]
+    return [claim.removeprefix(f"{pod.name}-") for claim in pod.volume_claims]
 
 
 def must_follow(pod: Pod) -> bool:
     """Whether its successor cannot start until it has gone, wherever that is."""
-    return bool(pod.claims) or any(term.topology_key != HOSTNAME for term in pod.spec.anti_affinity)
+    return bool(pod.volume_claims) or any(term.topology_key != HOSTNAME for term in pod.spec.anti_affinity)

@@ -7,17 +7,17 @@ from tonnage.model.volumes import NO_PROVISIONER, Attachment, StorageClass, Volu
 
 
 class Storage(Struct):
-    claims: dict[str, VolumeClaim] = field(default_factory=dict)
+    volume_claims: dict[str, VolumeClaim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     classes: dict[str, StorageClass] = field(default_factory=dict)
 
     def attachments(self, pod: Pod) -> tuple[Attachment, ...]:
         """The distinct volumes that the pod needs attached. One not yet made is known by its claim."""
-        if not pod.claims:
+        if not pod.volume_claims:
             return pod.spec.inline_attachments
         found = dict.fromkeys(pod.spec.inline_attachments)
-        for name in pod.claims:
-            claim = self.claims.get(f"{pod.namespace}/{name}")
+        for name in pod.volume_claims:
+            claim = self.volume_claims.get(f"{pod.namespace}/{name}")
             if claim and (attachment := self._attachment(claim)):
                 found[attachment] = None
         return tuple(found)
@@ -31,4 +31,4 @@ class Storage(Struct):
         return Attachment(storage_class.provisioner, f"claim {claim.key}")
 
     def copy(self) -> "Storage":
-        return Storage(self.claims.copy(), self.volumes.copy(), self.classes.copy())
+        return Storage(self.volume_claims.copy(), self.volumes.copy(), self.classes.copy())

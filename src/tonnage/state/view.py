@@ -16,12 +16,12 @@ from msgspec import structs
 
 from tonnage.model.buffers import Buffer
 from tonnage.model.frozen import EMPTY
-from tonnage.model.gangs import Booking, PodGroup
+from tonnage.model.gangs import PodGroup, ProvisioningRequest
 from tonnage.model.groups import GroupPriorities, NodeGroup
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
-from tonnage.model.plan import Placement, Reservation
-from tonnage.model.pods import DaemonSet, DisruptionBudget, Namespace, Phase, Pod, PriorityClass
+from tonnage.model.plan import Placement, RoomReservation
+from tonnage.model.pods import DaemonSet, Namespace, Phase, Pod, PodDisruptionBudget, PriorityClass
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import NamespaceQuota, QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
@@ -32,11 +32,11 @@ from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.history import History, Workload, workload_of
 from tonnage.state.machines import Machine
 from tonnage.state.multimap import Multimap
-from tonnage.state.queues.applications import booking_key
+from tonnage.state.queues.applications import request_key
 from tonnage.state.queues.gangs import REST, Gang, Seat, covers
 from tonnage.state.queues.ledger import Ledger
 from tonnage.state.queues.terms import task_of
-from tonnage.state.replacement_holds import heir_key, heir_of, inheritance, must_follow
+from tonnage.state.replacement_holds import inheritance, must_follow, replacement_key, replacement_stand_in
 from tonnage.state.storage import Storage
 from tonnage.state.table import NodeTable
 
@@ -49,16 +49,16 @@ _SHELVES = {
     NodeOverlay: attrgetter("overlays"),
     DaemonSet: attrgetter("daemon_sets"),
     Namespace: attrgetter("namespaces"),
-    DisruptionBudget: attrgetter("disruption_budgets"),
+    PodDisruptionBudget: attrgetter("disruption_budgets"),
     CsiNode: attrgetter("csi_nodes"),
     PriorityClass: attrgetter("priority_classes"),
     QueueConfig: attrgetter("queue_configs"),
     PodGroup: attrgetter("ledger.pod_groups"),
-    Booking: attrgetter("ledger.bookings"),
+    ProvisioningRequest: attrgetter("ledger.provisioning_requests"),
     Buffer: attrgetter("buffers"),
     NodeGroup: attrgetter("groups"),
     GroupPriorities: attrgetter("group_priorities"),
-    VolumeClaim: attrgetter("storage.claims"),
+    VolumeClaim: attrgetter("storage.volume_claims"),
     Volume: attrgetter("storage.volumes"),
     StorageClass: attrgetter("storage.classes"),
 }
@@ -78,7 +78,7 @@ class View:
         self.overlays: dict[str, NodeOverlay] = {}
         self.daemon_sets: dict[str, DaemonSet] = {}
         self.namespaces: dict[str, Namespace] = {}
-        self.disruption_budgets: dict[str, DisruptionBudget] = {}
+        self.disruption_budgets: dict[str, PodDisruptionBudget] = {}
         self.csi_nodes: dict[str, CsiNode] = {}
         self.priority_classes: dict[str, PriorityClass] = {}
         self.queue_configs: dict[str, QueueConfig] = {}  # At most one.
@@ -91,13 +91,15 @@ class View:
         self.holds: dict[str, Placement] = {}  # Pending, with room held, in the order to bind them.
         self.assumed: dict[str, Placement] = {}  # Being bound.
         # From the latest plan: what is kept for starving work, and the admitted work that found no room.
-        self.reservations: list[Reservation] = []
+        self.reservations: list[RoomReservation] = []
         self.stranded: set[str] = set()
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()
         self.avoided = Avoidance()
-        self.heirs: dict[str, None] = {}  # Those of the holds that are for the successors of running pods.
+        self.replacement_holds: dict[
+            str, None
+        ] = {}  # Those of the holds that are for the successors of running pods.
         self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
@@ -106,7 +108,7 @@ class View:
         self._claim_by_provider: dict[str, str] = {}
         self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
         self._pods_by_claim: Multimap[str, str] = Multimap()
-        self._heirs_by_workload: Multimap[Workload, str] = Multimap()
+        self._replacements_by_workload: Multimap[Workload, str] = Multimap()
         self._budgets: QueryIndex[str] = QueryIndex()
         self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
@@ -156,18 +158,20 @@ class View:
         """The unfinished pods bound to a node."""
         return [self.pods[key] for key in self._pods_by_node[node]]
 
-    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         budgets = (self.disruption_budgets[key] for key in sorted(self._budgets.candidates(pod.labels)))
         return [budget for budget in budgets if self.fleet.census.finds(budget.pods, pod)]
 
     def hold(self, placement: Placement) -> None:
         """Keeps room for a pod, last in the order, if it is still pending and the node is still there."""
         key, machine = placement.pod, self.machine(placement.node)
-        if placement.after and key == heir_key(placement.after[0]):
-            self._forget_heir(key)
-            self.pods[key], self.heirs[key] = heir_of(placement.after[0]), None
-            self._heirs_by_workload.add(workload_of(self.pods[key]), key)
-        elif key in self.heirs or not self.may_hold(key):  # A claim that shows late also names its heirs.
+        if placement.after and key == replacement_key(placement.after[0]):
+            self._forget_replacement(key)
+            self.pods[key], self.replacement_holds[key] = replacement_stand_in(placement.after[0]), None
+            self._replacements_by_workload.add(workload_of(self.pods[key]), key)
+        elif key in self.replacement_holds or not self.may_hold(
+            key
+        ):  # A claim that shows late also names its heirs.
             return
         elif key not in self.pods and (stand_in := self.ledger.stand_in(key)):
             self.pods[key] = stand_in
@@ -212,14 +216,14 @@ class View:
                 self._survey_daemons(self.fleet.table)
             case NodePool():
                 self._refresh_starting()
-            case DisruptionBudget():
+            case PodDisruptionBudget():
                 self._budget_changed(old, None if gone else obj)
             case Namespace():
                 self.fleet.census.set_namespace(obj.name, None if gone else obj.labels)
                 self.ledger.set_quota(obj.name, NamespaceQuota() if gone else obj.quota)
             case VolumeClaim() | Volume() | StorageClass():
                 self._storage_changed(obj)
-            case QueueConfig() | PodGroup() | Booking():
+            case QueueConfig() | PodGroup() | ProvisioningRequest():
                 self._terms_changed(obj, gone=gone)
 
     def _pod_changed(self, key: str, old: Pod | None, new: Pod | None) -> None:
@@ -231,10 +235,10 @@ class View:
             self.assumed.pop(key, None)
         self._reseat(key)
         if new and (old is None or old.uid != new.uid):
-            if self.heirs and new.owner:
+            if self.replacement_holds and new.owner:
                 self._inherit(new)
-            if new.submission.booking and new.is_queued:
-                self._take_booked_room(new)
+            if new.submission.provisioning_request and new.is_queued:
+                self._take_requested_room(new)
         for node in dict.fromkeys(pod.node_name for pod in (old, new) if pod and pod.is_daemon):
             self._daemon_room.keep(self.fleet, node, self.pods_on(node))
 
@@ -242,21 +246,21 @@ class View:
         enter = Multimap.add if change > 0 else Multimap.remove
         if pod.node_name:
             enter(self._pods_by_node, pod.node_name, key)
-        for claim in dict.fromkeys(pod.claims):
+        for claim in dict.fromkeys(pod.volume_claims):
             enter(self._pods_by_claim, f"{pod.namespace}/{claim}", key)
         if pod.deleted_at is None:
             workload = workload_of(pod)
             if count := self.replicas.pop(workload, 0) + change:
                 self.replicas[workload] = count
 
-    def _budget_changed(self, old: DisruptionBudget | None, new: DisruptionBudget | None) -> None:
+    def _budget_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old:
             self._budgets.remove(old.pods, old.key)
         if new:
             self._budgets.add(new.pods, new.key)
 
     def _inherit(self, pod: Pod) -> None:
-        holds = (self.holds[key] for key in self._heirs_by_workload[workload_of(pod)])
+        holds = (self.holds[key] for key in self._replacements_by_workload[workload_of(pod)])
         vacant = (hold for hold in holds if all(each.deleted_at is not None for each in self.awaited(hold)))
         if hold := inheritance(pod, vacant):
             self.release(hold.pod)
@@ -265,15 +269,21 @@ class View:
             after = hold.after if has_quota or must_follow(pod) else ()
             self.hold(structs.replace(hold, pod=pod.key, after=after))
 
-    def _forget_heir(self, key: str) -> None:
-        if key in self.heirs:
-            del self.heirs[key]
-            self._heirs_by_workload.remove(workload_of(self.pods[key]), key)
+    def _forget_replacement(self, key: str) -> None:
+        if key in self.replacement_holds:
+            del self.replacement_holds[key]
+            self._replacements_by_workload.remove(workload_of(self.pods[key]), key)
 
-    def _take_booked_room(self, pod: Pod) -> None:
+    def _take_requested_room(self, pod: Pod) -> None:
         """A consumer that a queue governs is no member of its booking, and still uses up a place in it."""
-        booking = self.ledger.applications.get(booking_key(f"{pod.namespace}/{pod.submission.booking}"))
-        if booking and (gang := booking.gang) and gang.absent(task := task_of(pod, gang.terms)):
+        provisioning_request = self.ledger.applications.get(
+            request_key(f"{pod.namespace}/{pod.submission.provisioning_request}")
+        )
+        if (
+            provisioning_request
+            and (gang := provisioning_request.gang)
+            and gang.absent(task := task_of(pod, gang.terms))
+        ):
             place = next((self.holds[key] for key in gang.stand_ins.get(task, ())), None)
             gang.give_away(task)
             self._retire_stand_ins(gang)
@@ -282,7 +292,7 @@ class View:
 
     def awaits_room(self, pod: Pod) -> bool:
         """Whether room is coming for its successor, and is not Ready yet."""
-        hold = self.holds.get(heir_key(pod))
+        hold = self.holds.get(replacement_key(pod))
         machine = self.machine(hold.node) if hold else None
         return machine is not None and not machine.is_up
 
@@ -299,7 +309,7 @@ class View:
             self.assumed.pop(key, None)
             placement = None
         if pod and pod.is_stand_in and not placement:
-            self._forget_heir(key)
+            self._forget_replacement(key)
             del self.pods[key]
             pod = None
         row = self.fleet.row_of.get(placement.node if placement else pod.node_name) if pod else None
@@ -337,7 +347,7 @@ class View:
                 if member and covers(stand_in.spec, member.spec):
                     self.hold(structs.replace(placement, pod=member.key))
 
-    def _terms_changed(self, obj: QueueConfig | PodGroup | Booking, *, gone: bool) -> None:
+    def _terms_changed(self, obj: QueueConfig | PodGroup | ProvisioningRequest, *, gone: bool) -> None:
         ledger = self.ledger
         if isinstance(obj, QueueConfig):
             ledger.configure(None if gone else obj)
@@ -345,7 +355,7 @@ class View:
         elif isinstance(obj, PodGroup):
             ledger.set_pod_group(obj.key)
         else:
-            ledger.set_booking(obj.key)
+            ledger.set_provisioning_request(obj.key)
         for application in list(ledger.gangs.values()):
             if application.gang:
                 self._retire_stand_ins(application.gang)

@@ -122,7 +122,7 @@ async def _leaves(view: View, pace: Pace) -> dict[str, QueueUse]:
     async for keys in pace.through([*view.unplaced, *view.holds], 4):
         for key in keys:
             pod, hold = view.pods.get(key), view.holds.get(key)
-            if hold and key not in view.heirs:
+            if hold and key not in view.replacement_holds:
                 victims.update((each.key, each) for each in view.awaited(hold))
             if pod and pod.pending and not pod.is_stand_in and (owner := ledger.application(pod)):
                 add(leaves[owner.queue].pending, requests_of([pod]))

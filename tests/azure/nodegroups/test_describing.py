@@ -222,7 +222,9 @@ def test_an_instance_has_failed_only_if_it_is_known_not_to_run(
 
 
 def test_the_offline_parts_load_no_sdk():
-    code = "import sys; from tonnage.azure.groups import offline, settings; sys.exit('azure' in sys.modules)"
+    code = (
+        "import sys; from tonnage.azure.nodegroups import offline, settings; sys.exit('azure' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -15,7 +15,7 @@ from tonnage.kube.client.http import connect
 from tonnage.kube.informers.coexistence import SignReader
 from tonnage.kube.informers.snapshot import take
 from tonnage.kube.wire.kinds import KINDS
-from tonnage.model.coexistence import Rival
+from tonnage.model.coexistence import OtherController
 from tonnage.sandbox.control_plane import ControlPlane
 
 SECRET = "hunter2"
@@ -192,10 +192,13 @@ def test_the_writes_of_rivals_are_told_from_our_own(plane):
         async with connect(str(kubeconfig)) as client:
             if publish:
                 await StatusWriter(client, "kube-system", "cluster-autoscaler-status").publish("name: c")
-            return await SignReader(client, list(Rival), AutoscalerObjects()).read()
+            return await SignReader(client, list(OtherController), AutoscalerObjects()).read()
 
     renewal, report = asyncio.run(read(plane.kubeconfig))
-    assert (renewal.rival, renewal.source) == (Rival.KARPENTER, "Lease default/karpenter-leader-election")
+    assert (renewal.rival, renewal.source) == (
+        OtherController.KARPENTER,
+        "Lease default/karpenter-leader-election",
+    )
     assert (report.groups, report.is_our_status) == ({"aks-a-vmss", "b"}, True)
     assert asyncio.run(read(plane.kubeconfig, publish=True)) == [renewal]
     assert asyncio.run(read(plane.kubeconfig_for("default", "reader"))) == []

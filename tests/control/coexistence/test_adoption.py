@@ -12,10 +12,10 @@ from tests.control.disruption.test_forced import ONE_SIZE, UP, WEB, names, resta
 from tests.control.harness import World, virtual
 from tests.live import eventually
 from tests.nodegroups import GroupWorld, group, running
-from tonnage.control.coexistence.detection import Rivals
+from tonnage.control.coexistence.detection import Coexistence
 from tonnage.control.coexistence.ownership import Ceded
 from tonnage.decide.settings import Settings
-from tonnage.model.coexistence import Rival, Sign
+from tonnage.model.coexistence import OtherController, Sign
 from tonnage.model.disruption import Caps
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import NODE_POOL
@@ -65,7 +65,7 @@ class Signs:
 async def looking_out(world, *signs, ignored=()):
     await restart(world)
     source = Signs(world, *signs)
-    rivals = Rivals(world.controller.hub, source.read, ignored)
+    rivals = Coexistence(world.controller.hub, source.read, ignored)
     await rivals.first_look()
     async with asyncio.TaskGroup() as owner:
         task = owner.create_task(rivals.run())
@@ -73,8 +73,8 @@ async def looking_out(world, *signs, ignored=()):
         task.cancel()
 
 
-KARPENTER = Sign(Rival.KARPENTER, "Lease karpenter/karpenter-leader-election", 0, 60)
-AUTOSCALER = Sign(Rival.CLUSTER_AUTOSCALER, "Lease kube-system/cluster-autoscaler", 0, 60)
+KARPENTER = Sign(OtherController.KARPENTER, "Lease karpenter/karpenter-leader-election", 0, 60)
+AUTOSCALER = Sign(OtherController.CLUSTER_AUTOSCALER, "Lease kube-system/cluster-autoscaler", 0, 60)
 
 
 @pytest.mark.parametrize("mishap", ["empty", "drifted", "expired", "unhealthy", "deleted"])
@@ -220,7 +220,7 @@ async def test_a_first_look_that_gets_no_answer_is_no_verdict():
     async with World(pool()) as world:
         hub, karpenter = world.controller.hub, Signs(world, KARPENTER)
         karpenter.failing = True
-        looking = asyncio.create_task(Rivals(hub, karpenter.read).first_look())
+        looking = asyncio.create_task(Coexistence(hub, karpenter.read).first_look())
         await sleep(60)
         assert not looking.done()
         karpenter.failing = False
@@ -290,7 +290,7 @@ async def test_a_rival_can_be_ignored_and_an_unknown_pool_is_named(caplog):
     chosen = settings(node_pools=frozenset({"ours", "uors"}))
     async with (
         World(OURS, pod("p"), settings=chosen) as world,
-        looking_out(world, KARPENTER, ignored=[Rival.KARPENTER]),
+        looking_out(world, KARPENTER, ignored=[OtherController.KARPENTER]),
     ):
         await sleep(UP)
         assert world.pod("p").node_name
@@ -300,7 +300,9 @@ async def test_a_rival_can_be_ignored_and_an_unknown_pool_is_named(caplog):
 @pytest.mark.parametrize(("named", "left"), [({"a", "elsewhere"}, {"a"}), (None, {"a", "b"}), (set(), set())])
 @virtual
 async def test_only_the_groups_that_cluster_autoscaler_has_are_left_to_it(named, left):
-    status = Sign(Rival.CLUSTER_AUTOSCALER, "ConfigMap", 0, 90, frozenset(named or ()), is_our_status=True)
+    status = Sign(
+        OtherController.CLUSTER_AUTOSCALER, "ConfigMap", 0, 90, frozenset(named or ()), is_our_status=True
+    )
     signs = [AUTOSCALER] if named is None else [AUTOSCALER, status]
     groups = running(group("a"), 1), running(group("b"), 1)
     async with GroupWorld(*groups) as world, looking_out(world, *signs) as autoscaler:

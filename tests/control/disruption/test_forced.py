@@ -11,7 +11,7 @@ from tonnage.decide.settings import Settings
 from tonnage.model import labels as keys
 from tonnage.model.disruption import Caps, DisruptionPolicy
 from tonnage.model.nodes import NODE_HEALTHY, PREEMPTION, READY, NodeClaim, NodeCondition
-from tonnage.model.pods import DisruptionBudget, Owner, Pod
+from tonnage.model.pods import Owner, Pod, PodDisruptionBudget
 from tonnage.model.pools import NodeBudget, NodeClass
 from tonnage.model.selectors import equal_to
 from tonnage.model.trace import TracedPod
@@ -21,7 +21,7 @@ from tonnage.sim.simulation import Scenario, simulate
 UP, DAY = 95, 86400
 WEB = {"owner": Owner("ReplicaSet", "web"), "labels": {"app": "web"}}
 DB = {"owner": Owner("StatefulSet", "db"), "labels": {"app": "web"}}
-GUARD = DisruptionBudget(
+GUARD = PodDisruptionBudget(
     namespace="default", name="web", selector=equal_to({"app": "web"}), max_unavailable=0
 )
 ONE_SIZE = small_market(Size("D2", 2, 0.1))

@@ -21,7 +21,7 @@ from tonnage.model.pods import GroupRef, Owner, Phase, Pod, Submission
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED, Taint, Toleration
 from tonnage.ports.errors import PortError
-from tonnage.state.replacement_holds import heir_key, inheritance
+from tonnage.state.replacement_holds import inheritance, replacement_key
 
 HOUR = 3600
 PROTECTED = {keys.DO_NOT_DISRUPT: "true"}
@@ -186,10 +186,10 @@ async def test_pods_of_expired_static_nodes_wait_for_the_replacements():
 
 
 def test_a_successor_with_an_ephemeral_volume_inherits_and_one_with_another_disk_does_not():
-    old = replica("web-a", "old", app="web", claims=["web-a-scratch"])
-    room = Placement(heir_key(old), "new", after=(old,))
-    assert inheritance(replica("web-b", "", app="web", claims=["web-b-scratch"]), [room]) == room
-    assert inheritance(replica("web-b", "", app="web", claims=["other"]), [room]) is None
+    old = replica("web-a", "old", app="web", volume_claims=["web-a-scratch"])
+    room = Placement(replacement_key(old), "new", after=(old,))
+    assert inheritance(replica("web-b", "", app="web", volume_claims=["web-b-scratch"]), [room]) == room
+    assert inheritance(replica("web-b", "", app="web", volume_claims=["other"]), [room]) is None
 
 
 @virtual

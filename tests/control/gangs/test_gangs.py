@@ -10,7 +10,7 @@ from tests.decide.planning import DISKS, open_claim
 from tests.random_cluster import Size, small_market
 from tests.sim.queueing import grouped, job, member, pod_group, queue, task_groups, tree
 from tonnage.decide.settings import Settings
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.plan import Reason
 from tonnage.model.pods import GroupRef, Owner, Phase, Pod, TaskGroup
 from tonnage.model.volumes import VolumeClaim
@@ -50,13 +50,17 @@ def bound(world):
     return sorted(each.name for each in world.cluster.all(Pod).values() if each.node_name)
 
 
-def booking(count=2, *, buys=True, **fields):
+def provisioning_request(count=2, *, buys=True, **fields):
     pod_set = TaskGroup(name="workers", min_member=count, spec=pod("", 7).spec)
-    return Booking(namespace="default", name="b", buys=buys, pod_sets=(pod_set,), created_at=0, **fields)
+    return ProvisioningRequest(
+        namespace="default", name="b", buys=buys, pod_sets=(pod_set,), created_at=0, **fields
+    )
 
 
 def state(world):
-    return world.cluster.all(Booking)["default/b"].state, world.cluster.booking_reports["default/b"][0]
+    return world.cluster.all(ProvisioningRequest)["default/b"].state, world.cluster.request_reports[
+        "default/b"
+    ][0]
 
 
 @virtual
@@ -163,7 +167,7 @@ async def test_a_restart_while_a_gangs_nodes_boot_buys_nothing_twice():
 
 @virtual
 async def test_no_member_is_bound_until_every_volume_of_its_gang_is():
-    members = grouped("db", claims=["d"]), grouped("web")
+    members = grouped("db", volume_claims=["d"]), grouped("web")
     world = World(QUEUES, node("n"), DISKS, open_claim("d"), pod_group(2), *members)
 
     async def slowly(bind_volumes, *args):
@@ -180,7 +184,7 @@ async def test_no_member_is_bound_until_every_volume_of_its_gang_is():
 
 @virtual
 async def test_a_volume_that_cannot_be_made_leaves_no_member_bound():
-    members = grouped("db", claims=["d"]), grouped("web")
+    members = grouped("db", volume_claims=["d"]), grouped("web")
     world = World(QUEUES, node("n"), DISKS, open_claim("d"), pod_group(2), *members)
 
     async def refuse(_, claims, placement):
@@ -279,27 +283,27 @@ async def test_a_volcano_group_of_another_schedulers_pods_is_left_to_it():
 
 @virtual
 async def test_a_provisioning_request_is_accepted_then_provisioned_and_expires_after_ten_minutes():
-    async with World(POOL, booking()) as world:
+    async with World(POOL, provisioning_request()) as world:
         await sleep(30)
-        assert state(world) == (BookingState.ACCEPTED, "CapacityIsNotProvisioned")
+        assert state(world) == (RequestState.ACCEPTED, "CapacityIsNotProvisioned")
         await sleep(570)
-        assert (state(world), len(world.nodes)) == ((BookingState.PROVISIONED, "CapacityIsProvisioned"), 2)
+        assert (state(world), len(world.nodes)) == ((RequestState.PROVISIONED, "CapacityIsProvisioned"), 2)
         await sleep(300)
-        assert (state(world)[0], world.cloud.vms) == (BookingState.EXPIRED, {})
+        assert (state(world)[0], world.cloud.vms) == (RequestState.EXPIRED, {})
 
 
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"count": 1}, (BookingState.PROVISIONED, "CapacityIsFound")),
-        ({}, (BookingState.ACCEPTED, "CapacityIsNotFound")),
-        ({"no_retry": True}, (BookingState.FAILED, "CapacityIsNotFound")),
-        ({"fault": "PodTemplate/t does not exist"}, (BookingState.ACCEPTED, "MissingPodTemplates")),
+        ({"count": 1}, (RequestState.PROVISIONED, "CapacityIsFound")),
+        ({}, (RequestState.ACCEPTED, "CapacityIsNotFound")),
+        ({"no_retry": True}, (RequestState.FAILED, "CapacityIsNotFound")),
+        ({"fault": "PodTemplate/t does not exist"}, (RequestState.ACCEPTED, "MissingPodTemplates")),
     ],
 )
 @virtual
 async def test_a_request_to_check_capacity_says_what_it_found_and_buys_nothing(fields, expected):
-    async with World(POOL, node("n", 8), booking(buys=False, **fields)) as world:
+    async with World(POOL, node("n", 8), provisioning_request(buys=False, **fields)) as world:
         await sleep(60)
         assert (state(world), world.claims) == (expected, [])
 

@@ -144,7 +144,7 @@ async def test_a_deleted_node_whose_claim_and_vm_were_removed_by_hand_loses_its_
 @virtual
 async def test_a_daemons_pod_gets_its_volume():
     here = ((need(NODE_NAME, "In", "a"),),)
-    daemon = pod("agent-x", owner=Owner("DaemonSet", "agent"), node_affinity=here, claims=["d"])
+    daemon = pod("agent-x", owner=Owner("DaemonSet", "agent"), node_affinity=here, volume_claims=["d"])
     async with World(node("a"), DISKS, open_claim("d"), daemon_set("agent", 1), daemon) as world:
         await sleep(5)
         assert world.pod("agent-x").node_name == "a"

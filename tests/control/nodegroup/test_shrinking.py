@@ -10,7 +10,7 @@ from tests.control.harness import virtual
 from tests.nodegroups import GroupWorld, K, group, on, running
 from tonnage.model.autoscaler_marks import CANDIDATE, TO_BE_DELETED
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.pods import DisruptionBudget, Owner
+from tonnage.model.pods import Owner, PodDisruptionBudget
 from tonnage.model.taints import Effect, Taint
 from tonnage.ports.errors import EvictionRefusedError, PortError
 
@@ -123,7 +123,7 @@ async def test_a_refused_eviction_is_undone_and_not_tried_again_at_once(cordoned
 
 @virtual
 async def test_a_budget_is_respected_pod_by_pod():
-    budget = DisruptionBudget(
+    budget = PodDisruptionBudget(
         namespace="default", name="b", selector=query("web").selector, max_unavailable=1
     )
     movers = [on("a0", name, 0.5, labels={"app": "web"}) for name in "pq"]

@@ -20,7 +20,7 @@ from tests.control.preemption.test_postponed import (
 from tests.control.preemption.test_preempting import GRACE, running
 from tests.random_cluster import Size, small_market
 from tests.sim.queueing import budget, job, queue, tree
-from tonnage.model.gangs import Booking, BookingState
+from tonnage.model.gangs import ProvisioningRequest, RequestState
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, ZONE
 from tonnage.model.pods import Phase, Pod, TaskGroup
@@ -48,20 +48,22 @@ def with_a_group(askers):
     return World(tree(queue("a", 4)), group, node("n", taints=(CLOSED,)), low(), askers, market=market)
 
 
-def with_a_booking():
+def with_a_request():
     """A booking has no quota. This one would need the victims' room and the one node that the pool allows."""
     pod_set = TaskGroup(name="w", min_member=2, spec=pod("", 3, priority=9).spec)
-    booking = Booking(namespace="default", name="b", buys=True, pod_sets=(pod_set,), created_at=0)
-    objects = tree(queue("a")), pool(limits={"nodes": 1}), node("n"), running(4), booking
+    provisioning_request = ProvisioningRequest(
+        namespace="default", name="b", buys=True, pod_sets=(pod_set,), created_at=0
+    )
+    objects = tree(queue("a")), pool(limits={"nodes": 1}), node("n"), running(4), provisioning_request
     return World(*objects, market=small_market(Size("D4", 4, 0.2)))
 
 
 @virtual
 async def test_a_booking_neither_preempts_nor_buys_a_part_of_its_room():
-    async with with_a_booking() as world:
+    async with with_a_request() as world:
         await sleep(1800)
-        state = world.cluster.all(Booking)["default/b"].state
-        assert (state, world.cloud.launched, world.cluster.evictions) == (BookingState.ACCEPTED, 0, 0)
+        state = world.cluster.all(ProvisioningRequest)["default/b"].state
+        assert (state, world.cloud.launched, world.cluster.evictions) == (RequestState.ACCEPTED, 0, 0)
 
 
 @ASKERS

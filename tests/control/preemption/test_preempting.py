@@ -7,7 +7,7 @@ import pytest
 from tests.build import daemon_set, need, node, pod, pool
 from tests.control.harness import World, virtual
 from tests.sim.queueing import budget, grouped, job, pod_group, queue, tree
-from tonnage.model.pods import DisruptionBudget, Owner, Pod
+from tonnage.model.pods import Owner, Pod, PodDisruptionBudget
 from tonnage.model.selectors import NODE_NAME
 from tonnage.ports.errors import EvictionRefusedError
 
@@ -85,7 +85,7 @@ async def test_a_budget_that_appears_after_the_plan_costs_no_pod_and_frees_the_h
     async with world:
         await sleep(120)
         assert (world.cluster.evictions, world.controller.hub.view.holds) == (0, {})
-        world.cluster.remove(DisruptionBudget, "default/db")
+        world.cluster.remove(PodDisruptionBudget, "default/db")
         await sleep(5)
         assert bound(world) == ["high"]
 

@@ -25,12 +25,12 @@ either_supply = pytest.mark.parametrize("supply", SUPPLIES.values(), ids=list(SU
 
 
 def pause(world, **fields):
-    world.controller.hub.brake.set(Pause(since=world.now(), **fields))
+    world.controller.hub.pause_switch.set(Pause(since=world.now(), **fields))
 
 
 def resume(world):
-    brake = world.controller.hub.brake
-    brake.set(structs.replace(brake.pause, until=world.now()))
+    pause_switch = world.controller.hub.pause_switch
+    pause_switch.set(structs.replace(pause_switch.current, until=world.now()))
 
 
 def is_closed(world):

@@ -9,10 +9,10 @@ from tests.build import node, pod, pool
 from tests.control.harness import World, virtual
 from tests.control.provisioning.test_failures import UP, bound, failing, failures_of
 from tests.sim.queueing import job, queue, tree
-from tonnage.control.gangs.deadlines import Timekeeper
-from tonnage.control.nodeclaim.garbage_collection import Collector
+from tonnage.control.gangs.deadlines import GangDeadlines
+from tonnage.control.nodeclaim.garbage_collection import GarbageCollector
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
-from tonnage.control.nodepool.status import Statuses
+from tonnage.control.nodepool.status import StatusReporter
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.provisioner import Provisioner
@@ -46,13 +46,13 @@ async def test_every_part_is_started_again_after_a_bug():
 
 
 STEPS = [
-    (Collector, "_collect"),
+    (GarbageCollector, "_collect"),
     (Lifecycle, "_launch"),
     (Provisioner, "_carry_out"),
     (Buyer, "buy"),
     (Scheduler, "_slice"),
-    (Statuses, "_report"),
-    (Timekeeper, "_gangs"),
+    (StatusReporter, "_report"),
+    (GangDeadlines, "_gangs"),
 ]
 
 
@@ -84,7 +84,7 @@ async def test_a_preemption_that_meets_a_bug_is_planned_again(monkeypatch):
 
 @virtual
 async def test_a_simulation_lets_a_bug_out(monkeypatch):
-    monkeypatch.setattr(Timekeeper, "_gangs", lambda self: 1 / 0)
+    monkeypatch.setattr(GangDeadlines, "_gangs", lambda self: 1 / 0)
     with pytest.raises(ExceptionGroup) as raised:
         await World(pool()).new_controller().run()
     assert raised.group_contains(ZeroDivisionError)

@@ -84,7 +84,7 @@ async def test_stopping_cuts_through_a_bind_in_flight():
 
 @virtual
 async def test_a_pod_is_bound_after_its_volume_and_its_follower_after_it():
-    stateful = pod("db", labels={"app": "db"}, claims=["d"])
+    stateful = pod("db", labels={"app": "db"}, volume_claims=["d"])
     world = World(node("n"), DISKS, open_claim("d"), stateful, pod("follower", affinity=[term("db", ZONE)]))
 
     async def slowly(bind_volumes, *args):
@@ -101,7 +101,7 @@ async def test_a_pod_is_bound_after_its_volume_and_its_follower_after_it():
 
 @virtual
 async def test_a_volume_that_cannot_be_made_there_undoes_the_bind():
-    world = World(node("n"), DISKS, open_claim("d"), pod("db", claims=["d"]))
+    world = World(node("n"), DISKS, open_claim("d"), pod("db", volume_claims=["d"]))
 
     async def select(_, claims, placement):
         world.change(claims[0], selected_node=placement.node)

@@ -6,7 +6,7 @@ from tests.build import amounts, node, pod, pool
 from tests.decide.planning import binds, planned, sizes, waits
 from tests.random_cluster import Size, small_market
 from tests.sim.queueing import grouped, job, member, pod_group, queue, task_groups, tree
-from tonnage.model.gangs import Booking
+from tonnage.model.gangs import ProvisioningRequest
 from tonnage.model.plan import Reason
 from tonnage.model.pods import Phase, TaskGroup
 
@@ -116,9 +116,9 @@ def test_min_resources_hold_room_beyond_the_members():
     assert binds(planned(OPEN, node("n"), group, grouped("driver"))) == {}
 
 
-def booking(buys, count):
+def provisioning_request(buys, count):
     pods = TaskGroup(name="t", min_member=count, spec=pod("", 3).spec)
-    return Booking(namespace="default", name="b", buys=buys, pod_sets=(pods,))
+    return ProvisioningRequest(namespace="default", name="b", buys=buys, pod_sets=(pods,))
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,8 @@ def booking(buys, count):
     [(True, 2, 2, 1), (True, 4, 0, 0), (False, 1, 1, 0), (False, 2, 0, 0)],
 )
 def test_a_provisioning_request_gets_all_of_its_room_or_none(buys, count, held, bought):
-    result = planned(pool(limits={"nodes": 2}), node("n"), booking(buys, count), market=small_market(ONLY_D4))
+    result = planned(
+        pool(limits={"nodes": 2}), node("n"), provisioning_request(buys, count), market=small_market(ONLY_D4)
+    )
     assert (len(result.holds), len(result.launches), result.waiting) == (held, bought, ())
     assert bool(result.stand_in_waits) == (not held)

@@ -41,7 +41,7 @@ def ours(name, count, cpu):
 
 def planned(*objects, market=None, **caps):
     flat, market = groups.flat(objects), market or small_market()
-    view, settings = View(flat), Settings(yardsticks=True, caps=Caps(**caps))
+    view, settings = View(flat), Settings(price_bounds=True, caps=Caps(**caps))
     result = preview(view, market, HOUR, settings)
     assert check_plan(flat, market, result, now=HOUR, caps=settings.caps) == []
     return result

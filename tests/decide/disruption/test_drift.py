@@ -140,7 +140,7 @@ def planned(*objects, market=MARKET, **settings):
 
 
 def test_waiting_pods_take_a_static_pools_new_room_before_anything_else_is_bought():
-    plan = planned(pool("fixed", replicas=2), pool(), *pods("p", 3, 1.5), yardsticks=True)
+    plan = planned(pool("fixed", replicas=2), pool(), *pods("p", 3, 1.5), price_bounds=True)
     assert [(launch.pool, len(launch.pods)) for launch in plan.launches] == [
         ("fixed", 1),
         ("fixed", 1),

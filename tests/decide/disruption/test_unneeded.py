@@ -10,7 +10,7 @@ from tonnage.model.group_policy import Bounds
 from tonnage.model.groups import GroupOptions
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Placement
-from tonnage.model.pods import DisruptionBudget, GroupRef, Owner, Submission
+from tonnage.model.pods import GroupRef, Owner, PodDisruptionBudget, Submission
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.taints import Effect, Taint
 
@@ -22,7 +22,7 @@ KEEPER = on("a1", "keeper", 2)  # Above the threshold, and with room to spare.
 
 def budget(allowed, namespace="default"):
     selector = query("web").selector
-    return DisruptionBudget(namespace=namespace, name="b", selector=selector, disruptions_allowed=allowed)
+    return PodDisruptionBudget(namespace=namespace, name="b", selector=selector, disruptions_allowed=allowed)
 
 
 def spread_out(**fields):

@@ -73,19 +73,24 @@ CASES = {
         *("Resources", "Existing nodes: 2 short of cpu, 1 cordoned", "7900m"),
     ),
     "a disk elsewhere": (
-        [ZONE_1, disk("d", 3), pod("p", claims=["d"])],
+        [ZONE_1, disk("d", 3), pod("p", volume_claims=["d"])],
         "VolumeTopology",
         "default/d needs topology.kubernetes.io/zone=eastus-3",
         "Let NodePool one buy there",
     ),
     "a missing claim": (
-        [POOL, pod("p", claims=["d"])],
+        [POOL, pod("p", volume_claims=["d"])],
         "VolumeNotReady",
         "claim d does not exist",
         "Create it",
     ),
     "a claim that binds at once": (
-        [POOL, structs.replace(DISKS, waits_for_consumer=False), open_claim("d"), pod("p", claims=["d"])],
+        [
+            POOL,
+            structs.replace(DISKS, waits_for_consumer=False),
+            open_claim("d"),
+            pod("p", volume_claims=["d"]),
+        ],
         *("VolumeNotReady", "is unbound", "WaitForFirstConsumer"),
     ),
     "a daemon's port": (
@@ -149,7 +154,10 @@ def test_the_blocking_rule(objects, reason, message, fix):
 def test_more_disks_than_any_size_attaches_buy_nothing():
     names = [f"d{n}" for n in range(5)]
     result = planned(
-        POOL, *map(disk, names), pod("p", claims=names), market=small_market(Size("D2", 2, 0.1, disks=4))
+        POOL,
+        *map(disk, names),
+        pod("p", volume_claims=names),
+        market=small_market(Size("D2", 2, 0.1, disks=4)),
     )
     [wait] = result.waiting
     assert (result.launches, wait.reason) == ((), "AttachLimit")

@@ -209,7 +209,7 @@ def test_spread_uses_one_group_in_each_zone():
 
 
 # Six pods of 3 cores: `small` is cheapest, `exact` wastes least, and `few` holds only two of them.
-RIVALS = [
+OTHER_CONTROLLERS = [
     group("small", 4, 0.1),
     group("exact", 10, 0.5),
     group("huge", 32, 2),
@@ -231,12 +231,12 @@ EXPANDERS = {
 @pytest.mark.parametrize(("chain", "want"), EXPANDERS.items())
 def test_expanders(chain, want):
     expanders = tuple(map(Expander, chain.split(",")))
-    assert bought(planned(RIVALS, PREFER, pods("p", 6, 3), expanders=expanders)) == want
+    assert bought(planned(OTHER_CONTROLLERS, PREFER, pods("p", 6, 3), expanders=expanders)) == want
 
 
 def test_the_random_expander_follows_its_seed():
     def choice(seed):
-        return bought(planned(RIVALS, pod("p", 3), expanders=(Expander.RANDOM,), seed=seed))[0]
+        return bought(planned(OTHER_CONTROLLERS, pod("p", 3), expanders=(Expander.RANDOM,), seed=seed))[0]
 
     choices = list(map(choice, range(12)))
     assert len(set(choices)) > 2
@@ -247,7 +247,7 @@ def test_the_random_expander_follows_its_seed():
     ("priorities", "words"), [([], "is missing"), ([GroupPriorities(fault="bad")], "invalid: bad")]
 )
 def test_without_priorities_price_decides(priorities, words):
-    result = planned(RIVALS, priorities, pod("p", 3), expanders=(Expander.PRIORITY,))
+    result = planned(OTHER_CONTROLLERS, priorities, pod("p", 3), expanders=(Expander.PRIORITY,))
     assert bought(result) == ["small"]
     assert words in result.warnings[0]
 

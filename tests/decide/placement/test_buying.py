@@ -152,7 +152,7 @@ def test_each_cache_gets_its_web_server_beside_it(scale):
 @BOTH_SCALES
 def test_companions_follow_the_disk_past_a_free_node_in_another_zone(scale):
     together = {"labels": WEB, "affinity": [term("web", keys.ZONE)]}
-    group = [*pods("helper", scale, 0.5, **together), pod("store", 0.1, claims=["d"], **together)]
+    group = [*pods("helper", scale, 0.5, **together), pod("store", 0.1, volume_claims=["d"], **together)]
     result = planned(POOL, node("free", 16, zone=2), disk("d", 3), group)
     assert (binds(result), zones(result)) == ({}, [3] * (scale + 1))
 
@@ -166,14 +166,16 @@ def test_a_pod_holds_room_on_an_old_node_until_its_peer_on_a_new_one_is_bound():
 
 def test_a_zone_redundant_disk_can_be_used_from_any_of_its_zones():
     assert zones(
-        planned(pool("p", need(keys.ZONE, "In", "eastus-2")), disk("d", 1, 2, 3), pod("db", claims=["d"]))
+        planned(
+            pool("p", need(keys.ZONE, "In", "eastus-2")), disk("d", 1, 2, 3), pod("db", volume_claims=["d"])
+        )
     ) == [2]
 
 
 @BOTH_SCALES
 def test_attach_limits_choose_the_size(scale):
     market = small_market(Size("D2", 2, 0.1, disks=1), Size("D4", 4, 0.15, disks=2))
-    stateful = [[open_claim(f"d{n}"), pod(f"p{n}", 0.1, claims=[f"d{n}"])] for n in range(2 * scale)]
+    stateful = [[open_claim(f"d{n}"), pod(f"p{n}", 0.1, volume_claims=[f"d{n}"])] for n in range(2 * scale)]
     assert sizes(planned(POOL, DISKS, *stateful, market=market)) == ["D4"] * scale
 
 
@@ -183,8 +185,8 @@ def test_pods_that_share_an_unbound_disk_share_a_node(scale):
         POOL,
         DISKS,
         open_claim("d"),
-        pod("a", 3, claims=["d"]),
-        pod("b", 1, claims=["d"]),
+        pod("a", 3, volume_claims=["d"]),
+        pod("b", 1, volume_claims=["d"]),
         pods("x", scale - 1, 7),
     )
     assert any({"default/a", "default/b"} <= set(launch.pods) for launch in result.launches)

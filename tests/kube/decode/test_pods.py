@@ -241,7 +241,7 @@ def test_a_running_pod_keeps_its_state():
         {name: tmp, ephemeral: {volumeClaimTemplate: {spec: {}}}}]"""
     got = decode(pod(f"{{nodeName: n1, volumes: {volumes}}}", metadata=metadata, status=status))
     assert (got.key, got.node_name, got.phase, got.ready) == ("default/x", "n1", Phase.RUNNING, True)
-    assert (got.created_at, got.owner, got.claims) == (60, Owner("Job", "j"), ("data", "x-tmp"))
+    assert (got.created_at, got.owner, got.volume_claims) == (60, Owner("Job", "j"), ("data", "x-tmp"))
     assert got.annotations == {"karpenter.sh/do-not-disrupt": "true"}
 
 

@@ -8,8 +8,8 @@ from tests.build import amounts, query
 from tests.kube.stage import pod_group, pod_template, provisioning_request
 from tests.kube.wire import decode, manifest, pod, refusal, table
 from tonnage.inputs.manifests import read_manifests
+from tonnage.kube.decode import gangs as decode_gangs
 from tonnage.kube.decode.decoder import Decoder
-from tonnage.kube.decode.gangs import booking
 from tonnage.kube.decode.priorities import group_priorities
 from tonnage.kube.wire.gangs import PodTemplate, ProvisioningRequest
 from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP
@@ -68,11 +68,15 @@ def with_groups(groups, parameters=""):
             },
             {"pod_group": GroupRef("g", volcano=True), "queue": "q", "task": "ps"},
         ),
-        "booking": ({}, {"autoscaling.x-k8s.io/consume-provisioning-request": "r"}, {"booking": "r"}),
+        "booking": (
+            {},
+            {"autoscaling.x-k8s.io/consume-provisioning-request": "r"},
+            {"provisioning_request": "r"},
+        ),
         "older booking": (
             {},
             {"cluster-autoscaler.kubernetes.io/consume-provisioning-request": "r"},
-            {"booking": "r"},
+            {"provisioning_request": "r"},
         ),
         "spared": ({}, {"yk/allow-preemption": "false"}, {"spared": True}),
         "not spared": ({}, {"yk/allow-preemption": "true"}, {"spared": False}),
@@ -246,7 +250,7 @@ def test_bookings():
 
     def joined(*args, **parameters):
         request = parse(ProvisioningRequest, provisioning_request(template, *args, **parameters))
-        return booking(request, lambda _: parse(PodTemplate, template))
+        return decode_gangs.provisioning_request(request, lambda _: parse(PodTemplate, template))
 
     found = joined(4, noRetry="true")
     assert (found.buys, found.no_retry, found.pod_sets[0].spec.node_selector) == (True, True, {"pool": "gpu"})

@@ -32,7 +32,7 @@ from tonnage.kube.cluster import KubeCluster
 from tonnage.kube.informers.watch import Pace
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.gangs import Booking, BookingState, GroupPhase
+from tonnage.model.gangs import GroupPhase, ProvisioningRequest, RequestState
 from tonnage.model.groups import GroupPriorities, StatusMap
 from tonnage.model.queues import DEFAULT_QUEUES, QueueConfig
 from tonnage.model.taints import Effect, Taint
@@ -221,7 +221,7 @@ def test_a_request_of_the_older_version_waits_for_its_template(server):
         provisioning_request(template, 3, name) | {"apiVersion": "autoscaling.x-k8s.io/v1beta1"}
         for name in ("check-capacity", "queued-provisioning")
     )
-    named = Booking(namespace="default", name=ours["metadata"]["name"], buys=False)
+    named = ProvisioningRequest(namespace="default", name=ours["metadata"]["name"], buys=False)
 
     async def scene(stage):
         server.plane.apply(foreign_crds.crd("ProvisioningRequest", "autoscaling.x-k8s.io", "v1beta1"))
@@ -229,11 +229,11 @@ def test_a_request_of_the_older_version_waits_for_its_template(server):
             await stage.put(request)
         assert "does not exist" in (await stage.sees(named)).fault
         await stage.put(template)
-        booking = await stage.sees(named, lambda seen: not seen.fault)
-        assert (booking.buys, booking.pod_sets[0].min_member) == (False, 3)
+        provisioning_request = await stage.sees(named, lambda seen: not seen.fault)
+        assert (provisioning_request.buys, provisioning_request.pod_sets[0].min_member) == (False, 3)
 
-        await stage.cluster.report_booking(
-            booking, BookingState.ACCEPTED, "CapacityIsNotFound", "3 pods wait"
+        await stage.cluster.report_request(
+            provisioning_request, RequestState.ACCEPTED, "CapacityIsNotFound", "3 pods wait"
         )
         conditions = (await stage.get(ours))["status"]["conditions"]
         assert [(each["type"], each["status"], each["reason"]) for each in conditions] == [
@@ -241,7 +241,9 @@ def test_a_request_of_the_older_version_waits_for_its_template(server):
             ("Provisioned", "False", "CapacityIsNotFound"),
         ]
         async with Stage(stage.cluster).watched() as second:
-            assert [seen.obj.key for seen in second.events if isinstance(seen.obj, Booking)] == [named.key]
+            assert [seen.obj.key for seen in second.events if isinstance(seen.obj, ProvisioningRequest)] == [
+                named.key
+            ]
         await stage.admin.request("DELETE", where(ours))
         await stage.sees_gone(named)
 

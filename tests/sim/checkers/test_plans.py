@@ -8,7 +8,7 @@ from tests.random_cluster import Size, small_market
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import ARCH, DO_NOT_DISRUPT, HOSTNAME, INSTANCE_TYPE, NODE_POOL, SPOT, ZONE
 from tonnage.model.nodes import Node, NodeClaim
-from tonnage.model.plan import Launch, Placement, Plan, Reason, Removal, Wait, Yardstick
+from tonnage.model.plan import Launch, Placement, Plan, PriceBounds, Reason, Removal, Wait
 from tonnage.model.pods import Exclusive, Phase
 from tonnage.model.pools import NodeOverlay
 from tonnage.model.taints import Effect, Taint, Toleration
@@ -89,8 +89,8 @@ def removing(*objects, **fields):
 
 
 def measured(which, **fields):
-    yardstick = Yardstick(**{"usd_per_hour": 0.2, "lower_bound": 0.2, "baseline": 0.2, **fields})
-    return case([pod("p")], launch(P), **{which: yardstick})
+    bounds = PriceBounds(**{"usd_per_hour": 0.2, "lower_bound": 0.2, "baseline": 0.2, **fields})
+    return case([pod("p")], launch(P), **{which: bounds})
 
 
 def quota(read_at=None, **free):

@@ -85,7 +85,7 @@ def limit(count):
     return CsiNode("a", FrozenMap({AZURE_DISK: count}))
 
 
-USER = web(claims=["data"])
+USER = web(volume_claims=["data"])
 DISK = StorageClass(name="disk", provisioner=AZURE_DISK, waits_for_consumer=True)
 STATIC = replace(DISK, provisioner=NO_PROVISIONER)
 PORT = Exclusive("port 80/TCP")
@@ -322,7 +322,7 @@ RULES = {
         "a released volume": (static(available=False), static(available=False, claim="default/data")),
         "one volume for two claims": (
             case(
-                web(claims=["data", "logs"]),
+                web(volume_claims=["data", "logs"]),
                 *static()[1],
                 claim("logs"),
                 volumes={"default/data": "pv", "default/logs": "pv"},
@@ -340,14 +340,14 @@ RULES = {
     },
     Reason.VOLUME_IN_USE: {
         "a second user of a ReadWriteOncePod claim": (
-            case(USER, *SOLO, db("b", claims=["data"])),
-            case(USER, *SOLO, db("b", claims=["data"], namespace="shop")),
+            case(USER, *SOLO, db("b", volume_claims=["data"])),
+            case(USER, *SOLO, db("b", volume_claims=["data"], namespace="shop")),
         )
     },
     Reason.ATTACH_LIMIT: {
         "one more disk, unlike one that is attached already": (
-            case(USER, *bound(), *bound("logs"), db("a", claims=["logs"]), limit(1)),
-            case(USER, *bound(), *bound("logs"), db("a", claims=["logs", "data"]), limit(1)),
+            case(USER, *bound(), *bound("logs"), db("a", volume_claims=["logs"]), limit(1)),
+            case(USER, *bound(), *bound("logs"), db("a", volume_claims=["logs", "data"]), limit(1)),
         ),
         "a disk that is yet to be made": (
             case(USER, claim(), DISK, limit(0)),
@@ -394,10 +394,10 @@ def test_verdicts_follow_pods_nodes_and_namespaces_as_they_change():
 def test_binding_uses_up_a_static_volume_and_pins_a_provisioned_claim():
     world = World([*static()[1], claim("logs")])
     before = bind(world, USER, world.nodes["b"], {"default/data": "pv"})
-    assert broken_on_a(world, db(claims=["logs"])) == {Reason.VOLUME_TOPOLOGY}
-    assert broken_on_a(world, db(claims=["data"])) == set()
+    assert broken_on_a(world, db(volume_claims=["logs"])) == {Reason.VOLUME_TOPOLOGY}
+    assert broken_on_a(world, db(volume_claims=["data"])) == set()
 
     for obj in (*before, DISK):
         world.put(obj)
     bind(world, USER, world.nodes["b"], {})
-    assert broken_on_a(world, db(claims=["data"])) == {Reason.VOLUME_TOPOLOGY}
+    assert broken_on_a(world, db(volume_claims=["data"])) == {Reason.VOLUME_TOPOLOGY}

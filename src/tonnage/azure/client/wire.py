@@ -159,7 +159,7 @@ class MachineProperties(Wire, frozen=True):
     status: MachineStatus | None = None
 
 
-class Machine(Wire, frozen=True):
+class AksMachine(Wire, frozen=True):
     id: str
     properties: MachineProperties = MachineProperties()
 

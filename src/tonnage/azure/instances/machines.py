@@ -24,13 +24,15 @@ class Machines:
         return ResourceId(at.account.subscription, at.cluster_group, parent, names.machine_name(claim))
 
     async def get(self, machine: ResourceId) -> Sighting | None:
-        request = self._arm.get(f"reading machine {machine.name}", wire.Machine, str(machine), self._version)
+        request = self._arm.get(
+            f"reading machine {machine.name}", wire.AksMachine, str(machine), self._version
+        )
         found = await unless_absent(request)
         return of_machine(found) if found else None
 
     async def list_all(self) -> list[Sighting]:
         path = str(self.id_for("")).removesuffix("/")
-        found = await self._arm.list_all("listing machines", wire.Machine, path, self._version)
+        found = await self._arm.list_all("listing machines", wire.AksMachine, path, self._version)
         return [of_machine(machine) for machine in found]
 
     async def create(self, machine: ResourceId, body: dict[str, object]) -> None:

@@ -50,7 +50,7 @@ def asset_of(resource_id: str, tags: names.Tags, provider_id: str = "") -> Asset
     )
 
 
-def of_machine(machine: wire.Machine) -> Sighting:
+def of_machine(machine: wire.AksMachine) -> Sighting:
     has, status = machine.properties, machine.properties.status or wire.MachineStatus()
     state = _state(has.provisioning_state or "")
     is_synced = (status.drift_action or "Synced") == "Synced"

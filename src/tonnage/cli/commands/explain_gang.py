@@ -90,7 +90,7 @@ def _about_gang(decided: Decided, application: Application, gang: Gang) -> Json:
     ]
     has_room = any(each.pod in keys for each in (*plan.binds, *plan.holds))
     stuck = None if has_room else next((wait for wait in waits if not wait.node), None)
-    if stuck and (gang.gated or is_half_bound(application)):
+    if stuck and (gang.binds_together or is_half_bound(application)):
         status, message = "waiting", stuck.message
     elif victims:
         status, message = "preempting", f"it starts once {words.pods(victims)} have been evicted"
@@ -99,7 +99,7 @@ def _about_gang(decided: Decided, application: Application, gang: Gang) -> Json:
         status, message = "launch", f"it needs {count(len(launches), 'new node')}, at {price}"
     elif any(bind.pod in keys for bind in plan.binds):
         status, message = "bind", "all of its room is Ready, so its pods are bound now"
-    elif gang.gated and gang.is_live:
+    elif gang.binds_together and gang.is_live:
         status, message = "starting", "it holds all of its room, and starts when that is Ready"
     elif gang.is_live:
         goes_on = is_ordinary(application, decided.now) and not gang.is_served

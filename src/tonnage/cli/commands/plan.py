@@ -37,7 +37,7 @@ def plan(
     ] = None,
 ) -> None:
     """Show what Tonnage would bind, buy and remove now. Changes nothing."""
-    settings, inputs = given.settings(yardsticks=True), given.read()
+    settings, inputs = given.settings(price_bounds=True), given.read()
     at = given.moment(inputs.manifests.taken_at)
     view = view_of(inputs, at, settings)
     result = decide(view, inputs, at, settings)

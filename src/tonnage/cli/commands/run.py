@@ -21,7 +21,7 @@ from tonnage.cli.flags.groups import takes
 from tonnage.cli.flags.options import PreferencePolicy
 from tonnage.cli.render.console import say_error
 from tonnage.control.runtime.config import Config
-from tonnage.model.coexistence import Rival
+from tonnage.model.coexistence import OtherController
 from tonnage.model.errors import InputError
 from tonnage.model.pods import SCHEDULER_NAME
 
@@ -76,8 +76,8 @@ def run(
     timings: Annotated[
         list[str] | None, typer.Option("--timing", metavar="NAME=TIME", help=f"One of {', '.join(_TIMINGS)}.")
     ] = None,
-    ignored_rivals: Annotated[
-        list[Rival] | None,
+    ignored_controllers: Annotated[
+        list[OtherController] | None,
         typer.Option("--ignore-rival", help="Act although this controller seems to run. Repeatable."),
     ] = None,
     web_token_file: Annotated[
@@ -134,7 +134,7 @@ def run(
         queue_namespace=queue_namespace if names else None,
         autoscaler=autoscaler,
         web_token_file=web_token_file,
-        ignored_rivals=tuple(ignored_rivals or ()),
+        ignored_controllers=tuple(ignored_controllers or ()),
         secrets=secrets,
     )
     process.favour_the_event_loop()

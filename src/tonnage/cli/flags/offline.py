@@ -36,8 +36,8 @@ class Offline(DisruptionFlags):
     def autoscaler(self) -> Autoscaler:
         return autoscaler_of(self.command_line) if self.command_line else Autoscaler()
 
-    def settings(self, *, yardsticks: bool = False) -> Settings:
-        settings = options.settings(self.preferences, self.surcharge, yardsticks=yardsticks)
+    def settings(self, *, price_bounds: bool = False) -> Settings:
+        settings = options.settings(self.preferences, self.surcharge, price_bounds=price_bounds)
         return self.applied(structs.replace(settings, groups=self.autoscaler.policy))
 
     def moment(self, default: float | None = None) -> float:

@@ -109,12 +109,12 @@ def pair_groups(scale_sets: str | None, specs: GroupSpecs) -> None:
         raise InputError("no scale set is named as a node group", remedy, field="--scale-sets")
 
 
-def settings(preferences: PreferencePolicy, surcharge: float, *, yardsticks: bool = False) -> Settings:
+def settings(preferences: PreferencePolicy, surcharge: float, *, price_bounds: bool = False) -> Settings:
     if not (math.isfinite(surcharge) and 0 <= surcharge <= _MOST_SURCHARGE):
         remedy = f"Give dollars an hour from 0 to {_MOST_SURCHARGE:,}, such as 0.03"
         raise InputError(f"{surcharge} is out of range", remedy, field="--node-surcharge")
     respect = preferences is PreferencePolicy.RESPECT
-    return Settings(preferences=respect, surcharge_usd_per_hour=surcharge, yardsticks=yardsticks)
+    return Settings(preferences=respect, surcharge_usd_per_hour=surcharge, price_bounds=price_bounds)
 
 
 def moment(text: str | None, default: float | None = None) -> float:

@@ -7,13 +7,13 @@ from tonnage.cli.render.plan_savings import Saving
 from tonnage.inputs.scenario import Inputs
 from tonnage.model.buffers import Headroom
 from tonnage.model.labels import INSTANCE_TYPE
-from tonnage.model.plan import Eviction, Launch, Plan, Wait, Yardstick
+from tonnage.model.plan import Eviction, Launch, Plan, PriceBounds, Wait
 
 
 def document(
     plan: Plan, inputs: Inputs, warnings: Sequence[str], savings: Sequence[Saving]
 ) -> dict[str, object]:
-    listed, effective = plan.listed or Yardstick(), plan.effective or Yardstick()
+    listed, effective = plan.listed or PriceBounds(), plan.effective or PriceBounds()
     return {
         "launch": [launch_entry(launch) for launch in plan.launches],
         "bind": [{"pod": bind.pod, "node": bind.node} for bind in plan.binds],
@@ -95,10 +95,10 @@ def headroom_entry(headroom: Headroom) -> dict[str, object]:
     }
 
 
-def _prices(yardstick: Yardstick, launched: Sequence[float]) -> dict[str, float]:
+def _prices(bounds: PriceBounds, launched: Sequence[float]) -> dict[str, float]:
     return {
         "launchUsdPerHour": round(sum(launched), 6),
-        "pendingUsdPerHour": yardstick.usd_per_hour,
-        "lowerBoundUsdPerHour": yardstick.lower_bound,
-        "baselineUsdPerHour": yardstick.baseline,
+        "pendingUsdPerHour": bounds.usd_per_hour,
+        "lowerBoundUsdPerHour": bounds.lower_bound,
+        "baselineUsdPerHour": bounds.baseline,
     }

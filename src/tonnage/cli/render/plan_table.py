@@ -9,7 +9,7 @@ from tonnage.cli.render.plan_savings import Saving
 from tonnage.cli.render.words import usd
 from tonnage.inputs.scenario import Inputs
 from tonnage.model.buffers import Headroom
-from tonnage.model.plan import Launch, Plan, Wait, Yardstick
+from tonnage.model.plan import Launch, Plan, PriceBounds, Wait
 from tonnage.model.resources import CPU, GPUS, MEMORY
 from tonnage.model.wording import count
 
@@ -202,7 +202,7 @@ def show_headroom(headroom: Sequence[Headroom], title: str) -> None:
         show(f"  why: {each.message}")
 
 
-def _show_prices(prices: Yardstick, nodes: int) -> None:
+def _show_prices(prices: PriceBounds, nodes: int) -> None:
     price, bound = prices.usd_per_hour, prices.lower_bound
     gap = f"the plan is at most {price / bound - 1:.1%} above the best possible" if bound else ""
     versus = f"the plan costs {words.saving(price, prices.baseline)}"

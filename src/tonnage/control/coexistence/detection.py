@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from tonnage.control.coexistence.ownership import Ceded
 from tonnage.control.runtime.hub import Hub
 from tonnage.decide.ownership import unknown_pools
-from tonnage.model.coexistence import Rival, Sign
+from tonnage.model.coexistence import OtherController, Sign
 from tonnage.model.groups import StatusMap
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
@@ -23,26 +23,29 @@ _CLAIM_LASTS = 15 * 60  # Karpenter may buy nothing for a long while.
 _KARPENTERS_MARK = "karpenter.sh/nodepool-hash"  # It makes every claim with this, and Tonnage none.
 _YUNIKORNS_MARK = "component", "yunikorn-scheduler"  # YuniKorn takes no Lease.
 _TITLES = {
-    Rival.KARPENTER: "Karpenter",
-    Rival.CLUSTER_AUTOSCALER: "Cluster Autoscaler",
-    Rival.YUNIKORN: "YuniKorn",
+    OtherController.KARPENTER: "Karpenter",
+    OtherController.CLUSTER_AUTOSCALER: "Cluster Autoscaler",
+    OtherController.YUNIKORN: "YuniKorn",
 }
 
 
-class Rivals:
+class Coexistence:
     """Make it, and await `first_look`, before the hub runs: then nothing is changed ahead of a verdict."""
 
     def __init__(
-        self, hub: Hub, read: Callable[[], Awaitable[Sequence[Sign]]], ignored: Collection[Rival] = ()
+        self,
+        hub: Hub,
+        read: Callable[[], Awaitable[Sequence[Sign]]],
+        ignored: Collection[OtherController] = (),
     ) -> None:
         self._hub, self._read, self._ignored = hub, read, ignored
         self._signs: Sequence[Sign] = ()
         self._read_at = hub.now()
         self._newest_claim: Sign | None = None
         self._yunikorns: dict[str, Pod] = {}
-        self._told_at: dict[Rival, float] = {}
+        self._told_at: dict[OtherController, float] = {}
         self._unknown: set[str] = set()
-        self.conflicts: dict[Rival, str] = {}  # What is left to each, why, and the remedy.
+        self.conflicts: dict[OtherController, str] = {}  # What is left to each, why, and the remedy.
         hub.listeners.append(self._on_event)
 
     async def first_look(self) -> None:
@@ -82,7 +85,7 @@ class Rivals:
             self._yunikorns[obj.key] = obj
         elif isinstance(obj, NodeClaim) and self._is_karpenters_latest(obj):
             source = f"the new NodeClaim {obj.name}"
-            self._newest_claim = Sign(Rival.KARPENTER, source, obj.created_at or 0, _CLAIM_LASTS)
+            self._newest_claim = Sign(OtherController.KARPENTER, source, obj.created_at or 0, _CLAIM_LASTS)
         else:
             return
         self._settle()  # At once, before a reconciler can take up the claim.
@@ -93,7 +96,7 @@ class Rivals:
             return False
         return bool(claim.node_class) or self._hub.ownership.is_disguised(claim)
 
-    def _live(self, rival: Rival) -> list[Sign]:
+    def _live(self, rival: OtherController) -> list[Sign]:
         signs = [] if rival in self._ignored else [sign for sign in self._signs if sign.rival is rival]
         live = [sign for sign in signs if self._read_at < sign.at + sign.lasts]
         claim = self._newest_claim
@@ -104,33 +107,41 @@ class Rivals:
         return live
 
     def _settle(self) -> None:
-        autoscalers = self._live(Rival.CLUSTER_AUTOSCALER)
+        autoscalers = self._live(OtherController.CLUSTER_AUTOSCALER)
         named = [sign.groups for sign in autoscalers if sign.groups is not None]
         takes_over = YUNIKORN in (self._hub.config.settings.scheduler_names or ())
         ceded = Ceded(
-            pools="Karpenter is running" if self._live(Rival.KARPENTER) else "",
+            pools="Karpenter is running" if self._live(OtherController.KARPENTER) else "",
             groups=None if autoscalers and not named else frozenset().union(*named),
             status_map=bool(autoscalers) and (not named or any(sign.is_our_status for sign in autoscalers)),
-            yunikorn_pods=takes_over and bool(self._yunikorns) and Rival.YUNIKORN not in self._ignored,
+            yunikorn_pods=takes_over
+            and bool(self._yunikorns)
+            and OtherController.YUNIKORN not in self._ignored,
         )
         self._hub.ownership.cede(ceded)
 
-    def _conflicts(self) -> Iterator[tuple[Rival, Sequence[Subject], str, str, str]]:
+    def _conflicts(self) -> Iterator[tuple[OtherController, Sequence[Subject], str, str, str]]:
         """Each with the subjects of its events, the evidence, what is left alone, and the remedy."""
         hub, ceded = self._hub, self._hub.ownership.ceded
         pools = [pool for _, pool in sorted(hub.view.pools.items()) if pool.left_because == ceded.pools]
-        if ceded.pools and pools and (signs := self._live(Rival.KARPENTER)):
+        if ceded.pools and pools and (signs := self._live(OtherController.KARPENTER)):
             what = f"NodePool {', '.join(pool.name for pool in pools)}"
             remedy = "It acts on every pool with an AKSNodeClass, so scale it to zero"
-            yield Rival.KARPENTER, pools, signs[0].source, what, remedy
+            yield OtherController.KARPENTER, pools, signs[0].source, what, remedy
         groups = sorted(filter(ceded.has_group, hub.ownership.listed_groups))
-        if groups and (signs := self._live(Rival.CLUSTER_AUTOSCALER)):
+        if groups and (signs := self._live(OtherController.CLUSTER_AUTOSCALER)):
             remedy = "Take these groups out of its flags, or scale it to zero"
             what = f"node group {', '.join(groups)}"
-            yield Rival.CLUSTER_AUTOSCALER, [StatusMap()], signs[-1].source, what, remedy
+            yield OtherController.CLUSTER_AUTOSCALER, [StatusMap()], signs[-1].source, what, remedy
         if ceded.yunikorn_pods and (pods := list(self._yunikorns.values())):
             remedy = f"Scale it to zero, or drop --scheduler-name {YUNIKORN}"
-            yield Rival.YUNIKORN, pods, f"Pod {pods[0].key}", f"the pods of scheduler {YUNIKORN}", remedy
+            yield (
+                OtherController.YUNIKORN,
+                pods,
+                f"Pod {pods[0].key}",
+                f"the pods of scheduler {YUNIKORN}",
+                remedy,
+            )
 
     def _tell(self) -> None:
         hub, before, self.conflicts = self._hub, self.conflicts, {}

@@ -25,7 +25,7 @@ from tonnage.decide.disruption.deadlines import expires_at
 from tonnage.decide.disruption.emptiness import emptiness, is_empty
 from tonnage.decide.disruption.evacuation import evacuation, is_evacuated, orphans
 from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.resumption import resumption
 from tonnage.decide.disruption.survey import Memory
@@ -65,7 +65,7 @@ class Disrupter:
         self.parts: dict[str, Part] = {
             "resume": lambda: rounds(hub, "resuming commands", Alarm(), self._resume),
             "spot notices": self._loop(
-                interruption, self._interrupt, rest=0, ready=lambda: not hub.brake.pause
+                interruption, self._interrupt, rest=0, ready=lambda: not hub.pause_switch.current
             ),
             "expire and repair": self._loop(repair, self._repair),
             "static surplus": self._loop(surplus, self._shed_surplus),
@@ -80,7 +80,7 @@ class Disrupter:
         hub.listeners.append(self._on_event)
         hub.release_listeners.append(lambda pod, placement: self._notice_vacated())
         hub.nudge_listeners += [self._notice_vacated, self.wake]
-        hub.brake.listeners += [self._alarms[emptiness].ring, self._alarms[interruption].ring]
+        hub.pause_switch.listeners += [self._alarms[emptiness].ring, self._alarms[interruption].ring]
         executor.listeners.append(self._on_finished)
 
     def wake(self) -> None:
@@ -149,7 +149,7 @@ class Disrupter:
         view, now = self._hub.view, self._hub.now()
         self._deleted &= view.nodes.keys()
         machines = filter(None, map(view.machine, self._deleted))
-        if any(orphans(view, machine, now, Disruptions(view)) for machine in machines):
+        if any(orphans(view, machine, now, PdbTally(view)) for machine in machines):
             found = await self._round([evacuation], await self._market(), think=self._think)
             return min(found.changes_at or math.inf, now + _EVACUATE_AGAIN)
         return now + _EVACUATE_AGAIN if self._deleted else None

@@ -26,7 +26,7 @@ from tonnage.decide.disruption.candidates import identity_of, overrides_pods
 from tonnage.decide.disruption.commands import note_begun
 from tonnage.decide.disruption.emptiness import is_empty
 from tonnage.decide.disruption.evacuation import orphans
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.survey import Memory, Survey
 from tonnage.decide.fit.fit import Fit
@@ -39,7 +39,7 @@ from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR, workload_of
 from tonnage.state.machines import Machine
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,9 @@ class Executor:
         """A pod that was evicted meanwhile may have its successor already, which is planned like any pod."""
         view, now = self.hub.view, self.hub.now()
         machines = filter(None, map(view.machine, command.nodes))
-        wanted = {heir_key(pod) for each in machines for pod in orphans(view, each, now, Disruptions(view))}
+        wanted = {
+            replacement_key(pod) for each in machines for pod in orphans(view, each, now, PdbTally(view))
+        }
         return structs.replace(command, holds=tuple(hold for hold in command.holds if hold.pod in wanted))
 
     def _buy(self, command: Command) -> dict[str, str]:
@@ -264,7 +266,7 @@ class _Execution:
                 hub.journal.record(Kind.REFUSED, machine.name, UNDONE, f"Kept after all: {error}")
                 view.avoided.add(Avoid.NODE, machine.name, hub.now(), _AFTER_UNDO)
             for pod in tenants(view, machine.name) if machine.stage is not Stage.LEAVING else ():
-                hub.release(heir_key(pod))
+                hub.release(replacement_key(pod))
         for name in command.bought:
             await self._give_back(name)
 
@@ -294,7 +296,7 @@ class _Execution:
 
     def _check(self, nodes: list[str], *, budgets: bool = False, pods: bool = True) -> None:
         hub = self._hub
-        why = str(hub.brake.pause or "") or validation.objection(
+        why = str(hub.pause_switch.current or "") or validation.objection(
             hub.view, self.command, nodes, hub.now(), hub.config.settings, budgets=budgets, pods=pods
         )
         if why:
@@ -312,7 +314,7 @@ class _Execution:
                 raise KeptError(f"someone has lifted the taint of node {machine.name}")
             for pod in tenants(view, machine.name):
                 if not (is_expendable(pod, machine, settings.groups) or validation.has_place(view, pod, fit)):
-                    hub.release(heir_key(pod))
+                    hub.release(replacement_key(pod))
                     if (room := validation.room_for(view, pod, settings)) is None:
                         raise KeptError(f"pod {pod.key} would have no place")
                     hub.hold(room)
@@ -329,7 +331,7 @@ class _Execution:
             Fit(view.fleet, preferences=False),
             {m.name for m in map(view.machine, self.command.bought) if m},
         )
-        holds = ((pod, view.holds.get(heir_key(pod))) for pod in self.command.pods)
+        holds = ((pod, view.holds.get(replacement_key(pod))) for pod in self.command.pods)
         return any(
             hold and hold.node in new and not validation.has_place(view, pod, fit) for pod, hold in holds
         )

@@ -7,11 +7,11 @@ from functools import cache
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.signals import Alarm
 from tonnage.decide.disruption.deadlines import is_soon_forced
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.model.objects import Event
-from tonnage.model.pods import DisruptionBudget, Phase, Pod
+from tonnage.model.pods import Phase, Pod, PodDisruptionBudget
 from tonnage.state.fleet import Stage
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 
 _GATHER, _LOOK_AGAIN = 0.5, 30.0
 _SUCCESSOR_DUE = 60.0  # After its pod has gone. A Job waits ten seconds, and longer each time.
@@ -30,28 +30,32 @@ class ReplacementHolds:
         while True:
             await asyncio.sleep(_GATHER)
             due = min([*self._let_go(), hub.now() + _LOOK_AGAIN])
-            await self._alarm.wait(due - hub.now() if hub.view.heirs else None)
+            await self._alarm.wait(due - hub.now() if hub.view.replacement_holds else None)
 
     def _notice(self) -> None:
-        if self._hub.view.heirs:
+        if self._hub.view.replacement_holds:
             self._alarm.ring()
 
     def _on_event(self, event: Event) -> None:
         pod = event.obj
-        if isinstance(pod, Pod) and self._hub.view.heirs and heir_key(pod) in self._hub.view.heirs:
+        if (
+            isinstance(pod, Pod)
+            and self._hub.view.replacement_holds
+            and replacement_key(pod) in self._hub.view.replacement_holds
+        ):
             if pod.phase is Phase.SUCCEEDED and pod.deleted_at is None:
-                self._hub.release(heir_key(pod))
+                self._hub.release(replacement_key(pod))
             self._alarm.ring()
 
     def _let_go(self) -> list[float]:
         """Returns when the remaining holds lapse."""
         hub, view, now = self._hub, self._hub.view, self._hub.now()
-        before, self._vacant_since, disruptions = self._vacant_since, {}, Disruptions(view)
+        before, self._vacant_since, pdbs = self._vacant_since, {}, PdbTally(view)
         is_starved = cache(self._waits_for_room)
-        for key in list(view.heirs):
+        for key in list(view.replacement_holds):
             pods = view.awaited(view.holds[key])
             if pods and pods[0].deleted_at is None:
-                if not self._will_be_drained(pods[0], disruptions, is_starved):
+                if not self._will_be_drained(pods[0], pdbs, is_starved):
                     hub.release(key)
                 continue
             since = (
@@ -64,7 +68,7 @@ class ReplacementHolds:
         return [since + _SUCCESSOR_DUE for since in self._vacant_since.values()]
 
     def _will_be_drained(
-        self, pod: Pod, disruptions: Disruptions, is_starved: Callable[[DisruptionBudget], bool]
+        self, pod: Pod, pdbs: PdbTally, is_starved: Callable[[PodDisruptionBudget], bool]
     ) -> bool:
         """Not if its budget waits for a pod that has found no room, and that may need this pod's hold."""
         view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
@@ -72,11 +76,11 @@ class ReplacementHolds:
             return True
         if not (machine and machine.node and machine.stage is Stage.LEAVING):
             return False
-        if is_soon_forced(pod, machine, self._hub.now()) or (budget := disruptions.blocker([pod])) is None:
+        if is_soon_forced(pod, machine, self._hub.now()) or (budget := pdbs.blocker([pod])) is None:
             return True
         return not is_starved(budget)
 
-    def _waits_for_room(self, budget: DisruptionBudget) -> bool:
+    def _waits_for_room(self, budget: PodDisruptionBudget) -> bool:
         view = self._hub.view
         homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
         return any(view.fleet.census.finds(budget.pods, each) for each in homeless)

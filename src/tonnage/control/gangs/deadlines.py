@@ -25,7 +25,7 @@ _AT_MOST_EVERY = 0.2
 _LEAST_REST, _AGAIN = 180.0, 15.0  # Azure's refusals are believed for three minutes.
 
 
-class Timekeeper:
+class GangDeadlines:
     def __init__(self, hub: Hub, evictor: Evictor) -> None:
         self._hub, self._evictor = hub, evictor
         self._alarm = Alarm()
@@ -33,7 +33,7 @@ class Timekeeper:
         self._daemons: dict[str, float] = {}  # Pending, and ours to bind: when to make room for each.
         self.failer = Reconciler(hub, "fail", self._fail, max(1, hub.config.writes_in_flight // 8))
         hub.listeners.append(self._on_event)
-        hub.brake.listeners.append(self._restart_clocks)
+        hub.pause_switch.listeners.append(self._restart_clocks)
         hub.hold_listeners.append(lambda placement: self._wake())
         hub.release_listeners.append(lambda pod, placement: self._wake())
 
@@ -117,7 +117,7 @@ class Timekeeper:
 
     def _undo(self, application: Application) -> bool:
         bound = [pod for pod in application.seated(Seat.BOUND) if pod.node_name]
-        if bound and application.gang and application.gang.terms.style is not Style.BOOKING:
+        if bound and application.gang and application.gang.terms.style is not Style.PROVISIONING_REQUEST:
             self._evictor.evict(
                 application.key, (Eviction(pod.key, pod.node_name, BROKEN_GANG) for pod in bound)
             )
@@ -157,7 +157,7 @@ class Timekeeper:
 
 def start_clocks(view: View, application: Application, gang: Gang, now: float) -> None:
     gang.idle_since = None if gang.is_live or application.active else gang.idle_since or now
-    if gang.started and gang.started_at is None and gang.terms.style is not Style.BOOKING:
+    if gang.started and gang.started_at is None and gang.terms.style is not Style.PROVISIONING_REQUEST:
         gang.started_at = now
     if gang.held_since is None and now >= gang.rests_until and (gang.held or is_half_bound(application)):
         gang.held_since = now
@@ -165,5 +165,5 @@ def start_clocks(view: View, application: Application, gang: Gang, now: float) -
         gang.short_since = None
     elif gang.short_since is None:
         gang.short_since = now
-    if gang.gated and (member := next(iter(application.seated(Seat.HELD)), None)):
+    if gang.binds_together and (member := next(iter(application.seated(Seat.HELD)), None)):
         gang.grace = max([gang.grace, *(pod.spec.grace_seconds for pod in view.holds[member.key].after)])

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Reconciler
 from tonnage.decide.admission.deadlines import has_ready_room
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Wait
 from tonnage.model.pods import Pod
-from tonnage.state.queues.applications import booking_key, pod_group_key
+from tonnage.state.queues.applications import pod_group_key, request_key
 from tonnage.state.queues.gangs import tag_of
 from tonnage.state.queues.terms import BOOKED_FOR
 
@@ -24,29 +24,29 @@ class GangReports:
         self._waits: dict[str, Wait] = {}  # By the gang's tag: why the latest plan gave it no room.
         self._told: dict[str, tuple[object, ...]] = {}  # By booking.
         self.pod_groups = Reconciler(hub, "pod group", self._report_pod_group, 2)
-        self.bookings = Reconciler(hub, "booking", self._report_booking, 2)
+        self.provisioning_requests = Reconciler(hub, "ProvisioningRequest", self._report_request, 2)
         hub.listeners.append(self._on_event)
         hub.hold_listeners.append(self._on_hold)
 
     def planned(self, stand_in_waits: Iterable[Wait]) -> None:
         self._waits = {tag_of(wait.pod): wait for wait in stand_in_waits}
-        for key in self._hub.view.ledger.bookings:
-            self.bookings.enqueue(key)
+        for key in self._hub.view.ledger.provisioning_requests:
+            self.provisioning_requests.enqueue(key)
 
     def _on_hold(self, placement: Placement) -> None:
         ledger, pod = self._hub.view.ledger, self._hub.view.pods.get(placement.pod)
         if (
-            ledger.bookings
+            ledger.provisioning_requests
             and pod
             and (application := ledger.application(pod))
             and not application.first.name
         ):
-            self.bookings.enqueue(application.name)
+            self.provisioning_requests.enqueue(application.name)
 
     def _on_event(self, event: Event) -> None:
         obj = event.obj
-        if isinstance(obj, Booking):
-            self.bookings.enqueue(obj.key)
+        if isinstance(obj, ProvisioningRequest):
+            self.provisioning_requests.enqueue(obj.key)
         elif isinstance(obj, PodGroup) and obj.volcano:
             self.pod_groups.enqueue(obj.key)
         elif isinstance(obj, Pod) and (ref := obj.submission.pod_group) and ref.volcano:
@@ -65,48 +65,53 @@ class GangReports:
         elif group.phase is GroupPhase.PENDING and (application or names is None or _VOLCANO in names):
             await hub.cluster.report_pod_group(group, GroupPhase.INQUEUE)
 
-    async def _report_booking(self, key: str) -> float | None:
+    async def _report_request(self, key: str) -> float | None:
         hub = self._hub
         await hub.synced.wait()
-        booking = hub.view.ledger.bookings.get(key)
-        if booking is None or booking.state in (BookingState.EXPIRED, BookingState.FAILED):
+        provisioning_request = hub.view.ledger.provisioning_requests.get(key)
+        if provisioning_request is None or provisioning_request.state in (
+            RequestState.EXPIRED,
+            RequestState.FAILED,
+        ):
             self._told.pop(key, None)
             return None
-        if booking.state is BookingState.PROVISIONED:
-            if (left := (booking.provisioned_at or 0) + BOOKED_FOR - hub.now()) > 0:
+        if provisioning_request.state is RequestState.PROVISIONED:
+            if (left := (provisioning_request.provisioned_at or 0) + BOOKED_FOR - hub.now()) > 0:
                 return left
-            verdict = BookingState.EXPIRED, "CapacityReservationTimeExpired", "Its room is held no longer"
+            verdict = RequestState.EXPIRED, "CapacityReservationTimeExpired", "Its room is held no longer"
         else:
-            verdict = self._verdict(booking)
-        if self._told.get(key) != (booking.uid, *verdict):
-            await hub.cluster.report_booking(booking, *verdict)
-            self._told[key] = booking.uid, *verdict
-        application = hub.view.ledger.applications.get(booking_key(key))
+            verdict = self._verdict(provisioning_request)
+        if self._told.get(key) != (provisioning_request.uid, *verdict):
+            await hub.cluster.report_request(provisioning_request, *verdict)
+            self._told[key] = provisioning_request.uid, *verdict
+        application = hub.view.ledger.applications.get(request_key(key))
         return (
-            _POLL if application and application.active and booking.state is BookingState.ACCEPTED else None
+            _POLL
+            if application and application.active and provisioning_request.state is RequestState.ACCEPTED
+            else None
         )
 
-    def _verdict(self, booking: Booking) -> tuple[BookingState, str, str]:
+    def _verdict(self, provisioning_request: ProvisioningRequest) -> tuple[RequestState, str, str]:
         view = self._hub.view
-        application = view.ledger.applications[booking_key(booking.key)]
+        application = view.ledger.applications[request_key(provisioning_request.key)]
         gang = application.gang
         assert gang is not None
         wait = self._waits.get(gang.tag)
-        if booking.fault:
-            return BookingState.ACCEPTED, "MissingPodTemplates", booking.fault
+        if provisioning_request.fault:
+            return RequestState.ACCEPTED, "MissingPodTemplates", provisioning_request.fault
         if has_ready_room(view, application, gang):
-            reason = "CapacityIsProvisioned" if booking.buys else "CapacityIsFound"
+            reason = "CapacityIsProvisioned" if provisioning_request.buys else "CapacityIsFound"
             return (
-                BookingState.PROVISIONED,
+                RequestState.PROVISIONED,
                 reason,
                 "Room for all of its pods is Ready, and held for 10 minutes",
             )
         if wait is None or not gang.lacks_room:
             return (
-                BookingState.ACCEPTED,
+                RequestState.ACCEPTED,
                 "CapacityIsNotProvisioned",
                 "Its room is being planned, or is starting",
             )
-        is_old = self._hub.now() > (booking.created_at or self._hub.now()) + _GIVE_UP_AFTER
-        state = BookingState.FAILED if booking.no_retry or is_old else BookingState.ACCEPTED
+        is_old = self._hub.now() > (provisioning_request.created_at or self._hub.now()) + _GIVE_UP_AFTER
+        state = RequestState.FAILED if provisioning_request.no_retry or is_old else RequestState.ACCEPTED
         return state, "CapacityIsNotFound", f"{wait.message}. {wait.fix}"

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _CLAIMS_A_SECOND = 10  # A large cluster's listings have many pages, so they are read less often.
 
 
-class Collector:
+class GarbageCollector:
     def __init__(self, hub: Hub, cloud: Cloud) -> None:
         self._hub, self._cloud = hub, cloud
         self._unclaimed_since: dict[str, float] = {}

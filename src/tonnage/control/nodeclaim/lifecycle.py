@@ -78,7 +78,7 @@ class Lifecycle:
         if not hub.cluster.current:  # A node that seems absent or empty may not be.
             return hub.config.vm_poll
         node = hub.view.node_of(claim)
-        if hub.brake.pause and not _is_joining(claim, node):
+        if hub.pause_switch.current and not _is_joining(claim, node):
             return hub.config.vm_poll
         if claim.deleted_at is not None:
             return await self._termination.advance(claim, node)
@@ -157,7 +157,7 @@ class Lifecycle:
     async def _check_vm(self, claim: NodeClaim) -> float | None:
         """With no Ready node, only the cloud can say whether there is still a VM."""
         hub = self._hub
-        if hub.brake.pause:
+        if hub.pause_switch.current:
             return hub.config.vm_poll
         vm = await self._cloud.find(claim)
         joined = claim.registered_at is not None

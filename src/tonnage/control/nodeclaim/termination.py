@@ -41,7 +41,7 @@ class Termination:
             node = await hub.update(node, labels=FrozenMap({_NO_LOAD_BALANCERS: "karpenter", **node.labels}))
             deadline = await self._settle_deadline(claim.name, node)
             if not (node.preempted or claim.name in self.hurried):
-                deadline = hub.brake.extended(claim.deleted_at or 0, deadline)
+                deadline = hub.pause_switch.extended(claim.deleted_at or 0, deadline)
             in_doubt = not node.ready or hub.now() >= deadline
             if in_doubt and not await self._cloud.find(claim):
                 await release_pods(hub, node)
@@ -104,9 +104,9 @@ class Termination:
         since = self._drained_at.setdefault(claim.name, hub.now())
         storage = hub.view.storage
         staying = (
-            storage.claims.get(f"{pod.namespace}/{name}")
+            storage.volume_claims.get(f"{pod.namespace}/{name}")
             for pod in hub.view.pods_on(node.name)
-            for name in pod.claims
+            for name in pod.volume_claims
         )
         attached = set(await hub.cluster.attached_volumes(node)) - {each.volume for each in staying if each}
         # Deleting a VM with disks attached leaves them locked for minutes.

@@ -14,9 +14,9 @@ from tonnage.control.nodegroup.cloud import Link
 from tonnage.control.nodegroup.deleter import Deleter
 from tonnage.control.nodegroup.grower import Grower
 from tonnage.control.nodegroup.metrics import Metrics
-from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.nodegroup.status import Census, GroupCensus, StatusWriter
-from tonnage.control.nodegroup.unregistered import Strays
+from tonnage.control.nodegroup.unregistered import UnregisteredInstances
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.provisioner import Provisioner
 from tonnage.control.runtime.hub import Hub
@@ -57,12 +57,12 @@ class Autoscaler:
         self._policy = hub.config.settings.groups
         self.metrics = Metrics(self._policy)
         self.last_activity = hub.now()  # When the latest scan ended.
-        self._roster = Roster(hub, self.metrics, held)
-        self.link = Link(hub, cloud, self._roster, self.metrics)
-        self._grower = Grower(hub, self.link, self._roster, self.metrics)
+        self._registry = Registry(hub, self.metrics, held)
+        self.link = Link(hub, cloud, self._registry, self.metrics)
+        self._grower = Grower(hub, self.link, self._registry, self.metrics)
         deleter = Deleter(hub, self.link)
         self.backend = GroupBackend(hub, self.link, deleter, self.metrics)
-        self._strays = Strays(hub, deleter, self.metrics)
+        self._unregistered = UnregisteredInstances(hub, deleter, self.metrics)
         self._status = StatusWriter(hub)
         self._alarm = Alarm()
         self._young: set[str] = set()
@@ -70,14 +70,14 @@ class Autoscaler:
         self.parts: dict[str, Part] = {
             "list groups": self.link.run,
             "poll groups": self.link.poller.run,
-            "show groups": self._roster.run,
+            "show groups": self._registry.run,
             "grow groups": self._grower.reconciler.run,
             "delete instances": deleter.reconciler.run,
             "scan groups": self._run,
         }
         buyer.group_listeners.append(self._grower.reconciler.enqueue)
         hub.listeners.append(self._on_event)
-        hub.brake.listeners.append(self._alarm.ring)
+        hub.pause_switch.listeners.append(self._alarm.ring)
 
     async def complete(self, market: Market) -> Market:
         """Waits for the first listing, as a plan that saw no VMs in flight would buy them again."""
@@ -103,11 +103,11 @@ class Autoscaler:
             await rounds(self._hub, "scanning node groups", self._alarm, scan, rest=rest, ready=always)
 
     async def _scan(self, owner: asyncio.TaskGroup) -> float:
-        hub, roster, began = self._hub, self._roster, self._hub.now()
-        if (halted := cluster_fault(hub.view, self._policy)) != roster.halted:
-            roster.halted = halted
-            for name in list(roster.groups):
-                roster.show(name)
+        hub, registry, began = self._hub, self._registry, self._hub.now()
+        if (halted := cluster_fault(hub.view, self._policy)) != registry.halted:
+            registry.halted = halted
+            for name in list(registry.groups):
+                registry.show(name)
         young = {key for key, pod in hub.view.unplaced.items() if is_young(pod, hub.now(), self._policy)}
         waits = self._provisioner.waits.items()
         if (
@@ -117,7 +117,7 @@ class Autoscaler:
         ):
             self._provisioner.trigger()
         self._young = young
-        self._strays.scan(owner)
+        self._unregistered.scan(owner)
         self.stays = {}
         with contextlib.suppress(DecisionError), surviving(hub):  # The status is still to be written.
             self.stays = await self._scan_unneeded()
@@ -139,7 +139,7 @@ class Autoscaler:
             self._told.add(fact)
             return fact not in told
 
-        if (halted := self._roster.halted) and is_news("halted"):
+        if (halted := self._registry.halted) and is_news("halted"):
             log.warning("no node group grows or shrinks, as the cluster is unhealthy: %s", halted)
             hub.cluster.announce(
                 StatusMap(), "ClusterUnhealthy", f"Cluster is unhealthy: {halted}", warning=True
@@ -171,7 +171,7 @@ class Autoscaler:
                     nodes=nodes,
                     resource_unready=resource_unready(machines, policy),
                     fault=why_inactive(group) or (fault and f"is unhealthy: {fault}"),
-                    backoff=self._roster.backoff_of(name),
+                    backoff=self._registry.backoff_of(name),
                     growing=any(
                         claim.initialized_at is None and claim.deleted_at is None for claim in claims
                     ),
@@ -184,7 +184,7 @@ class Autoscaler:
             groups=groups,
             nodes=tally(joined + nodeless, policy),
             capacity=total(node.capacity for node in view.nodes.values()),
-            halted=self._roster.halted,
+            halted=self._registry.halted,
             unschedulable=sum(map(hub.config.settings.plans_for, view.unplaced.values())),
             stays=self.stays,
             in_cooldown=bool(view.avoided.active(Avoid.GROUP_COOLDOWN, hub.now())),

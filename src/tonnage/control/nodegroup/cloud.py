@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import structs
 
 from tonnage.control.nodegroup.metrics import Metrics
-from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.signals import Alarm
 from tonnage.control.runtime.supervisor import Reconciler, always, rounds
@@ -20,8 +20,8 @@ from tonnage.ports.errors import MissingGroupError, PortError
 
 
 class Link:
-    def __init__(self, hub: Hub, cloud: GroupCloud, roster: Roster, metrics: Metrics) -> None:
-        self._hub, self._cloud, self._roster, self._metrics = hub, cloud, roster, metrics
+    def __init__(self, hub: Hub, cloud: GroupCloud, registry: Registry, metrics: Metrics) -> None:
+        self._hub, self._cloud, self._registry, self._metrics = hub, cloud, registry, metrics
         self.listed = asyncio.Event()  # Set once the first listing has been tried.
         self.market = Market()  # It holds only quotas.
         self.poller = Reconciler(hub, "poll", self._poll, hub.config.writes_in_flight)
@@ -60,7 +60,7 @@ class Link:
                 self._turns[name] += 1
 
     async def read(self, name: str) -> NodeGroup:
-        if name not in self._roster.groups:
+        if name not in self._registry.groups:
             raise MissingGroupError(f"node group {name} is no longer registered")
         try:
             group = await self._cloud.group(name)
@@ -69,8 +69,8 @@ class Link:
             raise
         if self._hub.ownership.ceded.has_group(name):  # Every write reads first.
             raise MissingGroupError(f"node group {name} is left to Cluster Autoscaler")
-        self._roster.note(group)
-        return self._roster.groups[name]
+        self._registry.note(group)
+        return self._registry.groups[name]
 
     async def grow(self, group: NodeGroup, target: int) -> NodeGroup:
         """Returns the group as it now is, for the caller to note once it has marked its claims."""
@@ -84,32 +84,32 @@ class Link:
             for each in group.instances
         )
         target = max((group.target or 0) - len(provider_ids), 0)
-        self._roster.note(structs.replace(group, target=target, instances=instances))
+        self._registry.note(structs.replace(group, target=target, instances=instances))
         self.poller.enqueue(group.name)
 
     async def _list(self) -> str:
         """Returns why a group could not be read, or nothing if all could."""
-        turns, roster = self._turns.copy(), self._roster
+        turns, registry = self._turns.copy(), self._registry
         try:
             listed = {group.name: group for group in await self._cloud.groups()}
         except PortError as error:
             self._metrics.error("cloudProviderError")
-            listed = {n: structs.replace(g, stale=True, fault=str(error)) for n, g in roster.groups.items()}
+            listed = {n: structs.replace(g, stale=True, fault=str(error)) for n, g in registry.groups.items()}
             if not listed:
                 return str(error)
         ownership = self._hub.ownership
         ownership.listed_groups = frozenset(listed)
         listed = {name: group for name, group in listed.items() if not ownership.ceded.has_group(name)}
         self._unlisted = {name for name, group in listed.items() if group.stale}
-        for name in sorted({*listed, *roster.groups}):
+        for name in sorted({*listed, *registry.groups}):
             if self._locks[name].locked() or self._turns[name] != turns[name]:
                 continue
             if name not in listed:
-                roster.drop(name)
+                registry.drop(name)
                 continue
             # It keeps its standing until a read of its own fails too, as every write reads afresh anyway.
-            if not listed[name].stale or name not in roster.groups:
-                roster.note(listed[name])
+            if not listed[name].stale or name not in registry.groups:
+                registry.note(listed[name])
             if listed[name].stale or self._is_changing(name):
                 self.poller.enqueue(name)
         return next((group.fault or f"{name} is stale" for name, group in listed.items() if group.stale), "")
@@ -121,7 +121,7 @@ class Link:
     async def _poll(self, name: str) -> None:
         """Between listings, so that a VM that fails costs its pods seconds."""
         await asyncio.sleep(self._hub.config.vm_poll)
-        if name in self._roster.groups:
+        if name in self._registry.groups:
             async with self.turn(name):
                 await self._read_or_doubt(name)
             if self._is_changing(name):
@@ -131,6 +131,6 @@ class Link:
         try:
             await self.read(name)
         except PortError as error:
-            if name not in self._unlisted or name not in self._roster.groups:
+            if name not in self._unlisted or name not in self._registry.groups:
                 raise
-            self._roster.note(structs.replace(self._roster.groups[name], stale=True, fault=str(error)))
+            self._registry.note(structs.replace(self._registry.groups[name], stale=True, fault=str(error)))

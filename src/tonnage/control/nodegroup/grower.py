@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from tonnage.control.nodegroup.cloud import Link
 from tonnage.control.nodegroup.metrics import Metrics
-from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.signals import backoff, severity
 from tonnage.control.runtime.supervisor import Reconciler
@@ -33,14 +33,14 @@ class _Trouble(Struct):
 
 
 class Grower:
-    def __init__(self, hub: Hub, link: Link, roster: Roster, metrics: Metrics) -> None:
-        self._hub, self._link, self._roster, self._metrics = hub, link, roster, metrics
+    def __init__(self, hub: Hub, link: Link, registry: Registry, metrics: Metrics) -> None:
+        self._hub, self._link, self._registry, self._metrics = hub, link, registry, metrics
         self._troubles: dict[str, _Trouble] = {}
         self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
 
     async def _reconcile(self, name: str) -> float | None:
-        hub, roster = self._hub, self._roster
-        if name not in roster.groups:  # It was dropped while the plan was being made.
+        hub, registry = self._hub, self._registry
+        if name not in registry.groups:  # It was dropped while the plan was being made.
             self._troubles.pop(name, None)
             for claim in claims_of(hub.view, name):
                 hub.deliver(Event(claim, gone=True))
@@ -59,17 +59,17 @@ class Grower:
         return None
 
     async def _grow(self, name: str) -> None:
-        hub, roster = self._hub, self._roster
+        hub, registry = self._hub, self._registry
         if trouble := self._troubles.get(name):
             group = await self._link.read(name)
             if trouble.claims and not group.missing and (group.target or 0) >= trouble.target:
                 self._sent(group, trouble.claims)
             trouble.claims = ()
-        roster.show(name)  # Drops the unsent claims of a group that may no longer grow.
+        registry.show(name)  # Drops the unsent claims of a group that may no longer grow.
         unsent = [claim for claim in claims_of(hub.view, name) if is_unsent(claim)]
-        if not unsent or name not in roster.groups:
+        if not unsent or name not in registry.groups:
             return
-        group = roster.groups[name]
+        group = registry.groups[name]
         room = max(group.max_size - (group.target or 0), 0)
         for claim in unsent[room:]:
             hub.deliver(Event(claim, gone=True))
@@ -93,7 +93,7 @@ class Grower:
             for pod in filter(None, map(hub.view.pods.get, claim.planned_pods)):
                 if not pod.is_stand_in:
                     hub.cluster.announce(pod, "TriggeredScaleUp", f"pod triggered scale-up: {change}")
-        self._roster.note(group)
+        self._registry.note(group)
         self._link.poller.enqueue(group.name)
         delay = Backoff(hub.config.settings.groups.scale_down_delay_after_add)
         hub.view.avoided.add(Avoid.GROUP_COOLDOWN, (group.name, "add"), hub.now(), delay)
@@ -115,7 +115,7 @@ class Grower:
         return None
 
     def _give_up(self, name: str, code: str, error: PortError) -> None:
-        self._roster.fail(name, code, str(error), event="FailedToScaleUpGroup")
+        self._registry.fail(name, code, str(error), event="FailedToScaleUpGroup")
         for claim in filter(is_unsent, claims_of(self._hub.view, name)):
             self._hub.deliver(Event(claim, gone=True))
-        self._roster.show(name)
+        self._registry.show(name)

@@ -25,7 +25,7 @@ from tonnage.state.avoidance import Avoid, Backoff, Entry
 log = logging.getLogger(__name__)
 
 
-class Roster:
+class Registry:
     def __init__(self, hub: Hub, metrics: Metrics, held: Callable[[Placement], None]) -> None:
         """`held` is told again of each pod that holds room on a node when that joins."""
         self._hub, self._metrics, self._held = hub, metrics, held

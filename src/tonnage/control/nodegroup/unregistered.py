@@ -21,7 +21,7 @@ _LOST = (InstanceState.FAILED, InstanceState.DELETING)
 _Vm = tuple[str, float | None]
 
 
-class Strays:
+class UnregisteredInstances:
     def __init__(self, hub: Hub, deleter: Deleter, metrics: Metrics) -> None:
         self._hub, self._deleter, self._metrics = hub, deleter, metrics
         self._policy = hub.config.settings.groups

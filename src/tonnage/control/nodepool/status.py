@@ -19,7 +19,7 @@ from tonnage.model.status import ClassStatus, PoolStatus
 _AT_MOST_EVERY = 2.0
 
 
-class Statuses:
+class StatusReporter:
     def __init__(
         self,
         hub: Hub,

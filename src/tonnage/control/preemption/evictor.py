@@ -8,7 +8,7 @@ from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
 from tonnage.control.runtime.signals import backoff
 from tonnage.control.runtime.supervisor import Reconciler, report
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.placement.holds import counting_on, holds_with
 from tonnage.decide.preemption.victims import victims_among
 from tonnage.decide.schedule import bind_now
@@ -103,7 +103,7 @@ class Evictor:
         if pod is None or pod.is_daemon:
             return pod is None or pod.pending
         gang, holds = view.ledger.gang_of(pod), holds_with(view, beneficiary)
-        if beneficiary not in holds or (gang and gang.gated and gang.lacks_room):
+        if beneficiary not in holds or (gang and gang.binds_together and gang.lacks_room):
             return False
         nodes = {view.holds[key].node for key in holds}
         beside = [key for key, hold in view.holds.items() if hold.node in nodes]
@@ -115,7 +115,7 @@ class Evictor:
         if self._would_break_a_gang(victims):
             raise PortError("a victim's gang has grown since the plan")
         present = (now for pod in victims if (now := view.pods.get(pod.key)) and now.uid == pod.uid)
-        if budget := Disruptions(view).blocker(pod for pod in present if not pod.finished):
+        if budget := PdbTally(view).blocker(pod for pod in present if not pod.finished):
             raise PortError(f"the budget {budget.key} no longer allows them all")
 
     def _would_break_a_gang(self, victims: list[Pod]) -> bool:

@@ -8,7 +8,7 @@ from msgspec import structs
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.signals import Alarm
-from tonnage.decide.placement.holds import gated_in, holds_by_victim, holds_with, suits_when_empty
+from tonnage.decide.placement.holds import gang_to_bind_with, holds_by_victim, holds_with, suits_when_empty
 from tonnage.decide.preemption.recheck import breaks_a_guarantee, falls_short, needless, needs_gone
 from tonnage.model.plan import Eviction, Placement
 from tonnage.model.pods import Pod
@@ -74,7 +74,7 @@ class Postponed:
 
     def _one_a_gang(self, holds: Sequence[Placement]) -> Iterable[str]:
         view = self._hub.view
-        return {gated_in(view, view.pods[hold.pod]) or hold.pod: hold.pod for hold in holds}.values()
+        return {gang_to_bind_with(view, view.pods[hold.pod]) or hold.pod: hold.pod for hold in holds}.values()
 
     def _has_its_nodes(self, key: str) -> bool:
         """A node may be up and still keep the pod out, as by a taint that its pool does not declare."""

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec import structs
 
-from tonnage.control.gangs.deadlines import Timekeeper
+from tonnage.control.gangs.deadlines import GangDeadlines
 from tonnage.control.gangs.reports import GangReports
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.preemption.postponed import Postponed
@@ -54,16 +54,16 @@ class Provisioner:
         self._rests_until = 0.0
         self._changes_at: float | None = None
         evictor, self._reports = Evictor(hub), GangReports(hub)
-        self._postponed, timekeeper = Postponed(hub, evictor), Timekeeper(hub, evictor)
+        self._postponed, deadlines = Postponed(hub, evictor), GangDeadlines(hub, evictor)
         self.parts = {
             "provision": self.run,
             "report": self._wait_reports.reconciler.run,
             "evict": evictor.reconciler.run,
             "postpone": self._postponed.run,
-            "keep time": timekeeper.run,
-            "fail": timekeeper.failer.run,
+            "keep time": deadlines.run,
+            "fail": deadlines.failer.run,
             "report pod groups": self._reports.pod_groups.run,
-            "report bookings": self._reports.bookings.run,
+            "report provisioning requests": self._reports.provisioning_requests.run,
         }
         hub.listeners.append(self._on_event)
 

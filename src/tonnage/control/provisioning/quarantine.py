@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import DecisionError, surviving
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.schedule import QuickPlan, bind_now
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
@@ -69,10 +69,10 @@ class Quarantine:
 
     async def _plan_without(self, kinds: Iterable[Hashable], view: View, market: Market, now: float) -> Plan:
         if left_out := set(kinds):
-            view, disruptions = view.snapshot(), Disruptions(view)
+            view, pdbs = view.snapshot(), PdbTally(view)
             # A budget without a status is worked out from its pods, of which some are about to be hidden.
             for budget in list(view.disruption_budgets.values()):
-                view.apply(Event(structs.replace(budget, disruptions_allowed=disruptions.left(budget))))
+                view.apply(Event(structs.replace(budget, disruptions_allowed=pdbs.left(budget))))
             for pod in [pod for pod in view.unplaced.values() if _kind(pod) in left_out]:
                 view.apply(Event(pod, gone=True))
         with surviving(self._hub):

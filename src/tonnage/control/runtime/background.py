@@ -38,7 +38,7 @@ class BackgroundPlanner:
         self._offers = OfferCache()
 
     async def __call__(self, view: View, market: Market, now: float) -> Plan:
-        settings = structs.replace(self._settings, yardsticks=len(view.unplaced) <= _MOST_PODS_TO_MEASURE)
+        settings = structs.replace(self._settings, price_bounds=len(view.unplaced) <= _MOST_PODS_TO_MEASURE)
         return await in_background(view, lambda seen: plan(seen, market, now, settings, self._offers))
 
 

@@ -18,7 +18,7 @@ from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.ports.cluster import Cluster, Written
 from tonnage.ports.errors import PortError
-from tonnage.ports.pause import Brake
+from tonnage.ports.pause import PauseSwitch
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
@@ -29,7 +29,7 @@ class Hub:
         self.view = View(schedulers=config.settings.scheduler_names)
         self.ownership = Ownership(self.view, config, now, self._apply)
         self.synced = asyncio.Event()
-        self.brake = Brake()
+        self.pause_switch = PauseSwitch()
         self.journal = Journal(now)
         self.market = Market()  # As last read. For showing prices, never for deciding.
         # Pods whose bind was undone, with the node that it was to. They get no room during the back-off.
@@ -43,7 +43,7 @@ class Hub:
     @property
     def may_act(self) -> bool:
         """Whether nodes may be bought or removed, and pods evicted."""
-        return self.cluster.current and not self.brake.pause
+        return self.cluster.current and not self.pause_switch.current
 
     async def run(self) -> None:
         await self.cluster.watch(self.deliver, self.synced.set)

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from msgspec import Struct
 
-from tonnage.model.plan import Wait, Yardstick
+from tonnage.model.plan import PriceBounds, Wait
 
 KEPT_PER_KIND = 500
 _LONGEST_MESSAGE = 1000
@@ -42,12 +42,12 @@ class Purchase(Struct, frozen=True):
     at: float
     nodes: int
     usd_per_hour: float
-    yardstick: Yardstick | None  # In catalogue prices, if the plan worked it out.
+    bounds: PriceBounds | None  # In catalogue prices, if the plan worked it out.
 
     @property
     def gap(self) -> float | None:
         """How far above the lower bound it is, as a share of that."""
-        stick = self.yardstick
+        stick = self.bounds
         return max(stick.usd_per_hour / stick.lower_bound - 1, 0) if stick and stick.lower_bound else None
 
 

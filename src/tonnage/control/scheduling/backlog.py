@@ -168,7 +168,7 @@ class Backlog:
     def _lane_for(self, pod: Pod) -> Lane:
         """The labels of one owner's pods often differ, and seldom matter. Their volumes always do."""
         application = self._view.ledger.application(pod)
-        family = pod.key if pod.claims else pod.owner or pod.labels
+        family = pod.key if pod.volume_claims else pod.owner or pod.labels
         kind = family, pod.namespace, pod.spec, pod.submission, application and application.key
         if kind not in self._lanes:
             self._opened += 1

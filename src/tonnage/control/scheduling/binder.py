@@ -151,7 +151,9 @@ class Binder:
         self._attempts.pop(key, None)
 
     def unbound_claims(self, pod: Pod) -> list[VolumeClaim]:
-        claims = (self._hub.view.storage.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)
+        claims = (
+            self._hub.view.storage.volume_claims.get(f"{pod.namespace}/{name}") for name in pod.volume_claims
+        )
         return [claim for claim in claims if claim and not claim.bound]
 
     async def _reconcile(self, key: str) -> float | None:

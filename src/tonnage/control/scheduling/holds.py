@@ -7,7 +7,7 @@ from itertools import islice
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.decide.admission.deadlines import has_ready_room
-from tonnage.decide.placement.holds import gated_in
+from tonnage.decide.placement.holds import gang_to_bind_with
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.plan import Placement
 from tonnage.state.fleet import Stage
@@ -46,7 +46,11 @@ class DueHolds:
             pod = view.pods[key]
             if not self._settings.binds(pod):
                 continue
-            if (application := gated_in(view, pod)) and application.gang and application.key not in may_start:
+            if (
+                (application := gang_to_bind_with(view, pod))
+                and application.gang
+                and application.key not in may_start
+            ):
                 may_start[application.key] = has_ready_room(view, application, application.gang)
             if application is None or may_start[application.key]:
                 self._again[key] = None
@@ -65,7 +69,7 @@ class DueHolds:
 
         news = heapq.nsmallest(most, self._news, key=rank) if len(self._news) > most else self._news
         taken = {*news, *islice(self._again, most - len(news))}
-        for application in filter(None, {gated_in(view, view.pods[key]) for key in taken}):
+        for application in filter(None, {gang_to_bind_with(view, view.pods[key]) for key in taken}):
             if application.gang and has_ready_room(view, application, application.gang):
                 taken.update(key for key in application.pods if key in self.ready)
         for key in taken:
@@ -87,7 +91,7 @@ class DueHolds:
         if stage <= Stage.STARTING:
             self._news[key] = None
             terms = (*pod.spec.anti_affinity, *fleet.census.terms_against(pod))
-            if pod.claims or any(term.topology_key != HOSTNAME and not term.weight for term in terms):
+            if pod.volume_claims or any(term.topology_key != HOSTNAME and not term.weight for term in terms):
                 self._tied[key] = None
 
     def _forget(self, key: str) -> None:

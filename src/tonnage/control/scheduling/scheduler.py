@@ -15,7 +15,7 @@ from tonnage.control.scheduling.backlog import Backlog
 from tonnage.control.scheduling.binder import Binder
 from tonnage.control.scheduling.changed_nodes import RowWatch
 from tonnage.control.scheduling.holds import DueHolds
-from tonnage.decide.placement.holds import counting_on, gated_in
+from tonnage.decide.placement.holds import counting_on, gang_to_bind_with
 from tonnage.decide.schedule import QuickPlan
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
@@ -58,7 +58,7 @@ class Scheduler:
         await hub.synced.wait()
         while True:
             try:
-                if hub.brake.stops_binding:
+                if hub.pause_switch.stops_binding:
                     self._held_until = {}
                 elif self._slice():
                     await asyncio.sleep(_REST_S)
@@ -217,7 +217,11 @@ class Scheduler:
     def _volumes_first(self, binds: list[Placement]) -> list[Placement]:
         """No member of a gang is bound while another waits for a volume, which may yet fail."""
         view = self._hub.view
-        gangs = {bind.pod: gated_in(view, view.pods[bind.pod]) for bind in binds} if view.ledger.gangs else {}
+        gangs = (
+            {bind.pod: gang_to_bind_with(view, view.pods[bind.pod]) for bind in binds}
+            if view.ledger.gangs
+            else {}
+        )
         slow = {key for key, gang in gangs.items() if gang and self.binder.unbound_claims(view.pods[key])}
         waiting = {gangs[key] for key in slow}
         return [bind for bind in binds if bind.pod in slow or gangs.get(bind.pod) not in waiting]
@@ -227,7 +231,9 @@ class Scheduler:
         hub, view, before = self._hub, self._hub.view, self._held_until
         self._held_until = {}
         for key in () if hub.config.settings.blind else self._holds.ready:
-            if key in view.holds and not (view.pods[key].is_stand_in or gated_in(view, view.pods[key])):
+            if key in view.holds and not (
+                view.pods[key].is_stand_in or gang_to_bind_with(view, view.pods[key])
+            ):
                 grace = max((pod.spec.grace_seconds for pod in view.holds[key].after), default=0)
                 self._held_until[key] = before.get(key, hub.now() + hub.config.hold_timeout + grace)
         overdue = [key for key, until in self._held_until.items() if hub.now() >= until]

@@ -111,7 +111,7 @@ class Steering:
         except PortError as error:
             log.warning("letting pods onto %s: %s; nominating them instead", node.name, error)
             return 0
-        waits = self._guests(node.name, heirs=True) or (
+        waits = self._guests(node.name, replacement_holds=True) or (
             not self._keeps_ours_waiting(node) and self._may_stray(joined_at)
         )
         return min(left, _POLL) if waits else 0
@@ -136,10 +136,14 @@ class Steering:
         fleet = self._hub.view.fleet
         return [each.pod for each in fleet.residents(fleet.row_of[node])] if node in fleet.row_of else []
 
-    def _guests(self, node: str, *, heirs: bool = False) -> list[Pod]:
+    def _guests(self, node: str, *, replacement_holds: bool = False) -> list[Pod]:
         """The pods of other schedulers that hold room on the node."""
         hub = self._hub
-        held = (pod for pod in self._on(node) if pod.key in hub.view.holds and (heirs or not pod.is_stand_in))
+        held = (
+            pod
+            for pod in self._on(node)
+            if pod.key in hub.view.holds and (replacement_holds or not pod.is_stand_in)
+        )
         return [pod for pod in held if not hub.config.settings.binds(pod)]
 
     async def _nominate_all(self, node: str) -> bool:

@@ -50,7 +50,7 @@ class Case(Struct, eq=False):
     ended: bool = False
 
 
-class Docket:
+class OpenCases:
     def __init__(self, hub: Hub, *, buys: bool, new_pod: Callable[[], None]) -> None:
         self._hub, self._buys, self._new_pod = hub, buys, new_pod
         self.cases: dict[str, Case] = {}  # By the pod's key.

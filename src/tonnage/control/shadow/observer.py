@@ -11,13 +11,13 @@ from tonnage.control.disruption.recorder import HistoryRecorder
 from tonnage.control.gangs.deadlines import start_clocks
 from tonnage.control.nodegroup.cloud import Link
 from tonnage.control.nodegroup.metrics import Metrics
-from tonnage.control.nodegroup.registry import Roster
+from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.runtime.background import Thinker, at_once
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.signals import Alarm
 from tonnage.control.runtime.supervisor import Part, supervise
-from tonnage.control.shadow.cases import Docket
+from tonnage.control.shadow.cases import OpenCases
 from tonnage.control.shadow.fleet import FleetWatch
 from tonnage.control.shadow.outcomes import Settlement
 from tonnage.control.shadow.summary import Binds, Purchases, Removals, Spend, Summary
@@ -54,9 +54,9 @@ class Observer:
         )
         self.watching = asyncio.Event()
         self._new_pod, self._changed, self._planned_at = Alarm(), False, hub.now()
-        self._docket = Docket(hub, buys=buys, new_pod=self._new_pod.ring)
-        self._verdicts = Verdicts(hub, self._docket, summary, think)
-        self._settlement = Settlement(hub, self._docket, summary)
+        self._open_cases = OpenCases(hub, buys=buys, new_pod=self._new_pod.ring)
+        self._verdicts = Verdicts(hub, self._open_cases, summary, think)
+        self._settlement = Settlement(hub, self._open_cases, summary)
         self._fleet = FleetWatch(hub, summary, think)
         self._supply = Supply(hub, seller) if seller else None
         self._link: Link | None = None
@@ -72,7 +72,7 @@ class Observer:
             self._parts["market"] = lambda: seller.watch(lambda: None)
         if groups:
             metrics = Metrics(hub.config.settings.groups)
-            roster = Roster(hub, metrics, lambda placement: None)
+            roster = Registry(hub, metrics, lambda placement: None)
             link = self._link = Link(hub, groups, roster, metrics)
             self._parts |= {
                 "list groups": link.run,
@@ -89,14 +89,14 @@ class Observer:
                 self._settlement.settle(PriceList(self._hub.view, self._hub.market), last=True)
 
     def summary(self) -> Summary:
-        cases = self._docket.cases.values()
+        cases = self._open_cases.cases.values()
         waiting = Counter(str(case.wait.reason) for case in cases if case.wait and not case.node)
         return structs.replace(
             copy.deepcopy(self._summary),
             at=self._hub.now(),
             price_note=self._hub.market.price_note or (self._link.market.price_note if self._link else ""),
             waiting=dict(sorted(waiting.items())),
-            open_pods=len(cases) + len(self._docket.ended),
+            open_pods=len(cases) + len(self._open_cases.ended),
         )
 
     def _on_event(self, event: Event) -> None:
@@ -107,7 +107,7 @@ class Observer:
         await hub.synced.wait()
         if self._link:  # The instances that the first listing shows are not new.
             await self._link.listed.wait()
-        self._docket.open()
+        self._open_cases.open()
         self.watching.set()
         while True:
             if (market := await self._market()) is None:
@@ -122,7 +122,7 @@ class Observer:
                 await self._gather()
 
     async def _plan(self, market: Market) -> None:
-        due = [case for case in self._docket.cases.values() if case.due]
+        due = [case for case in self._open_cases.cases.values() if case.due]
         try:
             await self._verdicts.decide(market)
         except Exception:  # The figures so far are only in memory, and a restart would meet the same pods.
@@ -149,7 +149,7 @@ class Observer:
                     gang.lapsed = True
 
     def _needs_a_plan(self) -> bool:
-        hub, cases = self._hub, self._docket.cases.values()
+        hub, cases = self._hub, self._open_cases.cases.values()
         if any(case.due for case in cases):
             return True
         waits = any(case.wait and not case.node for case in cases) or hub.view.ledger.has_short_gang()

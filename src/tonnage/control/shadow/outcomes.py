@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.shadow.cases import Arrival, Case, Docket
+from tonnage.control.shadow.cases import Arrival, Case, OpenCases
 from tonnage.control.shadow.summary import Summary
 from tonnage.decide.offerings.prices import PriceList
 from tonnage.decide.placement.holds import suits_when_empty
@@ -27,22 +27,24 @@ _LONGEST_ROUND = 5 * 60.0  # A busy cluster is never quiet.
 
 
 class Settlement:
-    def __init__(self, hub: Hub, docket: Docket, summary: Summary) -> None:
-        self._hub, self._docket, self._summary = hub, docket, summary
+    def __init__(self, hub: Hub, open_cases: OpenCases, summary: Summary) -> None:
+        self._hub, self._open_cases, self._summary = hub, open_cases, summary
         self._settled_at = hub.now()
 
     def settle(self, prices: PriceList, *, last: bool = False) -> None:
         """It waits for a quiet moment, so that both sides' new nodes give up their spare room together."""
-        docket, now = self._docket, self._hub.now()
-        unplanned = {case.arrival for case in docket.cases.values() if case.due}
-        arrivals = docket.arrivals()
+        open_cases, now = self._open_cases, self._hub.now()
+        unplanned = {case.arrival for case in open_cases.cases.values() if case.due}
+        arrivals = open_cases.arrivals()
         ripe = {each for each in arrivals if each not in unplanned and self._is_ripe(each, last)}
         unripe = set(arrivals) - ripe
-        is_busy = any(each.for_pods for each in unripe) or any(map(self._is_awaited, docket.cases.values()))
+        is_busy = any(each.for_pods for each in unripe) or any(
+            map(self._is_awaited, open_cases.cases.values())
+        )
         if is_busy and not last and now < self._settled_at + _LONGEST_ROUND:
             return
         self._settled_at = now
-        over = (case for case in docket.all_cases() if case.ended or (case.node and not case.due))
+        over = (case for case in open_cases.all_cases() if case.ended or (case.node and not case.due))
         closed = [case for case in over if case.arrival not in unripe]
         tenants: defaultdict[Arrival | None, list[Case]] = defaultdict(list)
         for case in closed:
@@ -50,19 +52,21 @@ class Settlement:
             self._close(case)
         for arrival in (each for each in arrivals if each in ripe):
             self._pay(arrival, tenants[arrival], prices.listed(arrival.machine))
-        docket.close(set(closed), ripe)
+        open_cases.close(set(closed), ripe)
 
     def give_up(self) -> None:
         """While nothing can be planned, what has been bound or deleted meanwhile must not pile up."""
-        docket, long_ago = self._docket, self._hub.now() - _LONGEST_ROUND
-        lost = {case for case in docket.all_cases() if (case.ended or case.node) and case.seen_at < long_ago}
-        arrivals = {each for each in docket.arrivals() if each.came_at < long_ago}
+        open_cases, long_ago = self._open_cases, self._hub.now() - _LONGEST_ROUND
+        lost = {
+            case for case in open_cases.all_cases() if (case.ended or case.node) and case.seen_at < long_ago
+        }
+        arrivals = {each for each in open_cases.arrivals() if each.came_at < long_ago}
         for case in lost:
             case.doubtful = True
             self._close(case)
         for _ in arrivals:
             self._summary.purchases.other = self._summary.purchases.other.plus(None)
-        docket.close(lost, arrivals)
+        open_cases.close(lost, arrivals)
 
     def _is_ripe(self, arrival: Arrival, last: bool) -> bool:
         """Whether the pods that it came for have had time to get to it."""
@@ -128,7 +132,7 @@ class Settlement:
         view, name = self._hub.view, arrival.machine.name
         refused = {
             case.pod.spec: case.pod
-            for case in self._docket.cases.values()
+            for case in self._open_cases.cases.values()
             if case.wait and case.wait.reason in _NOT_ADMITTED
             if not (case.node or case.doubtful) and case.seen_at <= arrival.came_at
         }

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct, structs
 
-from tonnage.control.shadow.cases import Docket
+from tonnage.control.shadow.cases import OpenCases
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
@@ -44,20 +44,20 @@ class Rewind(Struct, frozen=True, kw_only=True):
         return view
 
 
-def rewind_of(docket: Docket, view: View) -> Rewind:
+def rewind_of(open_cases: OpenCases, view: View) -> Rewind:
     # Tonnage holds a gang's room without pods, so YuniKorn's placeholders would take it twice.
-    absent, pending, holds = list(docket.placeholders.values()), [], []
-    for case in docket.cases.values():
-        if case.phantom and case.phantom.launch.name not in docket.phantoms:
+    absent, pending, holds = list(open_cases.placeholders.values()), [], []
+    for case in open_cases.cases.values():
+        if case.phantom and case.phantom.launch.name not in open_cases.phantoms:
             absent.append(case.pod)  # Its node has been paid for, and must not be bought again.
         elif case.due or case.place or not case.node:
             pending.append(case.pod)
             holds += [case.place] if case.place else []
-    hidden = (each.machine.name for each in docket.arrivals() if each.for_pods and not each.gone)
+    hidden = (each.machine.name for each in open_cases.arrivals() if each.for_pods and not each.gone)
     return Rewind(
         machines=list(filter(None, map(view.machine, hidden))),
         absent=absent,
         pending=pending,
-        claims=[phantom.launch.claim for phantom in docket.phantoms.values()],
+        claims=[phantom.launch.claim for phantom in open_cases.phantoms.values()],
         holds=holds,
     )

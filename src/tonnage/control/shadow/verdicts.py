@@ -9,7 +9,7 @@ from msgspec import structs
 from tonnage.control.runtime.background import Thinker
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.shadow.cases import Case, Docket, Phantom
+from tonnage.control.shadow.cases import Case, OpenCases, Phantom
 from tonnage.control.shadow.rewind import rewind_of
 from tonnage.control.shadow.summary import WOULD_HAVE, Summary
 from tonnage.decide.offerings.batch import OfferCache
@@ -23,15 +23,15 @@ log = logging.getLogger(__name__)
 
 
 class Verdicts:
-    def __init__(self, hub: Hub, docket: Docket, summary: Summary, think: Thinker) -> None:
-        self._hub, self._docket, self._summary, self._think = hub, docket, summary, think
+    def __init__(self, hub: Hub, open_cases: OpenCases, summary: Summary, think: Thinker) -> None:
+        self._hub, self._open_cases, self._summary, self._think = hub, open_cases, summary, think
         self._offers, self._serial = OfferCache(), itertools.count(1)
         self._warned: set[str] = set()
 
     async def decide(self, market: Market) -> None:
         hub, now = self._hub, self._hub.now()
-        self._docket.retire_phantoms()
-        rewind, cases = rewind_of(self._docket, hub.view), dict(self._docket.cases)
+        self._open_cases.retire_phantoms()
+        rewind, cases = rewind_of(self._open_cases, hub.view), dict(self._open_cases.cases)
         pending = [case for case in cases.values() if not case.node]
         for case in cases.values():
             case.due = False
@@ -60,7 +60,7 @@ class Verdicts:
             before, place = case.wait, places.get(key)
             case.decided_at, case.wait = self._hub.now(), None if place else waits.get(key)
             case.phantom = (
-                (bought.get(place.node) or self._docket.phantoms.get(place.node)) if place else None
+                (bought.get(place.node) or self._open_cases.phantoms.get(place.node)) if place else None
             )
             case.place = place
             if place and case.phantom:
@@ -69,7 +69,7 @@ class Verdicts:
                 self._bind(case, binds[key])
             elif case.wait and not (before and before.reason is case.wait.reason):
                 self._refuse(case.wait)
-        waiting = self._docket.cases.items()
+        waiting = self._open_cases.cases.items()
         self._hub.journal.waits = {key: case.wait for key, case in waiting if case.wait and not case.node}
         self._hub.journal.stand_in_waits = result.stand_in_waits
 
@@ -79,7 +79,7 @@ class Verdicts:
         claim = structs.replace(
             launch.claim, name=name, planned_pods=launch.stand_ins, created_at=self._hub.now()
         )
-        phantom = self._docket.phantoms[name] = Phantom(structs.replace(launch, claim=claim))
+        phantom = self._open_cases.phantoms[name] = Phantom(structs.replace(launch, claim=claim))
         purchases.would_buy = purchases.would_buy.plus(launch.usd_per_hour)
         message = (
             f"would have bought {launch.capacity_type} {launch.instance_type} in {launch.zone}, "

@@ -23,7 +23,7 @@ class Fate(Enum):
 def is_half_bound(application: Application) -> bool:
     """Whether a member that was there when the gang started is still without its node."""
     gang = application.gang
-    if gang is None or not gang.started or gang.is_served or gang.terms.style is Style.BOOKING:
+    if gang is None or not gang.started or gang.is_served or gang.terms.style is Style.PROVISIONING_REQUEST:
         return False
     if gang.terms.style is Style.POD_GROUP:
         return any(map(gang.unserved, (None, *gang.terms.minima))) and _has_old_member(

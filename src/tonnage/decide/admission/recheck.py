@@ -22,7 +22,8 @@ def still_admitted(view: View, plan: Plan, *, blind: bool) -> set[str]:
             pod = view.unplaced.get(key) or stand_ins[key]
             application = view.ledger.application(pod)
             turns.setdefault(
-                application if application and application.gang and application.gang.gated else key, []
+                application if application and application.gang and application.gang.binds_together else key,
+                [],
             ).append(pod)
     for pods in turns.values():
         application, needs = view.ledger.application(pods[0]), needs_of(pods)

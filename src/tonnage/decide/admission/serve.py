@@ -14,7 +14,7 @@ from tonnage.decide.admission.tally import Block, Tally, needs_of
 from tonnage.decide.admission.turns import Turn, Turns
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.topology import PLANNED
-from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.placement.best import Arrangement
 from tonnage.decide.placement.draft import Draft, Layout
 from tonnage.decide.placement.greedy import Scope, place_all, place_group
@@ -34,11 +34,11 @@ class Served(Struct, kw_only=True):
     changes_at: float | None = None
 
 
-def serve(view: View, shop: Shop, turns: Turns, settings: Settings, now: float) -> Served:
+def serve(view: View, offerings: Offerings, turns: Turns, settings: Settings, now: float) -> Served:
     """Every turn ends up placed whole or not at all."""
     candidates = turns.all
     while True:
-        served = _serve(view, shop, turns, candidates, settings, now)
+        served = _serve(view, offerings, turns, candidates, settings, now)
         draft, preemptors = served.arrangement.best, {each.turn for each in served.preempted}
         left = {
             turn: len(draft.unplaced(turn.asks)) for turn in candidates if turn.is_gang or turn in preemptors
@@ -57,31 +57,31 @@ def serve(view: View, shop: Shop, turns: Turns, settings: Settings, now: float) 
 
 
 def _serve(
-    view: View, shop: Shop, turns: Turns, candidates: list[Turn], settings: Settings, now: float
+    view: View, offerings: Offerings, turns: Turns, candidates: list[Turn], settings: Settings, now: float
 ) -> Served:
-    def arranged(at: Shop, asks: list[Ask]) -> Arrangement:
+    def arranged(at: Offerings, asks: list[Ask]) -> Arrangement:
         return Arrangement(at, asks, only_first_fit=settings.first_fit)
 
-    hoped = admit(view, Tally(view.ledger), candidates, _Hope(shop)) if turns.ordered else candidates
-    arrangement = arranged(shop, turns.asks_of(hoped))
+    hoped = admit(view, Tally(view.ledger), candidates, _Hope(offerings)) if turns.ordered else candidates
+    arrangement = arranged(offerings, turns.asks_of(hoped))
     preemptor = Preemptor(view, settings, now, [t for t in candidates if arrangement.best.unplaced(t.asks)])
     is_settled = not turns.ordered or not arrangement.best.unplaced(turns.asks_of(hoped))
     if is_settled and not preemptor.hopeful:
         return Served(arrangement=arrangement, changes_at=preemptor.changes_at)
 
     tally = Tally(view.ledger)
-    server = _Server(Draft(shop), tally, preemptor)
+    server = _Server(Draft(offerings), tally, preemptor)
     chosen = server.serve_all(view, candidates)
     if is_settled and not preemptor.done:
         return Served(arrangement=arrangement, changes_at=preemptor.changes_at)
 
-    shop, seats = _with_preemptors(shop, server.draft, preemptor.done)
+    offerings, seats = _with_preemptors(offerings, server.draft, preemptor.done)
     seated = {resident.pod.key for resident in seats}
     for _ in range(_TOP_UPS):
         asks = [
             ask for ask in turns.asks_of(chosen if turns.ordered else candidates) if ask.key not in seated
         ]
-        arrangement, layout = arranged(shop, asks), server.draft.layout()
+        arrangement, layout = arranged(offerings, asks), server.draft.layout()
         arrangement.fall_back_on(
             Layout([step for step in layout.steps if step[0].key not in seated], layout.offers)
         )
@@ -97,16 +97,18 @@ def _serve(
     )
 
 
-def _with_preemptors(shop: Shop, draft: Draft, preempted: Sequence[Preempted]) -> tuple[Shop, list[Resident]]:
+def _with_preemptors(
+    offerings: Offerings, draft: Draft, preempted: Sequence[Preempted]
+) -> tuple[Offerings, list[Resident]]:
     """Others may use what is free both before the victims leave and after the preemptors have come."""
     residents = draft.fleet.census.residents
     seats = [
         r for each in preempted for ask in each.turn.asks if (r := residents[ask.key]).row not in draft.nodes
     ]
     if not seats:
-        return shop, []
-    shop = copy.copy(shop)
-    shop.fleet = fleet = shop.fleet.copy()
+        return offerings, []
+    offerings = copy.copy(offerings)
+    offerings.fleet = fleet = offerings.fleet.copy()
     leaving = {pod.key for each in preempted for pod in each.after}
     for resident in seats:
         fleet.seat(resident)
@@ -114,14 +116,14 @@ def _with_preemptors(shop: Shop, draft: Draft, preempted: Sequence[Preempted]) -
         coming = needs_of(resident.pod for resident in seats if resident.row == row)
         going = needs_of(resident.pod for resident in fleet.residents(row) if resident.pod.key in leaving)
         fleet.table.use(row, {name: min(amount, going.get(name, 0)) for name, amount in coming.items()}, -1)
-    return shop, seats
+    return offerings, seats
 
 
 class _Hope:
     """Serves what quota admits, unless it is plain that it has no place: that would only waste its quota."""
 
-    def __init__(self, shop: Shop) -> None:
-        self._shop, self._fit = shop, Draft(shop).fit
+    def __init__(self, offerings: Offerings) -> None:
+        self._offerings, self._fit = offerings, Draft(offerings).fit
         self._verdicts: dict[Hashable, bool] = {}
 
     def __call__(self, turn: Turn, block: Block | None) -> bool:
@@ -135,7 +137,7 @@ class _Hope:
                 if ask.spec.affinity or ask.spec.spread
                 else fit.nodes_for(ask, PLANNED)
             )
-            self._verdicts[kind] = bool(nodes.any() or self._shop.choices(ask).buyable.any())
+            self._verdicts[kind] = bool(nodes.any() or self._offerings.choices(ask).buyable.any())
         return self._verdicts[kind]
 
 
@@ -151,7 +153,7 @@ class _Server:
         while more := admit(view, self._tally, [turn for turn in turns if turn not in served], self):
             served |= dict.fromkeys(more)
             self._failed.clear()
-            if not self.draft.shop.ties.rules:
+            if not self.draft.offerings.ties.rules:
                 break
         if self._preemptor:
             self._preemptor.restore(self.draft)
@@ -176,7 +178,7 @@ class _Server:
             return True
         if turn.is_gang and not keep and self._packings:
             self._packings -= 1
-            packed = Arrangement(draft.shop, turn.asks).best
+            packed = Arrangement(draft.offerings, turn.asks).best
             if not packed.unplaced(turn.asks):
                 self.draft = packed
                 return True

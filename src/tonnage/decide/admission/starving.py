@@ -18,11 +18,11 @@ from tonnage.decide.admission.wording import title
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.placement.draft import Draft
 from tonnage.decide.preemption.laws import spares_guarantees
-from tonnage.decide.preemption.victim_selection import Clearing
+from tonnage.decide.preemption.victim_selection import VictimSelection
 from tonnage.decide.preemption.victims import Prices, Victim
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL
-from tonnage.model.plan import Reservation
+from tonnage.model.plan import RoomReservation
 from tonnage.model.pods import Pod
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints
@@ -39,12 +39,12 @@ _LONGEST_JOB = 12 * 3600.0  # A pod that has run for longer may be a service, wh
 
 def reserve(
     view: View, draft: Draft, tally: Tally, unplaced: Sequence[Turn], now: float
-) -> tuple[list[Reservation], float | None]:
+) -> tuple[list[RoomReservation], float | None]:
     """At most one for each leaf queue. Also returns when the next turn will have waited long enough."""
     turns = [t for t in unplaced if t.queue and t.since is not None and not t.behind_gang]
     due = min((at for turn in turns if (at := (turn.since or 0) + PATIENCE) > now), default=None)
     patient = [turn for turn in turns if now >= (turn.since or 0) + PATIENCE]
-    reservations: dict[str, Reservation] = {}
+    reservations: dict[str, RoomReservation] = {}
     tried: set[Hashable] = set()
     if not patient:
         return [], due
@@ -73,8 +73,8 @@ def _reservation(
     turn: Turn,
     now: float,
     recent: Sequence[Pod],
-    stood: Reservation | None,
-) -> Reservation | None:
+    stood: RoomReservation | None,
+) -> RoomReservation | None:
     """One that stands may outlast its overtakers: their nodes have yet to go."""
     assert turn.application is not None
     seated = draft.fleet.census.residents
@@ -86,7 +86,7 @@ def _reservation(
         cleared_at = now if stood.cleared_at is None else stood.cleared_at
         if now >= cleared_at + _longest_empty(view, stood.pools) + _TIME_TO_GO:
             return None
-    reservation = Reservation(
+    reservation = RoomReservation(
         holder=turn.key,
         title=title(turn.application) if turn.is_gang else f"pod {turn.key}",
         application=turn.application.key,
@@ -97,9 +97,9 @@ def _reservation(
         needs=FrozenMap(turn.needs),
     )
     victims = [Victim((pod,), None) for pod in overtakers]
-    clearing = Clearing(draft, Prices(view, newest_first=False), victims)
+    selection = VictimSelection(draft, Prices(view, newest_first=False), victims)
     before = draft.left.copy()
-    if overtakers and clearing.make_room(turn, tally, lambda pods, lifted: True, quota=False):
+    if overtakers and selection.make_room(turn, tally, lambda pods, lifted: True, quota=False):
         rows = dict.fromkeys(draft.fleet.census.residents[ask.key].row for ask in turn.asks)
         nodes = [draft.fleet.table[row].name for row in rows if row not in draft.nodes]
         # What it would buy must still be there to buy, if little else is.
@@ -109,8 +109,8 @@ def _reservation(
     else:
         return None
     tally.charge(turn.application, turn.needs)
-    offers = draft.shop.offers
-    drawing = [offers.all[n] for n in np.flatnonzero(draft.shop.allowance.cost[budgets].any(axis=0))]
+    offers = draft.offerings.offers
+    drawing = [offers.all[n] for n in np.flatnonzero(draft.offerings.allowance.cost[budgets].any(axis=0))]
     return structs.replace(
         reservation,
         nodes=tuple(filter(None, nodes)),
@@ -152,19 +152,19 @@ def _nodes_to_drain(
     view: View, draft: Draft, turn: Turn, overtakers: set[str]
 ) -> tuple[list[str], Ints] | None:
     """Where no node is large enough: those that must run empty and go, so that it can buy, and for what."""
-    shop = draft.shop
+    offerings = draft.offerings
     refunds = _refunds(view, draft, overtakers)
     left = draft.left + sum(refund for _, refund in refunds)
     needed = np.zeros_like(draft.left)
     kinds = {ask.shape: ask for ask in turn.asks}
     for shape, count in Counter(ask.shape for ask in turn.asks).items():
-        offers = np.flatnonzero(shop.choices(kinds[shape]).able)
+        offers = np.flatnonzero(offerings.choices(kinds[shape]).able)
         nodes = _nodes_needed(draft, kinds[shape], count, offers)
-        draws = shop.allowance.cost[:, offers] * nodes
+        draws = offerings.allowance.cost[:, offers] * nodes
         within = np.flatnonzero((needed[:, None] + draws <= left[:, None]).all(axis=0))
         if not len(within):
             return None
-        needed += draws[:, within[(nodes * shop.offers.price[offers])[within].argmin()]]
+        needed += draws[:, within[(nodes * offerings.offers.price[offers])[within].argmin()]]
     short, names = needed - draft.left, []
     budgets = np.flatnonzero(short > 0)
     for name, refund in refunds:
@@ -176,9 +176,9 @@ def _nodes_to_drain(
 
 def _refunds(view: View, draft: Draft, overtakers: set[str]) -> list[tuple[str, Ints]]:
     """The nodes that hold only overtakers, emptiest first, each with what it draws on the budgets."""
-    fleet, shop = draft.fleet, draft.shop
+    fleet, offerings = draft.fleet, draft.offerings
     keys = NODE_POOL, INSTANCE_TYPE, CAPACITY_TYPE
-    offer_of = {tuple(map(offer.labels.get, keys)): n for n, offer in enumerate(shop.offers.all)}
+    offer_of = {tuple(map(offer.labels.get, keys)): n for n, offer in enumerate(offerings.offers.all)}
     found = []
     for machine in view.machines():
         pool, row = view.pools.get(machine.pool), fleet.row_of[machine.name]
@@ -187,10 +187,10 @@ def _refunds(view: View, draft: Draft, overtakers: set[str]) -> list[tuple[str, 
         offer = offer_of.get(tuple(map(machine.labels.get, keys)))
         can_go = (pool and pool.consolidate_after is not None) or machine.group
         if can_go and offer is not None and machine.stage is not Stage.LEAVING:
-            found.append((len(list(_tenants(draft, row))), machine.name, shop.allowance.cost[:, offer]))
+            found.append((len(list(_tenants(draft, row))), machine.name, offerings.allowance.cost[:, offer]))
     refunds = [(name, refund) for _, name, refund in sorted(found, key=lambda each: each[:2])]
     planned = (node for row, node in draft.nodes.items() if overtakers.issuperset(_tenants(draft, row)))
-    return refunds + [("", shop.allowance.cost[:, node.offer]) for node in planned]
+    return refunds + [("", offerings.allowance.cost[:, node.offer]) for node in planned]
 
 
 def _tenants(draft: Draft, row: int) -> Iterator[str]:
@@ -199,7 +199,7 @@ def _tenants(draft: Draft, row: int) -> Iterator[str]:
 
 
 def _nodes_needed(draft: Draft, ask: Ask, pods: int, offers: Ints) -> Ints:
-    needs, spec = draft.shop.choices(ask).needs, ask.spec
-    each = (draft.shop.room[:, offers][needs > 0] // needs[needs > 0, None]).min(axis=0)
+    needs, spec = draft.offerings.choices(ask).needs, ask.spec
+    each = (draft.offerings.room[:, offers][needs > 0] // needs[needs > 0, None]).min(axis=0)
     nodes: Ints = -(-pods // (np.ones_like(each) if spec.exclusives or spec.anti_affinity else each))
     return nodes

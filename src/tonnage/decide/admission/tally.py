@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
-from tonnage.model.plan import Reservation
+from tonnage.model.plan import RoomReservation
 from tonnage.model.pods import Pod
 from tonnage.model.resources import PODS
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, add
@@ -20,7 +20,7 @@ class Block(NamedTuple):
     limit: int
     used: int
     need: int
-    reservation: Reservation | None = None  # Set if it would fit but for that.
+    reservation: RoomReservation | None = None  # Set if it would fit but for that.
 
 
 def needs_of(pods: Iterable[Pod]) -> Amounts:
@@ -48,7 +48,7 @@ class Tally:
         return used
 
     def block(
-        self, application: Application | None, needs: Mapping[str, int], kept: Sequence[Reservation] = ()
+        self, application: Application | None, needs: Mapping[str, int], kept: Sequence[RoomReservation] = ()
     ) -> Block | None:
         """The first limit, from the leaf up, that has no room for this beside what is `kept` for others."""
         if application is None:
@@ -90,7 +90,9 @@ class Tally:
         twin._of_applications = {key: amounts.copy() for key, amounts in self._of_applications.items()}
         return twin
 
-    def _block(self, account: Account, needs: Mapping[str, int], kept: Sequence[Reservation]) -> Block | None:
+    def _block(
+        self, account: Account, needs: Mapping[str, int], kept: Sequence[RoomReservation]
+    ) -> Block | None:
         for resource, limit in self.ledger.limits[account].items():
             if not (need := needs.get(resource)):
                 continue

@@ -14,7 +14,7 @@ from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.settings import Settings
 from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
-from tonnage.model.plan import Reservation, Wait
+from tonnage.model.plan import RoomReservation, Wait
 from tonnage.model.pods import PLAIN, YUNIKORN, Pod
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement
 from tonnage.state.queues.accounts import Amounts
@@ -35,7 +35,7 @@ class Turn(Struct, eq=False, kw_only=True):
     is_gang: bool = False
     urgent: bool = False  # Its gang has started, or holds part of its room.
     behind_gang: bool = False  # It is served only once its gang has room.
-    yields_to: tuple[Reservation, ...] = ()
+    yields_to: tuple[RoomReservation, ...] = ()
     unhindered: list[Ask] | None = None  # Its asks, if those keep it off some nodes.
     successor: "Turn | None" = None  # Set while it is served: a replica's turn, which then joins the line.
 
@@ -129,8 +129,8 @@ class Turns:
         self, ask: Ask, application: Application | None, *, urgent: bool = False, behind_gang: bool = False
     ) -> Turn:
         gang = application.gang if application else None
-        if ask.pod.is_stand_in or (gang and gang.gated):
-            ask = structs.replace(ask, gated=True)
+        if ask.pod.is_stand_in or (gang and gang.binds_together):
+            ask = structs.replace(ask, binds_together=True)
         urgent = urgent or bool(gang and gang.is_owed_room)
         return Turn(
             key=ask.key,
@@ -154,7 +154,7 @@ class Turns:
             real = (ask for ask in asks if not ask.pod.is_stand_in)
             self.waits += [missing_members(application, gang, ask.key, lacking) for ask in real]
         else:
-            members = [structs.replace(ask, gated=True) for ask in asks if ask.key in core]
+            members = [structs.replace(ask, binds_together=True) for ask in asks if ask.key in core]
             yield Turn(
                 key=application.key,
                 asks=members if gang.terms.buys else [_within(ask, [_EXISTS_ALREADY]) for ask in members],
@@ -206,14 +206,14 @@ def _core(gang: Gang, asks: Sequence[Ask]) -> tuple[dict[str, Ask], int]:
     return core, max(lacking, wanted - len(found))
 
 
-def _is_waiting(view: View, reservation: Reservation) -> bool:
+def _is_waiting(view: View, reservation: RoomReservation) -> bool:
     application = view.ledger.applications.get(reservation.application)
     if application is None or reservation.holder != application.key:
         return reservation.holder in view.unplaced
     return application.gang is not None and application.gang.lacks_room
 
 
-def _would_overtake(turn: Turn, reservation: Reservation) -> bool:
+def _would_overtake(turn: Turn, reservation: RoomReservation) -> bool:
     """Pods that a running pod waits for go ahead: the reservation may be waiting for that pod."""
     application, owner = turn.application, turn.asks[0].pod.owner
     if not (application and application.queue) or turn.urgent or turn.key == reservation.holder:
@@ -223,12 +223,12 @@ def _would_overtake(turn: Turn, reservation: Reservation) -> bool:
     return turn.priority <= reservation.priority and (turn.since or 0) >= reservation.since
 
 
-def _has_claim_against(tally: Tally, turn: Turn, reservation: Reservation) -> bool:
+def _has_claim_against(tally: Tally, turn: Turn, reservation: RoomReservation) -> bool:
     holder = tally.ledger.applications.get(reservation.application)
     return has_claim(tally, side(tally.ledger, turn.queue, holder.queue if holder else ""), turn.needs)
 
 
-def _outside(reservation: Reservation) -> NodeSelector:
+def _outside(reservation: RoomReservation) -> NodeSelector:
     """What is left to others, as a selector, so that every way of arranging pods keeps to it."""
     if not reservation.sizes:
         return ((Requirement(NODE_NAME, Operator.NOT_IN, reservation.nodes),),)

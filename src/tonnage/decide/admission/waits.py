@@ -43,13 +43,13 @@ def explain_turns(view: View, draft: Draft, tally: Tally, turns: Sequence[Turn])
     yield from explain_unplaced(draft, singles, view)
 
 
-def explain_hold(view: View, hold: Placement, gated_in: Application | None) -> Wait:
+def explain_hold(view: View, hold: Placement, gang_to_bind_with: Application | None) -> Wait:
     if leaving := [pod.key for pod in view.awaited(hold)]:
         more = f" and {len(leaving) - _MOST_NAMED} more" if len(leaving) > _MOST_NAMED else ""
         message = f"it holds room on {hold.node} until {', '.join(leaving[:_MOST_NAMED])}{more} have left"
         return Wait(hold.pod, Reason.PREEMPTING, message, node=hold.node)
-    if gated_in:
-        message = f"it holds room on {hold.node} until all the room of {title(gated_in)} is Ready"
+    if gang_to_bind_with:
+        message = f"it holds room on {hold.node} until all the room of {title(gang_to_bind_with)} is Ready"
         return Wait(hold.pod, Reason.GANG_STARTING, message, node=hold.node)
     return explain_held(hold, view)
 

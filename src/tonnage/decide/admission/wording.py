@@ -1,7 +1,7 @@
 """Why work is not admitted, with its numbers and the smallest change that would admit it."""
 
 from tonnage.decide.admission.tally import Block
-from tonnage.model.plan import Reason, Reservation, Wait
+from tonnage.model.plan import Reason, RoomReservation, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.resources import CPU, show_amount
 from tonnage.state.queues.accounts import APPLICATIONS, Holder
@@ -12,8 +12,8 @@ from tonnage.state.queues.placing import may_submit
 
 
 def title(application: Application) -> str:
-    is_booking = application.gang and application.gang.terms.style is Style.BOOKING
-    return f"{'ProvisioningRequest' if is_booking else 'gang'} {application.name}"
+    is_request = application.gang and application.gang.terms.style is Style.PROVISIONING_REQUEST
+    return f"{'ProvisioningRequest' if is_request else 'gang'} {application.name}"
 
 
 def rejection(ledger: Ledger, application: Application, pod: Pod) -> Wait | None:
@@ -40,7 +40,7 @@ def refusal(ledger: Ledger, application: Application, pod: Pod, now: float) -> W
     if rejected := rejection(ledger, application, pod):
         return rejected
     gang = application.gang
-    if gang is None or not gang.gated:
+    if gang is None or not gang.binds_together:
         return None
     if gang.terms.fault:
         return Wait(pod.key, Reason.GANG_INCOMPLETE, gang.terms.fault, "Create it, or add it to the input")
@@ -95,7 +95,7 @@ def over_limit(ledger: Ledger, pod: str, subject: str, block: Block) -> Wait:
     return Wait(pod, Reason.QUEUE_QUOTA if is_queue else Reason.USER_QUOTA, message, fix)
 
 
-def reserved(pod: str, reservation: Reservation, what: str) -> Wait:
+def reserved(pod: str, reservation: RoomReservation, what: str) -> Wait:
     message = f"{what} is kept for {reservation.title}, which is older and has been overtaken for long"
     return Wait(pod, Reason.RESERVED, message, "Wait for that to start, or give this pod a higher priority")
 

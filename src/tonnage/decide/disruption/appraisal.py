@@ -78,7 +78,7 @@ class Appraiser:
         return min(self._on_one_size(frozenset(each.able for each in kinds), pods), apart)
 
     def _kind(self, view: View, pod: Pod) -> _Kind:
-        if (kind := self._kinds.get(key := (pod.spec, pod.namespace, pod.claims))) is None:
+        if (kind := self._kinds.get(key := (pod.spec, pod.namespace, pod.volume_claims))) is None:
             offers, (asks, _) = self.offers, prefilter([pod], view.storage)
             masks = (all_pass(offers.checks(ask), offers.on_sale_to(ask.shape)) for ask in asks)
             able = next(masks, ~offers.table.alive).tobytes()

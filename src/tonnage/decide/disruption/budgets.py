@@ -9,7 +9,7 @@ from functools import cached_property
 from cronsim import CronSim
 
 from tonnage.decide.disruption.candidates import Candidate, Eligibility
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.offerings.nodegroups.limits import Total, totals
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED, Caps
@@ -128,11 +128,11 @@ class MoveRation(Ration):
     def __init__(self, budgets: Budgets, eligibility: Eligibility, *, share_pdbs: bool = True) -> None:
         super().__init__(budgets)
         self._eligibility, view = eligibility, budgets.view
-        self._disruptions = Disruptions(view) if share_pdbs else None
+        self._pdbs = PdbTally(view) if share_pdbs else None
         self._to_spot: Counter[str] = Counter()
         self._evictions: Counter[Workload] = Counter()
-        if self._disruptions:  # The pods of commands under way are as good as evicted.
-            self._disruptions.spend(pod for key in view.heirs for pod in view.awaited(view.holds[key]))
+        if self._pdbs:  # The pods of commands under way are as good as evicted.
+            self._pdbs.spend(pod for key in view.replacement_holds for pod in view.awaited(view.holds[key]))
 
     def first(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Takes each candidate in turn that there is still room for."""
@@ -156,7 +156,7 @@ class MoveRation(Ration):
         most_to_spot = math.ceil(_SPOT_RETURN_SHARE * len(self.budgets.members(machine)))
         if replaced and candidate.would_be_spot and self._to_spot[machine.pool] >= most_to_spot:
             return False
-        if self._disruptions and any(self._disruptions.blocker([pod]) for pod in candidate.pods):
+        if self._pdbs and any(self._pdbs.blocker([pod]) for pod in candidate.pods):
             return False
         wanted, left = Counter(map(workload_of, candidate.pods)), self._eligibility.evictions_left
         return all(self._evictions[each] + n <= left(each) for each, n in wanted.items())
@@ -165,8 +165,8 @@ class MoveRation(Ration):
         super().add(candidate)
         self._to_spot[candidate.machine.pool] += candidate.would_be_spot
         self._evictions.update(map(workload_of, candidate.pods))
-        if self._disruptions:
-            self._disruptions.spend(candidate.pods)
+        if self._pdbs:
+            self._pdbs.spend(candidate.pods)
 
 
 def joined_and_out(

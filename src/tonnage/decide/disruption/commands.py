@@ -11,7 +11,7 @@ from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, SPOT
 from tonnage.model.objects import Event
 from tonnage.model.plan import Command, Launch, Placement
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 from tonnage.state.view import View
 
 
@@ -69,7 +69,7 @@ def _command(
 
     def for_successors(launch: Launch) -> Launch:
         moved = tuple(sorted(key for key in pods if trial.places[key] == launch.name))
-        claim = structs.replace(launch.claim, planned_pods=tuple(heir_key(pods[key]) for key in moved))
+        claim = structs.replace(launch.claim, planned_pods=tuple(replacement_key(pods[key]) for key in moved))
         return structs.replace(launch, claim=claim, pods=moved, stand_ins=())
 
     return Command(
@@ -77,7 +77,9 @@ def _command(
         nodes=tuple(sorted(candidate.name for candidate in leaving)),
         pods=tuple(pods.values()),
         launches=tuple(map(for_successors, launches)),
-        holds=tuple(Placement(heir_key(pod), trial.places[key], after=(pod,)) for key, pod in pods.items()),
+        holds=tuple(
+            Placement(replacement_key(pod), trial.places[key], after=(pod,)) for key, pod in pods.items()
+        ),
         spare=tuple(
             Placement(key, trial.places[key]) for e in leaving for key in e.spare if key in trial.places
         ),

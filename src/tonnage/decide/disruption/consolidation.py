@@ -53,7 +53,7 @@ class Search:
         going = {name for move in moves for name in move.nodes}
         for each in self.candidates:
             if each.name not in going:
-                self._survey.stays.setdefault(each.name, self._no_gain(each, has_rivals=bool(moves)))
+                self._survey.stays.setdefault(each.name, self._no_gain(each, others_go=bool(moves)))
         return moves
 
     def first(self, candidates: Iterable[Candidate], *, share_pdbs: bool = True) -> list[Candidate]:
@@ -206,9 +206,9 @@ class Search:
             else:
                 self.unfinished = True
 
-    def _no_gain(self, candidate: Candidate, *, has_rivals: bool) -> Stay:
+    def _no_gain(self, candidate: Candidate, *, others_go: bool) -> Stay:
         hours, price = self._policy.payback / HOUR, candidate.price.effective
-        if has_rivals and self._promise(candidate) > 0:
+        if others_go and self._promise(candidate) > 0:
             return Stay("AwaitingTurn", "other nodes gain more by going first")
         if (
             self._gain(candidate, price) <= 0

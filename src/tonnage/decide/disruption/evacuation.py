@@ -4,7 +4,7 @@ from msgspec import structs
 
 from tonnage.decide.disruption.commands import commands_of
 from tonnage.decide.disruption.deadlines import is_soon_forced
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import goes_with_node
 from tonnage.decide.disruption.survey import Survey
 from tonnage.model.disruption import DELETED
@@ -13,14 +13,14 @@ from tonnage.model.pods import Pod
 from tonnage.model.protection import protected_until
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 from tonnage.state.view import View
 
 
 def evacuation(survey: Survey) -> list[Command]:
     """Room for as many of the pods as can have it. The others are homeless."""
-    view, disruptions = survey.view, Disruptions(survey.view)
-    going = ((m, orphans(view, m, survey.now, disruptions)) for m in survey.machines if is_evacuated(view, m))
+    view, pdbs = survey.view, PdbTally(survey.view)
+    going = ((m, orphans(view, m, survey.now, pdbs)) for m in survey.machines if is_evacuated(view, m))
     leaving = [survey.priced(machine, pods) for machine, pods in going if pods]
     if not leaving:
         return []
@@ -37,13 +37,13 @@ def is_evacuated(view: View, machine: Machine) -> bool:
     return is_ours and machine.node is not None and machine.stage is Stage.LEAVING
 
 
-def orphans(view: View, machine: Machine, now: float, disruptions: Disruptions) -> list[Pod]:
+def orphans(view: View, machine: Machine, now: float, pdbs: PdbTally) -> list[Pod]:
     """The pods of a node that is going whose successors will need room, and have none yet."""
     return [
         pod
         for pod in view.pods_on(machine.name)
-        if pod.owner and not goes_with_node(pod) and heir_key(pod) not in view.holds
+        if pod.owner and not goes_with_node(pod) and replacement_key(pod) not in view.holds
         if pod.deleted_at is None or (not pod.owner.replaces_at_once and now < pod.deleted_at)
         # A pod that may stay for days would keep its new node idle for as long.
-        if is_soon_forced(pod, machine, now) or not (now < protected_until(pod) or disruptions.blocker([pod]))
+        if is_soon_forced(pod, machine, now) or not (now < protected_until(pod) or pdbs.blocker([pod]))
     ]

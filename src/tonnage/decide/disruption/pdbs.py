@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 
-from tonnage.model.pods import DisruptionBudget, Pod
+from tonnage.model.pods import Pod, PodDisruptionBudget
 from tonnage.state.view import View
 
 
-class Disruptions:
+class PdbTally:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._covering: dict[object, list[DisruptionBudget]] = {}
+        self._covering: dict[object, list[PodDisruptionBudget]] = {}
         self._members: dict[str, list[Pod]] | None = None
         self._left: dict[str, int] = {}
 
-    def blocker(self, pods: Iterable[Pod]) -> DisruptionBudget | None:
+    def blocker(self, pods: Iterable[Pod]) -> PodDisruptionBudget | None:
         """The first budget that would refuse to let all of these pods be evicted."""
         wanted: dict[str, int] = {}
         for pod in pods:
@@ -30,24 +30,24 @@ class Disruptions:
             for budget in self._charged(pod):
                 self._left[budget.key] = self.left(budget) - 1
 
-    def left(self, budget: DisruptionBudget) -> int:
+    def left(self, budget: PodDisruptionBudget) -> int:
         if budget.key not in self._left:
             allowed = budget.disruptions_allowed
             self._left[budget.key] = _allowed(budget, self._pods_of(budget)) if allowed is None else allowed
         return self._left[budget.key]
 
-    def _charged(self, pod: Pod) -> list[DisruptionBudget]:
+    def _charged(self, pod: Pod) -> list[PodDisruptionBudget]:
         if pod.deleted_at is not None or not pod.node_name:
             return []
         budgets = self._budgets_of(pod)
         return [] if len(budgets) == 1 and budgets[0].always_evict_unready and not pod.ready else budgets
 
-    def _budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+    def _budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         if (kind := (pod.namespace, pod.labels)) not in self._covering:
             self._covering[kind] = self._view.budgets_of(pod)
         return self._covering[kind]
 
-    def _pods_of(self, budget: DisruptionBudget) -> list[Pod]:
+    def _pods_of(self, budget: PodDisruptionBudget) -> list[Pod]:
         if self._members is None:
             self._members = {}
             for pod in self._view.pods.values():
@@ -57,7 +57,7 @@ class Disruptions:
         return self._members.get(budget.key, [])
 
 
-def _allowed(budget: DisruptionBudget, pods: list[Pod]) -> int:
+def _allowed(budget: PodDisruptionBudget, pods: list[Pod]) -> int:
     """What the disruption controller would put in the status. Percentages round up."""
     expected = sum(pod.deleted_at is None or not (pod.owner and pod.owner.replaces_at_once) for pod in pods)
     healthy = sum(pod.ready and pod.deleted_at is None for pod in pods)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from tonnage.decide.admission.tally import Tally, needs_of
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.model import autoscaler_marks as markers
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME
@@ -63,7 +63,7 @@ class PodRules:
 
     def __init__(self, view: View, now: float, policy: GroupPolicy, wake: Callable[[float], None]) -> None:
         self._view, self._now, self._policy, self._wake = view, now, policy, wake
-        self._disruptions = Disruptions(view)
+        self._pdbs = PdbTally(view)
 
     def to_eviction(self, pod: Pod, machine: Machine) -> Stay | None:
         """The first rule that applies decides."""
@@ -86,9 +86,9 @@ class PodRules:
 
     def to_budgets(self, pod: Pod) -> Stay | None:
         """A drain evicts pod by pod, so a PodDisruptionBudget need only allow one at a time."""
-        if budget := self._disruptions.blocker([pod]):
+        if budget := self._pdbs.blocker([pod]):
             return Stay("DisruptionBudget", f"PodDisruptionBudget {budget.key} does not let pod {pod.key} go")
-        if pod.spec.affinity and (budget := self._disruptions.blocker(inseparable(self._view, pod))):
+        if pod.spec.affinity and (budget := self._pdbs.blocker(inseparable(self._view, pod))):
             why = f"pod {pod.key} must move with the pods of its affinity"
             return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {budget.key} lets fewer go")
         return None

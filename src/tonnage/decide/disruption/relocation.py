@@ -60,9 +60,9 @@ class Relocation:
         residents = [fleet.unseat(key) for key in list(fleet.pods_on[row])]
         fleet.table.put(row, structs.replace(entry, taints=(*entry.taints, CORDONED), cordoned=True))
         fleet.stage[row] = Stage.LEAVING
-        shunned = [fleet.only(fleet.row_of[name] for name in names) for names in avoid] if asks else []
+        avoided = [fleet.only(fleet.row_of[name] for name in names) for names in avoid] if asks else []
         moves: dict[str, str] = {}
-        while len(left := [ask for ask in asks if not self._seat(ask, shunned, moves)]) < len(asks):
+        while len(left := [ask for ask in asks if not self._seat(ask, avoided, moves)]) < len(asks):
             asks = left  # One pod may have made way for another, by affinity or spread.
         if not left:
             self.moves |= moves
@@ -75,11 +75,11 @@ class Relocation:
             fleet.seat(resident)
         return left[0].pod
 
-    def _seat(self, ask: Ask, shunned: Sequence[Mask], moves: dict[str, str]) -> bool:
+    def _seat(self, ask: Ask, avoided: Sequence[Mask], moves: dict[str, str]) -> bool:
         fleet, allowed = self._fleet, self._fit.bindable(ask)
         if ask.spec.spread:  # The successors of other moves will have been bound by then.
             allowed = all_pass(self._fit.topology.checks(ask, PLANNED), allowed)
-        for rows in reversed(shunned):
+        for rows in reversed(avoided):
             others = allowed & ~rows
             allowed = others if others.any() else allowed
         for row in self._fit.ranked(ask, allowed, PLANNED):

@@ -8,11 +8,11 @@ from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Survey
 from tonnage.model.disruption import DRIFTED, UNDERUTILIZED
 from tonnage.model.plan import Command, Placement
-from tonnage.model.pods import HEIR, Pod
+from tonnage.model.pods import REPLACEMENT_HOLD, Pod
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR
 from tonnage.state.machines import Machine
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 from tonnage.state.view import View
 
 _LONGEST_COMMAND = HOUR
@@ -38,7 +38,11 @@ def _unmoved(view: View, machine: Machine, now: float) -> Iterator[Pod]:
     if not claim or machine.stage is Stage.LEAVING or now > (claim.created_at or 0) + _LONGEST_COMMAND:
         return
     for key in claim.planned_pods:
-        pod = view.pods.get(key.replace(HEIR, "", 1)) if HEIR in key and key not in view.holds else None
+        pod = (
+            view.pods.get(key.replace(REPLACEMENT_HOLD, "", 1))
+            if REPLACEMENT_HOLD in key and key not in view.holds
+            else None
+        )
         if pod and pod.deleted_at is None and (pod.created_at or 0) <= (claim.created_at or 0):
             old = view.machine(pod.node_name)
             if (
@@ -66,7 +70,7 @@ def _command(survey: Survey, nodes: list[str], replacements: dict[str, list[Pod]
         message="its replacement was bought before a restart",
         pods=tuple(pod for name in nodes for pod in tenants(view, name)),
         holds=tuple(
-            Placement(heir_key(pod), name, after=(pod,))
+            Placement(replacement_key(pod), name, after=(pod,))
             for name, pods in replacements.items()
             if _still_fit(view, name, pods)  # If not, they are given other room once their node is tainted.
             for pod in pods

@@ -12,7 +12,7 @@ from tonnage.decide.disruption.relocation import Relocation
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties, rules_of
-from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.offerings.batch import OfferCache, Offerings
 from tonnage.decide.placement.best import Arrangement
 from tonnage.decide.placement.launches import launches
 from tonnage.decide.settings import Settings
@@ -45,7 +45,7 @@ class Simulator:
         for name, pods in view.headroom.items():
             for pod in pods if name in fleet.row_of else ():
                 fleet.seat(Resident(pod, fleet.row_of[name], bound=False))
-        for key in view.heirs:  # The successors of other moves will have been bound by then.
+        for key in view.replacement_holds:  # The successors of other moves will have been bound by then.
             if key in fleet.census.residents:
                 heir = fleet.unseat(key)
                 fleet.seat(structs.replace(heir, bound=True))
@@ -97,8 +97,8 @@ class Simulator:
         asks = sorted(asks, key=lambda ask: order[ask.key])
         ties = Ties(asks, fleet.census, preferences=settings.preferences)
         offers = self._cache.offers(view, self._market, ties.specs, settings)
-        shop = Shop(view, self._market, offers, fleet, ties, settings.preferences)
-        draft = Arrangement(shop, asks, only_first_fit=settings.first_fit, quick=True).best
+        offerings = Offerings(view, self._market, offers, fleet, ties, settings.preferences)
+        draft = Arrangement(offerings, asks, only_first_fit=settings.first_fit, quick=True).best
         bought = launches(draft, view)
         places = {
             step.ask.key: bought[step.row].name if step.row in bought else draft.fleet.table[step.row].name

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tonnage.decide.capacity.group_health import is_healthy
 from tonnage.decide.disruption.budgets import Budgets, Ration
 from tonnage.decide.disruption.candidates import Candidate
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.relocation import Relocation
 from tonnage.decide.disruption.survey import Survey
@@ -19,7 +19,7 @@ from tonnage.model.plan import Command, Placement, Stay
 from tonnage.model.pods import Pod
 from tonnage.state.avoidance import Avoid
 from tonnage.state.machines import Machine
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 
 
 class _Unneeded(NamedTuple):
@@ -85,7 +85,7 @@ def _candidates(survey: Survey, budgets: Budgets) -> Iterator[_Unneeded]:
 def _relocate(survey: Survey, candidates: list[_Unneeded]) -> dict[str, str]:
     """Finds a node for each pod, as if all the candidates went in this order. One that cannot go stays."""
     view, policy = survey.view, survey.settings.groups
-    relocation, disruptions = Relocation(view), Disruptions(view)
+    relocation, pdbs = Relocation(view), PdbTally(view)
     for name in view.disrupting.keys() & view.nodes.keys():
         relocation.close(name)
     avoid = [
@@ -101,13 +101,13 @@ def _relocate(survey: Survey, candidates: list[_Unneeded]) -> dict[str, str]:
             survey.stays[each.name] = Stay(
                 "NotExamined", "it is beyond --scale-down-non-empty-candidates-count"
             )
-        elif budget := next(filter(None, (disruptions.blocker([pod]) for pod in each.pods)), None):
+        elif budget := next(filter(None, (pdbs.blocker([pod]) for pod in each.pods)), None):
             message = f"other nodes that go use up PodDisruptionBudget {budget.key}"
             survey.stays[each.name] = Stay("BlockedByPod", message)
         elif stuck := relocation.vacate(each.name, moving, avoid):
             survey.no_place(each.name, f"pod {stuck.key} fits on no other node")
         else:
-            disruptions.spend(each.pods)
+            pdbs.spend(each.pods)
     return relocation.moves
 
 
@@ -129,7 +129,9 @@ def _too_soon(survey: Survey, each: _Unneeded) -> Stay | None:
 
 def _command(each: _Unneeded, places: dict[str, str]) -> Command:
     holds = (
-        Placement(heir_key(pod), places[pod.key], after=(pod,)) for pod in each.pods if pod.key in places
+        Placement(replacement_key(pod), places[pod.key], after=(pod,))
+        for pod in each.pods
+        if pod.key in places
     )
     message = "its group does not need it"
     return Command(

@@ -14,7 +14,7 @@ from tonnage.decide.settings import Settings
 from tonnage.model.disruption import DRIFTED, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command, Placement
 from tonnage.model.pods import Pod
-from tonnage.state.replacement_holds import heir_key
+from tonnage.state.replacement_holds import replacement_key
 from tonnage.state.view import View
 
 
@@ -72,7 +72,7 @@ def no_longer_pays(survey: Survey, command: Command, bought: Collection[str]) ->
 
 def has_place(view: View, pod: Pod, fit: Fit) -> bool:
     """Whether room is held for its successor, on a node that stays and would take it as that node is now."""
-    hold = view.holds.get(heir_key(pod))
+    hold = view.holds.get(replacement_key(pod))
     if hold is None or hold.after[0].uid != pod.uid or hold.node in view.disrupting:
         return False
     asks, _ = prefilter([view.pods[hold.pod]], view.storage)
@@ -92,4 +92,4 @@ def room_for(view: View, pod: Pod, settings: Settings) -> Placement | None:
             fleet.row_of[name] for name in view.disrupting if name in fleet.row_of
         )
         rows = fit.ranked(ask, allowed, PLANNED)
-    return Placement(heir_key(pod), fleet.table[rows[0]].name, after=(pod,)) if rows else None
+    return Placement(replacement_key(pod), fleet.table[rows[0]].name, after=(pod,)) if rows else None

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from tonnage.decide.explain.case import Case, Words
-from tonnage.decide.offerings.limits import BUDGET_REASONS, MICRODOLLARS, SPOKEN_FOR, SPOT_SHARE, Budget
+from tonnage.decide.offerings.limits import (
+    BUDGET_REASONS,
+    MICRODOLLARS,
+    SPOKEN_FOR,
+    SPOT_SHARE,
+    PurchaseLimit,
+)
 from tonnage.decide.offerings.nodegroups.delay import delay_of
 from tonnage.decide.offerings.nodegroups.sources import GroupPool, title
 from tonnage.decide.offerings.offers import MICRO
@@ -50,7 +56,7 @@ def _other_scheduler(_: None, case: Case) -> Words:
 
 
 def _expendable(_: None, case: Case) -> Words:
-    priority, cutoff = case.ask.spec.priority, case.draft.shop.policy.expendable_pods_priority_cutoff
+    priority, cutoff = case.ask.spec.priority, case.draft.offerings.policy.expendable_pods_priority_cutoff
     return (
         f"its priority is {priority}, and no node group grows for a pod below {cutoff}",
         f"Raise its priority to {cutoff}, or lower --expendable-pods-priority-cutoff",
@@ -58,14 +64,14 @@ def _expendable(_: None, case: Case) -> Words:
 
 
 def _too_young(_: None, case: Case) -> Words:
-    policy = case.draft.shop.policy
+    policy = case.draft.offerings.policy
     delay = delay_of(case.ask.pod, policy)
     knob = SCALE_UP_DELAY if delay > policy.new_pod_scale_up_delay else "--new-pod-scale-up-delay"
     return f"no node group grows for it until it is {delay:g} s old", f"Wait, or shorten {knob}"
 
 
 def _budget(number: int, case: Case) -> Words:
-    allowance = case.draft.shop.allowance
+    allowance = case.draft.offerings.allowance
     budget, need = allowance.budgets[number], int(allowance.cost[number][case.where.rows].min())
     planned = allowance.left - case.draft.left
     if budget.resource == SPOT_SHARE:
@@ -95,7 +101,7 @@ def _budget(number: int, case: Case) -> Words:
 
 
 def _spot_share(pool: str, case: Case) -> Words:
-    share = 100 * (case.draft.shop.offers.stock.caps.spot_share or 0)
+    share = 100 * (case.draft.offerings.offers.stock.caps.spot_share or 0)
     return (
         f"--max-spot-share allows {share:g}% of the cores of pool {pool}, or one node, on one spot size in "
         "one zone, and those that would hold it have that",
@@ -114,7 +120,7 @@ def _enough(resource: str, amount: int) -> str:
     return show_amount(resource, amount, round_up=True)
 
 
-def _filled(patterns: dict[Reason, str], budget: Budget) -> str:
+def _filled(patterns: dict[Reason, str], budget: PurchaseLimit) -> str:
     limit, unit = _amount(budget.resource, budget.limit), budget.resource.replace(MICRODOLLARS, "an hour")
     return patterns[budget.reason].format(owner=budget.owner, resource=unit, limit=limit)
 

@@ -46,8 +46,8 @@ def explain_held(hold: Placement, view: View) -> Wait:
 def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[Wait]:
     alike: dict[Hashable, list[Ask]] = {}
     for ask in asks:
-        others = draft.shop.ties.finders[ask.key], *draft.fleet.census.terms_against(ask.pod)
-        alike.setdefault((ask.shape, ask.pod.claims, others), []).append(ask)
+        others = draft.offerings.ties.finders[ask.key], *draft.fleet.census.terms_against(ask.pod)
+        alike.setdefault((ask.shape, ask.pod.volume_claims, others), []).append(ask)
     findings = [(group, *_diagnose(draft, group[0])) for group in alike.values()]
     # One figure for all who wait on a budget: any less, and others would take the room that it adds.
     lacking = np.zeros_like(draft.left)
@@ -64,13 +64,13 @@ def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[
             message += on_nodes + inactive
         limit = ""
         if block and reason in BUDGET_REASONS and isinstance(number := block.check.clause, int):
-            limit = draft.shop.allowance.budgets[number].owner
+            limit = draft.offerings.allowance.budgets[number].owner
         yield from (Wait(ask.key, reason, message, fix, limit=limit) for ask in group)
 
 
 def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:
     """What blocks the pod, and a sentence on the cluster's nodes where that adds something."""
-    fleet, offers = draft.fleet, draft.shop.offers
+    fleet, offers = draft.fleet, draft.offerings.offers
     nodes = (fleet.stage >= Stage.READY.value) & (fleet.stage <= Stage.COMING.value)
     # Most pods are blocked by an early check, so the later ones are made only on demand.
     on_nodes, again = tee(
@@ -102,13 +102,13 @@ def _share_held(ask: Ask, block: _Block) -> float:
 
 def _budgets_for(draft: Draft, group: Sequence[Ask], offers: Mask) -> Ints:
     """What the cheapest nodes of one size for these pods would draw."""
-    shop, spec, rows = draft.shop, group[0].spec, np.flatnonzero(offers)
-    needs = shop.choices(group[0]).needs
-    each = (shop.room[:, rows][needs > 0] // needs[needs > 0, None]).min(axis=0)
+    offerings, spec, rows = draft.offerings, group[0].spec, np.flatnonzero(offers)
+    needs = offerings.choices(group[0]).needs
+    each = (offerings.room[:, rows][needs > 0] // needs[needs > 0, None]).min(axis=0)
     alone = spec.exclusives or spec.anti_affinity or spec.spread
     nodes = -(-len(group) // (np.ones_like(each) if alone else each))
-    cheapest = int((nodes * shop.offers.price[rows]).argmin())
-    drawn: Ints = shop.allowance.cost[:, rows[cheapest]] * nodes[cheapest]
+    cheapest = int((nodes * offerings.offers.price[rows]).argmin())
+    drawn: Ints = offerings.allowance.cost[:, rows[cheapest]] * nodes[cheapest]
     return drawn
 
 
@@ -117,14 +117,14 @@ def _is_selection(check: Check) -> bool:
 
 
 def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
-    shop = draft.shop
-    yield from shop.checks(ask)
-    template_of = np.array(shop.templates)[shop.cell_of]
+    offerings = draft.offerings
+    yield from offerings.checks(ask)
+    template_of = np.array(offerings.templates)[offerings.cell_of]
     for check in (*sharing_checks(ask, draft.fleet), *draft.fit.topology.checks(ask, PLANNED)):
         yield Check(check.reason, check.clause, check.passed[template_of])
-    yield Check(Reason.MIN_VALUES, None, shop.choices(ask).able)
-    for number, budget in enumerate(shop.allowance.budgets):
-        yield Check(budget.reason, number, shop.allowance.cost[number] <= draft.left[number])
+    yield Check(Reason.MIN_VALUES, None, offerings.choices(ask).able)
+    for number, budget in enumerate(offerings.allowance.budgets):
+        yield Check(budget.reason, number, offerings.allowance.cost[number] <= draft.left[number])
 
 
 def _block(checks: Iterable[Check], candidates: Candidates) -> _Block | None:
@@ -153,7 +153,7 @@ def _inactive(view: View) -> list[str]:
 
 
 def _no_supply(draft: Draft, view: View) -> tuple[str, str]:
-    pools = [pool.name for pool, _ in draft.shop.offers.stock.pools]
+    pools = [pool.name for pool, _ in draft.offerings.offers.stock.pools]
     if not pools and (inactive := _inactive(view)):
         message = f"there is no node, and node group {', and '.join(inactive)}"
         return message, "Create or repair the group, or correct its name in --nodes"
@@ -166,7 +166,7 @@ def _no_supply(draft: Draft, view: View) -> tuple[str, str]:
         names = ", ".join(sorted(view.pools))
         fix = "Add a NodePool that has no replicas and whose AKSNodeClass is Ready"
         return f"there is no node, and no NodePool ({names}) can buy one for a pod", fix
-    if not len(draft.shop.offers):
+    if not len(draft.offerings.offers):
         return (
             f"no size in the catalogue meets the requirements of {', '.join(pools)}",
             "Widen the pool's requirements",

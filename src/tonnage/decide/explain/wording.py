@@ -160,7 +160,7 @@ def _resources(resource: str, case: Case) -> Words:
             else "Allow sizes that have it"
         )
         return message, f"{how} for NodePool {where.pool.name}"
-    size = case.draft.shop.offers.all[row].size.name
+    size = case.draft.offerings.offers.all[row].size.name
     message = (
         f"it requests {wanted} {resource}, and the largest suitable {where.one}, {size}, has {room} for pods"
     )
@@ -252,7 +252,7 @@ def _min_values(_: None, case: Case) -> Words:
     pool, able = case.where.pool, np.flatnonzero(case.where.rows)
     assert pool is not None
     for key, wanted in pool.min_values.items():
-        if (have := int(case.draft.shop.offers.distinct_values(able, key).max())) < wanted:
+        if (have := int(case.draft.offerings.offers.distinct_values(able, key).max())) < wanted:
             message = (
                 f"pool {pool.name} wants {wanted} values of {key}, and the sizes that hold it have {have}"
             )

@@ -66,7 +66,7 @@ class Ask(Struct, frozen=True, eq=False):
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod: no other pod may use them.
     one_node_claims: tuple[str, ...] = ()  # Not yet bound, so they end up wherever their first user goes.
     awaits_volumes: bool = False  # Some claim must be bound before the pod can be.
-    gated: bool = False  # It is bound with its gang or not at all.
+    binds_together: bool = False  # It is bound with its gang or not at all.
 
     @property
     def spec(self) -> PodSpec:
@@ -75,7 +75,7 @@ class Ask(Struct, frozen=True, eq=False):
     @property
     def kind(self) -> Hashable:
         """Equal for pods that no rule can tell apart."""
-        return self.shape, self.pod.namespace, self.pod.labels, self.pod.claims
+        return self.shape, self.pod.namespace, self.pod.labels, self.pod.volume_claims
 
 
 def prefilter(pods: Iterable[Pod], storage: Storage) -> tuple[list[Ask], list[Wait]]:
@@ -119,8 +119,8 @@ def _held_back(pod: Pod) -> Wait | None:
 
 
 def _unusable_claim(pod: Pod, storage: Storage) -> Wait | None:
-    for name in pod.claims:
-        if fault := _claim_fault(storage.claims.get(f"{pod.namespace}/{name}"), storage):
+    for name in pod.volume_claims:
+        if fault := _claim_fault(storage.volume_claims.get(f"{pod.namespace}/{name}"), storage):
             return Wait(pod.key, Reason.VOLUME_NOT_READY, f"volume claim {name} {fault[0]}", fault[1])
     return None
 
@@ -151,9 +151,9 @@ def _claim_fault(claim: VolumeClaim | None, storage: Storage) -> tuple[str, str]
 
 
 def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
-    if not (pod.claims or pod.spec.inline_attachments):
+    if not (pod.volume_claims or pod.spec.inline_attachments):
         return Ask(pod, pod.key, _shape(pod.spec, (), (), shapes))
-    claims = [storage.claims[f"{pod.namespace}/{name}"] for name in dict.fromkeys(pod.claims)]
+    claims = [storage.volume_claims[f"{pod.namespace}/{name}"] for name in dict.fromkeys(pod.volume_claims)]
     reach: list[Reach] = []
     open_claims, one_node = [], []
     for claim in sorted(claims, key=lambda claim: claim.size_bytes):

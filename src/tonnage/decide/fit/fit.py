@@ -20,7 +20,7 @@ from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import Ints, Mask
 
 
-class Gate(Struct, frozen=True, gc=False):
+class NodeFilter(Struct, frozen=True, gc=False):
     """Rules for one pod, to be read row by row until the next pod comes or goes."""
 
     checks: list[Check]
@@ -55,13 +55,13 @@ class Fit:
         yield from sharing_checks(ask, self.fleet)
         yield from self.topology.checks(ask, lens)
 
-    def gate(self, ask: Ask, lens: Lens) -> Gate:
+    def node_filter(self, ask: Ask, lens: Lens) -> NodeFilter:
         """The same rules but for room, which a node that is yet to be bought has no fixed amount of."""
-        return Gate(list(sharing_checks(ask, self.fleet)), self.topology.limits(ask, lens))
+        return NodeFilter(list(sharing_checks(ask, self.fleet)), self.topology.limits(ask, lens))
 
     def likeness(self, ask: Ask) -> Hashable:
         """Equal for pods that fit in the same places, whatever labels they have that no rule reads."""
-        if ask.spec.affinity or ask.spec.spread or ask.pod.claims:
+        if ask.spec.affinity or ask.spec.spread or ask.pod.volume_claims:
             return ask.kind
         return ask.shape, tuple(self.fleet.census.terms_against(ask.pod))
 
@@ -82,11 +82,11 @@ class Fit:
     def nodes_for(self, ask: Ask, lens: Lens) -> Mask:
         """The nodes, present or in flight, that the pod may go to."""
         roomy = self.roomy(ask)
-        return self.gate(ask, lens).among(roomy) if roomy.any() else roomy
+        return self.node_filter(ask, lens).among(roomy) if roomy.any() else roomy
 
     def admits(self, ask: Ask, row: int, lens: Lens) -> bool:
         """`nodes_for`, for one row."""
-        return self._has_room(ask, row) and self.gate(ask, lens).admits(row)
+        return self._has_room(ask, row) and self.node_filter(ask, lens).admits(row)
 
     def bindable(self, ask: Ask) -> Mask:
         """The nodes that kube-scheduler would accept right now, and where the pod is in no held pod's way."""
@@ -98,12 +98,12 @@ class Fit:
         is_ready = self.fleet.stage.item(row) == Stage.READY
         return is_ready and self._has_room(ask, row) and self.binding_gate(ask).admits(row)
 
-    def binding_gate(self, ask: Ask) -> Gate:
+    def binding_gate(self, ask: Ask) -> NodeFilter:
         topology = self.topology
         limits = [*topology.repulsions(ask, PLANNED), *topology.spreads(ask, NOW)]
         if ask.spec.affinity:
             limits += [*topology.attractions(ask, PLANNED), *topology.attractions(ask, NOW)]
-        return Gate(list(sharing_checks(ask, self.fleet)), limits)
+        return NodeFilter(list(sharing_checks(ask, self.fleet)), limits)
 
     def ranked(self, ask: Ask, allowed: Mask, lens: Lens, most: int = 1) -> list[int]:
         """The best of the allowed rows: by preferences, Ready first, sparing GPUs, then the tightest.

@@ -50,7 +50,7 @@ class Ties:
 
     def likeness(self, ask: Ask) -> Hashable:
         """Equal for pods that the batch's own rules cannot tell apart."""
-        return ask.shape, self.finders[ask.key], ask.pod.claims
+        return ask.shape, self.finders[ask.key], ask.pod.volume_claims
 
     def separations(self, *, preferences: bool) -> list[Rule]:
         return list(

@@ -39,18 +39,18 @@ from tonnage.state.view import View
 LIGHTER_POOL = 2**32
 
 
-class Taste(Struct, frozen=True, eq=False):
+class Preference(Struct, frozen=True, eq=False):
     """What a pod makes of each offer, whatever its size. Pods of equal taste share one."""
 
     welcome: Mask
-    regret: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
+    penalty: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
 
 
 class Choices(Struct, frozen=True, kw_only=True, gc=False):
     """What a pod of one shape could have if it were alone. Shapes share these arrays."""
 
     amounts: tuple[int, ...]  # What it needs, by the shop's resources.
-    taste: Taste
+    preference: Preference
     able: Mask  # By offer, whatever the budgets.
     buyable: Mask  # By offer: able, and within the budgets.
     lens: Lens  # Counts the domains in which a node could be bought for it.
@@ -60,8 +60,8 @@ class Choices(Struct, frozen=True, kw_only=True, gc=False):
         return np.array(self.amounts, dtype=np.int64)
 
     @property
-    def regret(self) -> Ints:
-        return self.taste.regret
+    def penalty(self) -> Ints:
+        return self.preference.penalty
 
     @property
     def can_buy(self) -> bool:
@@ -104,7 +104,7 @@ def unavailable_by_pod(view: View) -> dict[PodSpec, list[tuple[str, str]]]:
     return found
 
 
-class Shop:
+class Offerings:
     def __init__(
         self,
         view: View,
@@ -126,7 +126,7 @@ class Shop:
         self._choices: dict[Shape, Choices] = {}
         self._by_class: dict[Hashable, Choices] = {}
         self._welcome: dict[Hashable, Mask] = {}
-        self._tastes: dict[Hashable, Taste] = {}
+        self._preferences_of: dict[Hashable, Preference] = {}
         self._spreads_by_zone = any(
             rule.topology_key in ZONE_KEYS for spec in ties.specs for rule in spec.spread
         )
@@ -228,15 +228,17 @@ class Shop:
         if offers.has_min_values:
             able[able] = offers.flexible(np.flatnonzero(able))
         buyable = able & self.within_budgets
-        regret = self._rank * LIGHTER_POOL
+        penalty = self._rank * LIGHTER_POOL
         if self.preferences:
-            regret += missed_on_node(ask.spec, offers.table)
+            penalty += missed_on_node(ask.spec, offers.table)
         if buyable.any():
-            regret -= regret[buyable].min()
-        taste = self._tastes.setdefault((welcome.tobytes(), regret.tobytes()), Taste(welcome, regret))
+            penalty -= penalty[buyable].min()
+        preference = self._preferences_of.setdefault(
+            (welcome.tobytes(), penalty.tobytes()), Preference(welcome, penalty)
+        )
         cells = np.flatnonzero(np.bincount(self.cell_of[buyable]))
         lens = Lens(templates=tuple(self.templates[cell] for cell in cells))
-        return Choices(amounts=(), taste=taste, able=able, buyable=buyable, lens=lens)
+        return Choices(amounts=(), preference=preference, able=able, buyable=buyable, lens=lens)
 
     def _build_columns(self) -> None:
         """Or each draft would build its own."""

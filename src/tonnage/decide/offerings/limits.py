@@ -28,7 +28,7 @@ MICRODOLLARS, SPOT_SHARE, SPOKEN_FOR = "microdollars an hour", "spot share", "sp
 PER_SCALE_UP = "--max-nodes-per-scaleup"
 
 
-class Budget(Struct, frozen=True):
+class PurchaseLimit(Struct, frozen=True):
     reason: Reason  # One of BUDGET_REASONS.
     owner: str  # The pool, the group, the flag, or the quota's name.
     resource: str
@@ -37,7 +37,7 @@ class Budget(Struct, frozen=True):
 
 
 class Allowance(Struct, frozen=True):
-    budgets: tuple[Budget, ...]
+    budgets: tuple[PurchaseLimit, ...]
     left: Ints  # By budget.
     cost: Ints  # By budget and offer.
 
@@ -46,7 +46,7 @@ class Outlook(Struct, frozen=True):
     """What a purchase must reckon with that the view does not show."""
 
     growth: Mapping[str, int] = EMPTY  # By pool: the millicores that the plan will add.
-    owed: Mapping[Budget, int] = {}  # What is kept back for other pods.
+    owed: Mapping[PurchaseLimit, int] = {}  # What is kept back for other pods.
     spoken_for: Mask | None = None  # By offer: it draws on a budget that has too little for them.
 
 
@@ -61,7 +61,7 @@ def allowance(
     entries += _caps(view, market, offers, outlook.growth)
     entries = [(structs.replace(b, used=b.used + outlook.owed.get(b, 0)), cost) for b, cost in entries]
     if outlook.spoken_for is not None:
-        barred = Budget(Reason.CLUSTER_LIMIT, "", SPOKEN_FOR, 0, 0)
+        barred = PurchaseLimit(Reason.CLUSTER_LIMIT, "", SPOKEN_FOR, 0, 0)
         entries.insert(0, (barred, outlook.spoken_for.astype(np.int64)))
     tight = [
         (b, cost) for b, cost in entries if max(b.limit - b.used, 0) < most_nodes * int(cost.max(initial=0))
@@ -75,7 +75,7 @@ def allowance(
 
 def _caps(
     view: View, market: Market, offers: Offers, growth: Mapping[str, int]
-) -> Iterator[tuple[Budget, Ints]]:
+) -> Iterator[tuple[PurchaseLimit, Ints]]:
     """As with a pool's limits, a node that is being deleted has made way already."""
     caps = offers.stock.caps
     if (caps.nodes, caps.usd_per_hour, caps.spot_share) == (None, None, None):
@@ -83,19 +83,22 @@ def _caps(
     machines = [machine for machine in view.machines() if machine.stage is not Stage.LEAVING]
     if caps.nodes is not None:
         yield (
-            Budget(Reason.CLUSTER_LIMIT, "--max-nodes", NODES, caps.nodes, len(machines)),
+            PurchaseLimit(Reason.CLUSTER_LIMIT, "--max-nodes", NODES, caps.nodes, len(machines)),
             offers.capacity(NODES),
         )
     if caps.usd_per_hour is not None:
         prices, most = PriceList(view, market), round(caps.usd_per_hour * MICRO)
         used = sum(round(prices.usd_per_hour(machine) * MICRO) for machine in machines)
-        yield Budget(Reason.CLUSTER_LIMIT, "--max-usd-per-hour", MICRODOLLARS, most, used), offers.list_price
+        yield (
+            PurchaseLimit(Reason.CLUSTER_LIMIT, "--max-usd-per-hour", MICRODOLLARS, most, used),
+            offers.list_price,
+        )
     if caps.spot_share is not None and caps.spot_share < 1:
         for pool, cost in spot_draws(machines, offers, caps.spot_share, growth):
-            yield Budget(Reason.CLUSTER_LIMIT, pool, SPOT_SHARE, WHOLE, 0), cost
+            yield PurchaseLimit(Reason.CLUSTER_LIMIT, pool, SPOT_SHARE, WHOLE, 0), cost
 
 
-def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
+def _pool_limits(view: View, offers: Offers) -> list[tuple[PurchaseLimit, Ints]]:
     entries = []
     for pool_id, (pool, _) in enumerate(offers.stock.pools):
         if not pool.limits:
@@ -105,21 +108,23 @@ def _pool_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
     return entries
 
 
-def limits_of(view: View, pool: NodePool, without: Collection[str] = ()) -> Iterator[Budget]:
+def limits_of(view: View, pool: NodePool, without: Collection[str] = ()) -> Iterator[PurchaseLimit]:
     counted = (m for m in view.machines() if m.stage is not Stage.LEAVING and m.name not in without)
     members = [m for m in counted if m.pool == pool.name]
     for resource, limit in sorted(pool.limits.items()):
         used = sum(1 if resource == NODES else member.capacity.get(resource, 0) for member in members)
-        yield Budget(Reason.POOL_LIMIT, pool.name, resource, limit, used)
+        yield PurchaseLimit(Reason.POOL_LIMIT, pool.name, resource, limit, used)
 
 
-def _group_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
+def _group_limits(view: View, offers: Offers) -> list[tuple[PurchaseLimit, Ints]]:
     if not offers.in_group.any():
         return []
     policy, size, one_each = offers.stock.policy, sizes(view), offers.in_group.astype(np.int64)
     entries = [
         (
-            Budget(Reason.GROUP_MAX, pool.name, NODES, view.groups[pool.name].max_size, size[pool.name]),
+            PurchaseLimit(
+                Reason.GROUP_MAX, pool.name, NODES, view.groups[pool.name].max_size, size[pool.name]
+            ),
             one_each * (offers.pool_ids == pool_id),
         )
         for pool_id, (pool, _) in enumerate(offers.stock.pools)
@@ -129,20 +134,22 @@ def _group_limits(view: View, offers: Offers) -> list[tuple[Budget, Ints]]:
     for total in totals(policy):
         cost = one_each.copy()
         cost[offers.in_group] = [min(total.share(o.labels, o.capacity), CEILING) for o in grouped]
-        budget = Budget(Reason.CLUSTER_LIMIT, total.flag, total.resource, total.most, total.used(machines))
+        budget = PurchaseLimit(
+            Reason.CLUSTER_LIMIT, total.flag, total.resource, total.most, total.used(machines)
+        )
         entries.append((budget, cost))
     if most := policy.max_nodes_per_scaleup:
-        entries.append((Budget(Reason.CLUSTER_LIMIT, PER_SCALE_UP, NODES, most, 0), one_each))
+        entries.append((PurchaseLimit(Reason.CLUSTER_LIMIT, PER_SCALE_UP, NODES, most, 0), one_each))
     return entries
 
 
-def _quotas(view: View, market: Market, offers: Offers) -> list[tuple[Budget, Ints]]:
+def _quotas(view: View, market: Market, offers: Offers) -> list[tuple[PurchaseLimit, Ints]]:
     if not market.quotas:
         return []
     unreported = _unreported_vcpus(view, market)
     return [
         (
-            Budget(
+            PurchaseLimit(
                 Reason.AZURE_QUOTA, quota.name, "vCPUs", quota.limit, quota.used + unreported.get(name, 0)
             ),
             cost,

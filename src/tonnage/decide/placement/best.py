@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tonnage.decide.fit.asks import Ask
-from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.placement.draft import Draft, Layout, Move
 from tonnage.decide.placement.first_fit import first_fit
 from tonnage.decide.placement.greedy import fill_existing
@@ -16,12 +16,12 @@ _MOST_PODS_QUICKLY = 3
 
 class Arrangement:
     def __init__(
-        self, shop: Shop, asks: Sequence[Ask], *, only_first_fit: bool = False, quick: bool = False
+        self, offerings: Offerings, asks: Sequence[Ask], *, only_first_fit: bool = False, quick: bool = False
     ) -> None:
         """`quick` is for trials, of which there are many: it may cost a little more."""
-        self.shop, self._asks, self._quick = shop, asks, quick
-        self._base = Draft(shop)
-        fill_existing(self._base, shop.ties.groups(asks))
+        self.offerings, self._asks, self._quick = offerings, asks, quick
+        self._base = Draft(offerings)
+        fill_existing(self._base, offerings.ties.groups(asks))
         rest = self._base.unplaced(asks)
         self._rest = self._base.hopeful(rest)
         self._hopeless = set(rest).difference(self._rest)
@@ -42,7 +42,7 @@ class Arrangement:
         known = self._first_fit
         if known and set(known.launched()) == set(launched) and len(known.steps) == len(self.best.steps):
             return known
-        draft = Draft(self.shop)
+        draft = Draft(self.offerings)
         for ask, row in self.best.old_seats():
             draft.apply(Move(ask, row))
         first_fit(draft, launched, old_nodes=False, beyond=beyond)
@@ -56,32 +56,32 @@ class Arrangement:
                 self.best, self.proven = draft, False
 
     def _candidates(self) -> Iterator[Draft]:
-        shop, base = self.shop, self._base
+        offerings, base = self.offerings, self._base
         hopeful = [
-            ask for ask in self._asks if shop.choices(ask).can_buy or base.fit.suitable(ask.shape).any()
+            ask for ask in self._asks if offerings.choices(ask).can_buy or base.fit.suitable(ask.shape).any()
         ]
         waiting = base.unplaced(hopeful)
         if len(waiting) <= (_MOST_PODS_QUICKLY if self._quick else MOST_PODS):
             # With few pods in all, who gets the room that exists is searched too.
             whole = len(hopeful) <= MOST_PODS and not self._quick
-            start = Draft(shop, budgets=False) if whole else base.copy(budgets=False)
+            start = Draft(offerings, budgets=False) if whole else base.copy(budgets=False)
             found = search(start, hopeful if whole else waiting)
             draft = self._settled(found.layout)
             self.proven = found.exhaustive and found.layout.same_outcome(draft.layout())
             yield draft
             if self.proven:
                 return
-        apart = shop.ties.separations(preferences=shop.preferences)
+        apart = offerings.ties.separations(preferences=offerings.preferences)
         yield (draft := self._settled(optimise(base, self._rest, apart, quick=self._quick)))
-        hard = shop.ties.separations(preferences=False)
-        if shop.allowance.budgets and hard != apart and draft.unplaced(waiting):
+        hard = offerings.ties.separations(preferences=False)
+        if offerings.allowance.budgets and hard != apart and draft.unplaced(waiting):
             # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
             yield self._settled(optimise(base, self._rest, hard, quick=self._quick))
 
     def _rivals(self) -> Iterator[Draft]:
         """If the best places all that can be, first fit need only run until it has cost more."""
         best = self.best
-        beyond = (best.regret, best.price) if self._hopeless.issuperset(best.unplaced(self._asks)) else None
+        beyond = (best.penalty, best.price) if self._hopeless.issuperset(best.unplaced(self._asks)) else None
         yield (rival := self._first_fit_for_rest(beyond))
         if not (beyond and set(rival.old_seats()) == set(best.old_seats()) and rival.is_beyond(beyond)):
             yield self.baseline(beyond)
@@ -104,4 +104,4 @@ class Arrangement:
         return self._first_fit
 
     def _settled(self, layout: Layout) -> Draft:
-        return settle(self.shop, layout, self._asks)
+        return settle(self.offerings, layout, self._asks)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tonnage.decide.fit.ties import Rule, separations
-from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.packing.copies import Copies, summary
 from tonnage.decide.packing.problem import Floats, Problem
 from tonnage.decide.placement.items import Item, Unit
@@ -19,16 +19,16 @@ from tonnage.state.table import Ints, Mask
 
 
 def problem_of(
-    shop: Shop, items: Sequence[Item], price: Floats, rules: Sequence[Rule]
+    offerings: Offerings, items: Sequence[Item], price: Floats, rules: Sequence[Rule]
 ) -> tuple[Problem, Copies, list[Unit]]:
     """Every offer is a bin and every unit a copy. The rules are those about hosts. It has no budgets."""
     broods = [brood for item in items for brood in item.broods]
     item_of = np.repeat(np.arange(len(items)), [len(item.broods) for item in items])
     members = np.array([len(brood.units) for brood in broods])
     size = [np.array([brood.needs for brood in broods], dtype=np.float64)]
-    capacity = [shop.room.T.astype(np.float64)]
+    capacity = [offerings.room.T.astype(np.float64)]
     per_bin, conflict = np.full(len(items), members.sum()), _port_conflicts(items)
-    for rule, carriers, found in _host_rules(shop, items, rules):
+    for rule, carriers, found in _host_rules(offerings, items, rules):
         if isinstance(rule, Spread):
             counted = found > 0
             per_bin[counted] = np.minimum(per_bin[counted], np.maximum(rule.max_skew // found[counted], 1))
@@ -69,7 +69,7 @@ def problem_of(
 
 
 def _host_rules(
-    shop: Shop, items: Sequence[Item], rules: Sequence[Rule]
+    offerings: Offerings, items: Sequence[Item], rules: Sequence[Rule]
 ) -> Iterator[tuple[Rule, Mask, Ints]]:
     """Each rule that some item carries, with those items, and how many pods it finds in each item."""
     carried: dict[Rule, list[int]] = {}
@@ -78,7 +78,7 @@ def _host_rules(
         for ask in item.asks if item.entangled else ():
             for own in separations(ask.spec, preferences=True):
                 carried.setdefault(own, []).append(number)
-            for query in shop.ties.finders[ask.key]:
+            for query in offerings.ties.finders[ask.key]:
                 finds.setdefault(query, []).append(number)
     for rule in rules:
         if rule in carried and rule.pods in finds:

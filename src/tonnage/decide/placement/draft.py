@@ -15,7 +15,7 @@ from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
 from tonnage.decide.fit.rules import all_pass, room_checks
 from tonnage.decide.fit.topology import PLANNED, Lens
-from tonnage.decide.offerings.batch import LIGHTER_POOL, Shop
+from tonnage.decide.offerings.batch import LIGHTER_POOL, Offerings
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.placement.new_node import NewNode
 from tonnage.state.fleet import Stage
@@ -43,7 +43,7 @@ class Score(NamedTuple):
     """The objective. Lower is better, and each part outranks all that follow."""
 
     unplaced: tuple[int, ...]  # By priority, highest first.
-    regret: int  # Pool weight, then preferences.
+    penalty: int  # Pool weight, then preferences.
     price: int
     nodes: int
 
@@ -59,19 +59,19 @@ class Layout(Struct, frozen=True):
 
 
 class Draft:
-    def __init__(self, shop: Shop, *, budgets: bool = True) -> None:
+    def __init__(self, offerings: Offerings, *, budgets: bool = True) -> None:
         checkpoint()
-        self.shop = shop
-        self.fleet = shop.fleet.copy()
-        self.fit = Fit(self.fleet, preferences=shop.preferences)
+        self.offerings = offerings
+        self.fleet = offerings.fleet.copy()
+        self.fit = Fit(self.fleet, preferences=offerings.preferences)
         self.steps: list[Step] = []
         self.nodes: dict[int, NewNode] = {}  # By row.
-        self.budgets = budgets and bool(shop.allowance.budgets)
-        self.left = shop.allowance.left.copy()
-        self.price = self.regret = 0
+        self.budgets = budgets and bool(offerings.allowance.budgets)
+        self.left = offerings.allowance.left.copy()
+        self.price = self.penalty = 0
         self._is_pinched = False  # Whether the budgets have kept some node from its best offer.
         self.has_old_nodes = bool((self.fleet.stage <= Stage.COMING.value).any())
-        self._cell_of_template = {row: cell for cell, row in enumerate(shop.templates)}
+        self._cell_of_template = {row: cell for cell, row in enumerate(offerings.templates)}
         self._alone: dict[object, NewNode | None] = {}
         # By row that has turned a pod away: the most that any offer within the budgets has left for one.
         self._ceilings: dict[int, list[int]] = {}
@@ -81,22 +81,24 @@ class Draft:
         checkpoint()
         twin = copy.copy(self)
         twin.fleet = self.fleet.copy()
-        twin.fit = Fit(twin.fleet, preferences=self.shop.preferences)
+        twin.fit = Fit(twin.fleet, preferences=self.offerings.preferences)
         twin.steps, twin.nodes, twin.left = self.steps.copy(), self.nodes.copy(), self.left.copy()
-        twin.budgets = budgets and bool(self.shop.allowance.budgets)
+        twin.budgets = budgets and bool(self.offerings.allowance.budgets)
         twin._alone, twin._ceilings, twin._shrunk = {}, {}, self._shrunk.copy()
         return twin
 
     def allowed(self, ask: Ask, lens: Lens) -> Mask:
         """Rows that the pod may go to. For a new node or a template, `move` has the last word on size."""
         rows = self.fit.suitable(ask.shape) | (self.fleet.stage == Stage.PLANNED.value)
-        rows[list(self.shop.choices(ask).lens.templates)] = True
-        return self.fit.gate(ask, lens).among(all_pass(room_checks(ask, self.fleet.table, self.fleet), rows))
+        rows[list(self.offerings.choices(ask).lens.templates)] = True
+        return self.fit.node_filter(ask, lens).among(
+            all_pass(room_checks(ask, self.fleet.table, self.fleet), rows)
+        )
 
     def admits(self, ask: Ask, row: int) -> bool:
         """Whether the pod may go to a node as the plan stands. For a new one, `fill` has the last word."""
         return (
-            self.fit.gate(ask, PLANNED).admits(row)
+            self.fit.node_filter(ask, PLANNED).admits(row)
             if row in self.nodes
             else self.fit.admits(ask, row, PLANNED)
         )
@@ -107,24 +109,28 @@ class Draft:
         Until something is bought, a pod that can be bound now answers to kube-scheduler's spread alone.
         """
         rows = allowed & (self.fleet.stage <= Stage.COMING.value)
-        now = self.fit.bindable(ask) if self.shop.ties.rules and not self.nodes else np.zeros_like(rows)
+        now = self.fit.bindable(ask) if self.offerings.ties.rules and not self.nodes else np.zeros_like(rows)
         ranked = self.fit.ranked(ask, rows | (now if within is None else now & within), PLANNED, most)
         return [Move(ask, row, binds=bool(now[row])) for row in ranked]
 
     def wishes(self, ask: Ask) -> list[Limit]:
         """The pod's preferences about other pods, if those count."""
-        return wishes(ask, self.fit.topology, self.shop.choices(ask).lens) if self.shop.preferences else []
+        return (
+            wishes(ask, self.fit.topology, self.offerings.choices(ask).lens)
+            if self.offerings.preferences
+            else []
+        )
 
     def missed(self, ask: Ask) -> Ints:
         """By row. Leaving out a spread domain that could be bought is worse than any missed preference."""
         missed = missed_among_pods(self.wishes(ask), len(self.fleet.table))
-        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+        for spread in self.fit.topology.spreads(ask, self.offerings.choices(ask).lens):
             missed += _NARROW_SPREAD * (spread.excess() > 0)
         return missed
 
     def missed_at(self, ask: Ask, row: int) -> int:
         missed = missed_at(self.wishes(ask), row)
-        for spread in self.fit.topology.spreads(ask, self.shop.choices(ask).lens):
+        for spread in self.fit.topology.spreads(ask, self.offerings.choices(ask).lens):
             missed += _NARROW_SPREAD * (spread.excess_at(row) > 0)
         return missed
 
@@ -132,34 +138,34 @@ class Draft:
         """The pod on an allowed row, or None if no offer holds it there. `only` narrows a template's."""
         checkpoint()
         before, ceiling = self.nodes.get(row), self._ceilings.get(row)
-        if ceiling and not ask.attachments and any(map(gt, self.shop.choices(ask).amounts, ceiling)):
+        if ceiling and not ask.attachments and any(map(gt, self.offerings.choices(ask).amounts, ceiling)):
             return None
         if before is not None:
             node = self._joined(before, ask, row, stay=False)
         elif (cell := self._cell_of_template.get(row)) is None:
             return Move(ask, row)
         elif only is not None:
-            empty = NewNode.empty(self.shop, cell)
+            empty = NewNode.empty(self.offerings, cell)
             node = self._joined(structs.replace(empty, among=empty.among & only), ask, row, stay=False)
         else:
             if self.budgets or (ask.shape, cell) not in self._alone:
                 self._alone[ask.shape, cell] = self._joined(
-                    NewNode.empty(self.shop, cell), ask, row, stay=False
+                    NewNode.empty(self.offerings, cell), ask, row, stay=False
                 )
             node = self._alone[ask.shape, cell]
         if node is None and ceiling is None:
-            self._note_refusal(row, before or NewNode.empty(self.shop, self._cell_of_template[row]))
+            self._note_refusal(row, before or NewNode.empty(self.offerings, self._cell_of_template[row]))
         return Move(ask, row, node, missed) if node else None
 
     def cost(self, move: Move) -> tuple[int, int]:
         """What a move adds to the regret and to the price."""
         if move.node is None:
             return 0, 0
-        price = self.shop.offers.price
-        regret, extra = move.node.regret + move.missed, int(price[move.node.offer])
+        price = self.offerings.offers.price
+        penalty, extra = move.node.penalty + move.missed, int(price[move.node.offer])
         if before := self.nodes.get(move.row):
-            return regret - before.regret, extra - int(price[before.offer])
-        return regret, extra
+            return penalty - before.penalty, extra - int(price[before.offer])
+        return penalty, extra
 
     def apply(self, move: Move) -> int:
         checkpoint()
@@ -169,13 +175,13 @@ class Draft:
             self.set_node(row, move.node)
         self.fit.seat(move.ask, row, bound=move.binds)
         self.steps.append(Step(move.ask, row, before, move.missed))
-        self.regret += move.missed
+        self.penalty += move.missed
         return row
 
     def open(self, offer: int) -> int:
         """Adds an empty node that is meant to be this offer."""
         checkpoint()
-        node = NewNode.empty(self.shop, int(self.shop.cell_of[offer])).as_offer(offer)
+        node = NewNode.empty(self.offerings, int(self.offerings.cell_of[offer])).as_offer(offer)
         row = self._add_row(node)
         self.set_node(row, node)
         return row
@@ -192,10 +198,12 @@ class Draft:
         while len(self.steps) > keep:
             step = self.steps.pop()
             self.fleet.unseat(step.ask.key)
-            self.regret -= step.missed
+            self.penalty -= step.missed
             if step.row in self._shrunk:
                 self._shrunk.remove(step.row)
-                self.shop.resize(self.fleet, step.row, self.shop.most_room[self.nodes[step.row].cell])
+                self.offerings.resize(
+                    self.fleet, step.row, self.offerings.most_room[self.nodes[step.row].cell]
+                )
             if step.row in self.nodes:
                 self.set_node(step.row, step.before)
                 if step.before is None:
@@ -205,14 +213,14 @@ class Draft:
         """Changes what is bought for a row, and keeps the accounts."""
         before = self.nodes.get(row)
         self._ceilings.pop(row, None)
-        self.regret += (node.regret if node else 0) - (before.regret if before else 0)
+        self.penalty += (node.penalty if node else 0) - (before.penalty if before else 0)
         if not (before and node and node.offer == before.offer):
             had = self.left
             for entry, sign in ((before, -1), (node, 1)):
                 if entry is not None:
-                    self.price += sign * self.shop.offers.price.item(entry.offer)
+                    self.price += sign * self.offerings.offers.price.item(entry.offer)
                     if len(had):
-                        self.left = self.left - sign * self.shop.allowance.cost[:, entry.offer]
+                        self.left = self.left - sign * self.offerings.allowance.cost[:, entry.offer]
             if self.budgets and (self.left > had).any():
                 self._ceilings.clear()
         if node is None:
@@ -227,7 +235,7 @@ class Draft:
 
     def affordable(self, node: NewNode, offers: Ints) -> Mask:
         """Which of the offers the budgets allow in place of the one that it has."""
-        cost = self.shop.allowance.cost
+        cost = self.offerings.allowance.cost
         left = self.left + cost[:, node.offer] if node.offer >= 0 else self.left
         return (cost[:, offers] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
 
@@ -238,7 +246,7 @@ class Draft:
         def has_room(ask: Ask) -> bool:
             if ask.attachments or ask.shape not in verdicts:  # A node may have the pod's volume already.
                 checkpoint()
-                verdicts[ask.shape] = self.shop.choices(ask).can_buy or bool(self.fit.roomy(ask).any())
+                verdicts[ask.shape] = self.offerings.choices(ask).can_buy or bool(self.fit.roomy(ask).any())
             return verdicts[ask.shape]
 
         return list(filter(has_room, asks))
@@ -251,7 +259,7 @@ class Draft:
 
     def is_beyond(self, mark: tuple[int, int]) -> bool:
         """Whether it is worse than that regret and price, and will stay so whatever pods are added."""
-        return (self.regret, self.price) > mark and not self._is_pinched
+        return (self.penalty, self.price) > mark and not self._is_pinched
 
     def unplaced(self, asks: Iterable[Ask]) -> list[Ask]:
         seated = self.fleet.census.residents
@@ -259,8 +267,10 @@ class Draft:
 
     def score(self, asks: Iterable[Ask]) -> Score:
         left_out = Counter(ask.spec.priority for ask in self.unplaced(asks))
-        priorities = sorted({spec.priority for spec in self.shop.ties.specs}, reverse=True)
-        return Score(tuple(left_out[level] for level in priorities), self.regret, self.price, len(self.nodes))
+        priorities = sorted({spec.priority for spec in self.offerings.ties.specs}, reverse=True)
+        return Score(
+            tuple(left_out[level] for level in priorities), self.penalty, self.price, len(self.nodes)
+        )
 
     def layout(self) -> Layout:
         used = {step.row for step in self.steps}
@@ -269,42 +279,42 @@ class Draft:
         return Layout(steps, [self.nodes[row].offer for row in numbers])
 
     def _add_row(self, node: NewNode) -> int:
-        return self.shop.add_row(self.fleet, f"<new {len(self.nodes)}>", node.cell, Stage.PLANNED)
+        return self.offerings.add_row(self.fleet, f"<new {len(self.nodes)}>", node.cell, Stage.PLANNED)
 
     def _note_refusal(self, row: int, node: NewNode) -> None:
         """Shrinks the row to what it could still grow to, so that pods as large pass it by."""
         able = node.able
-        room = self.shop.room.take(able, axis=1)
+        room = self.offerings.room.take(able, axis=1)
         if row in self.nodes:
             self._shrunk.add(row)
-            self.shop.resize(self.fleet, row, room.max(axis=1, initial=0))
+            self.offerings.resize(self.fleet, row, room.max(axis=1, initial=0))
         within = room[:, self.affordable(node, able)] if self.budgets else room
         self._ceilings[row] = (within.max(axis=1, initial=-1) - node.load).tolist()
 
     def _joined(self, before: NewNode, ask: Ask, row: int, *, stay: bool) -> NewNode | None:
         """The best offer remains so for a pod that it holds without regret. With `stay`, holding will do."""
-        choices = self.shop.choices(ask)
+        choices = self.offerings.choices(ask)
         load = list(map(add, before.load, choices.amounts))
         for attachment in ask.attachments:
             if row in self.fleet.attachments.rows.get(attachment, ()):
-                load[self.shop.resources.index(attach_slots(attachment.driver))] -= 1
-        node = before.with_pod(choices.taste, tuple(load))
-        if (stay or node.regret == before.regret) and node.still_holds(choices.taste):
+                load[self.offerings.resources.index(attach_slots(attachment.driver))] -= 1
+        node = before.with_pod(choices.preference, tuple(load))
+        if (stay or node.penalty == before.penalty) and node.still_holds(choices.preference):
             return node
         return self._priced(node)
 
     def _priced(self, node: NewNode) -> NewNode | None:
         """Without budgets, an offer is still out of the question if one purchase of it would break them."""
-        able, shop = node.able, self.shop
-        if shop.allowance.budgets:
-            able = able[shop.within_budgets[able]]
+        able, offerings = node.able, self.offerings
+        if offerings.allowance.budgets:
+            able = able[offerings.within_budgets[able]]
         if not len(able):
             return None
-        regrets = node.regrets_on(able)
-        best = able[[regrets.argmin()]]
+        penalties = node.penalties_on(able)
+        best = able[[penalties.argmin()]]
         if self.budgets and not self.affordable(node, best)[0]:
             self._is_pinched, within = True, self.affordable(node, able)
             if not within.any():
                 return None
-            best = able[within][[regrets[within].argmin()]]
+            best = able[within][[penalties[within].argmin()]]
         return node.as_offer(best.item())

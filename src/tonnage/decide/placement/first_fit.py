@@ -16,7 +16,7 @@ import numpy as np
 
 from tonnage.decide.fit.asks import Ask, follows_others
 from tonnage.decide.fit.domains import Limit
-from tonnage.decide.fit.fit import Gate
+from tonnage.decide.fit.fit import NodeFilter
 from tonnage.decide.fit.preferences import missed_at
 from tonnage.decide.fit.rules import all_pass, room_checks
 from tonnage.decide.placement.draft import Draft, Move
@@ -58,7 +58,7 @@ class _FirstFit:
 
     def left_out(self, asks: Sequence[Ask]) -> Iterator[Ask]:
         draft = self.draft
-        for _, alike in groupby(asks, draft.shop.ties.likeness):
+        for _, alike in groupby(asks, draft.offerings.ties.likeness):
             run = list(alike)
             old_nodes = self.old_nodes and draft.fit.roomy(run[0]).any()
             self._line_up(run[0])
@@ -74,7 +74,7 @@ class _FirstFit:
 
     def _on_old_node(self, ask: Ask) -> bool:
         draft = self.draft
-        rows = np.flatnonzero(draft.fit.nodes_for(ask, draft.shop.choices(ask).lens))
+        rows = np.flatnonzero(draft.fit.nodes_for(ask, draft.offerings.choices(ask).lens))
         if len(rows):
             draft.apply(Move(ask, int(rows[draft.fleet.stage[rows].argmin()])))
         return bool(len(rows))
@@ -88,8 +88,8 @@ class _FirstFit:
 
     def _on_new_node(self, ask: Ask) -> bool:
         draft = self.draft
-        gate, wishes = draft.fit.gate(ask, draft.shop.choices(ask).lens), draft.wishes(ask)
-        move = self._join(ask, gate, wishes) or self._open(ask, gate, wishes)
+        node_filter, wishes = draft.fit.node_filter(ask, draft.offerings.choices(ask).lens), draft.wishes(ask)
+        move = self._join(ask, node_filter, wishes) or self._open(ask, node_filter, wishes)
         if not (move and move.node):
             return False
         row = draft.apply(move)
@@ -102,19 +102,19 @@ class _FirstFit:
         heapq.heappush(self.lines.setdefault(move.node.cell, []), place)
         return True
 
-    def _join(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
+    def _join(self, ask: Ask, node_filter: NodeFilter, wishes: list[Limit]) -> Move | None:
         """A node that turns the pod away leaves the line. What holds for a whole cell may yet change."""
-        draft, templates = self.draft, self.draft.shop.templates
-        most_regret: float | None = None
+        draft, templates = self.draft, self.draft.offerings.templates
+        most_penalty: float | None = None
 
-        def is_worth(regret: int) -> bool:
-            nonlocal most_regret
-            if regret > 0 and most_regret is None:
-                fresh = self._fresh(ask, gate, wishes)
-                most_regret = min((draft.cost(move)[0] for move in fresh), default=math.inf)
-            return regret <= (most_regret or 0)
+        def is_worth(penalty: int) -> bool:
+            nonlocal most_penalty
+            if penalty > 0 and most_penalty is None:
+                fresh = self._fresh(ask, node_filter, wishes)
+                most_penalty = min((draft.cost(move)[0] for move in fresh), default=math.inf)
+            return penalty <= (most_penalty or 0)
 
-        of_cell = Gate([], [limit for limit in gate.limits if limit.key != HOSTNAME])
+        of_cell = NodeFilter([], [limit for limit in node_filter.limits if limit.key != HOSTNAME])
         hopes = [wish for wish in wishes if wish.key != HOSTNAME]
         lines = [
             line
@@ -123,26 +123,26 @@ class _FirstFit:
         ]
         while lines := [line for line in lines if line]:
             row = heapq.heappop(min(lines)) % _POD
-            move = gate.admits(row) and draft.move(ask, row, missed_at(wishes, row))
+            move = node_filter.admits(row) and draft.move(ask, row, missed_at(wishes, row))
             if move and is_worth(move.missed) and is_worth(draft.cost(move)[0]):
                 return move
         return None
 
-    def _fresh(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Iterator[Move]:
+    def _fresh(self, ask: Ask, node_filter: NodeFilter, wishes: list[Limit]) -> Iterator[Move]:
         """The pod alone on a node of each cell."""
-        rows = filter(gate.admits, self.draft.shop.choices(ask).lens.templates)
+        rows = filter(node_filter.admits, self.draft.offerings.choices(ask).lens.templates)
         return filter(None, (self.draft.move(ask, row, missed_at(wishes, row)) for row in rows))
 
-    def _open(self, ask: Ask, gate: Gate, wishes: list[Limit]) -> Move | None:
+    def _open(self, ask: Ask, node_filter: NodeFilter, wishes: list[Limit]) -> Move | None:
         """A node from the first pool that can hold the pod. Prices are never compared across pools."""
-        draft, pool_ids = self.draft, self.draft.shop.offers.pool_ids
+        draft, pool_ids = self.draft, self.draft.offerings.offers.pool_ids
         options = []
-        for move in self._fresh(ask, gate, wishes):
+        for move in self._fresh(ask, node_filter, wishes):
             node = move.node
             assert node is not None
             able = node.able
-            within = draft.affordable(NewNode.empty(draft.shop, node.cell), able)
-            able = able[within & (node.regrets_on(able) == node.regret)]
+            within = draft.affordable(NewNode.empty(draft.offerings, node.cell), able)
+            able = able[within & (node.penalties_on(able) == node.penalty)]
             offer = able.item(pool_ids[able].argmin())
             options.append((draft.cost(move)[0], pool_ids[offer], self.nodes_in_cell[node.cell], offer, move))
         if not options:

@@ -32,16 +32,16 @@ class Dealer:
 
     def deal(self, ask: Ask) -> bool:
         """To an old node if that may be, or else to the cell whose new node would suit it best."""
-        draft, choices = self._draft, self._draft.shop.choices(ask)
+        draft, choices = self._draft, self._draft.offerings.choices(ask)
         if draft.has_old_nodes and ask.shape not in self._too_large:
             if not (ask.attachments or draft.fit.roomy(ask).any()):
                 self._too_large.add(ask.shape)
             elif moves := draft.on_old_nodes(ask, draft.fit.nodes_for(ask, choices.lens), 1):
                 draft.apply(moves[0])
                 return True
-        gate, wishes = draft.fit.gate(ask, choices.lens), draft.wishes(ask)
+        node_filter, wishes = draft.fit.node_filter(ask, choices.lens), draft.wishes(ask)
         best = None
-        for row in filter(gate.admits, choices.lens.templates):
+        for row in filter(node_filter.admits, choices.lens.templates):
             if (move := draft.move(ask, row, missed_at(wishes, row))) and move.node:
                 option = *draft.cost(move), row not in self._heaps, row, move.node.offer
                 best = min(best or option, option)
@@ -101,7 +101,7 @@ def fill_existing(draft: Draft, groups: Sequence[Sequence[Ask]]) -> None:
 
 def place_all(draft: Draft, asks: Sequence[Ask], scope: Scope = ANYWHERE) -> None:
     """Goes round until no more fit, since one pod can make way for another by affinity or spread."""
-    ties = draft.shop.ties
+    ties = draft.offerings.ties
     while asks:
         before = len(draft.steps)
         stuck: set[object] = set()  # Replicas of a pod that has just failed need no try of their own.
@@ -118,12 +118,12 @@ def place_group(draft: Draft, group: Sequence[Ask], scope: Scope = ANYWHERE) -> 
     if len(group) == 1:
         place_all(draft, group, scope)
         return
-    keep, spent = len(draft.steps), (draft.regret, draft.price)
+    keep, spent = len(draft.steps), (draft.penalty, draft.price)
     best = None
     for number, first in enumerate(_starts(draft, group, scope)):
         _attempt(draft, group, first, scope)
         score = draft.score(group)
-        if not any(score.unplaced) and (score.regret, score.price) == spent:
+        if not any(score.unplaced) and (score.penalty, score.price) == spent:
             return
         if best is None or score < best[0]:
             best = score, first
@@ -155,7 +155,7 @@ def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]
         yield Scope(scatter=True, settle_for_less=scope.settle_for_less)
     if by_host and scope.new_nodes:
         yield Scope(old_nodes=False, settle_for_less=scope.settle_for_less)
-    for key in keys or draft.shop.topology_keys:
+    for key in keys or draft.offerings.topology_keys:
         column = table.column(key)
         for value in sorted(str(column.values[code]) for code in np.unique(column.codes) if code):
             yield within(key, value)
@@ -169,7 +169,7 @@ def _starts(draft: Draft, group: Sequence[Ask], scope: Scope) -> Iterator[Scope]
 
 def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
     checkpoint()
-    fleet, choices = draft.fleet, draft.shop.choices(ask)
+    fleet, choices = draft.fleet, draft.offerings.choices(ask)
     may_buy = scope.new_nodes and choices.can_buy
     if not (may_buy or draft.fit.roomy(ask).any()):
         return None
@@ -188,7 +188,7 @@ def _best_move(draft: Draft, ask: Ask, scope: Scope) -> Move | None:
 def _on_its_own(draft: Draft, ask: Ask, allowed: Mask) -> Move | None:
     opened = Counter(node.cell for node in draft.nodes.values())
     missed = draft.missed(ask)
-    fresh = sorted((opened[cell], row) for cell, row in enumerate(draft.shop.templates) if allowed[row])
+    fresh = sorted((opened[cell], row) for cell, row in enumerate(draft.offerings.templates) if allowed[row])
     return next((move for _, row in fresh if (move := draft.move(ask, row, int(missed[row])))), None)
 
 

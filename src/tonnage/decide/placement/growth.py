@@ -24,14 +24,14 @@ def with_growth(solve: Callable[[Outlook], T], draft_of: Callable[[T], Draft], b
     """
     safe = solve(base)
     first = draft_of(safe)
-    shop, asks = first.shop, first.shop.ties.asks
-    pools = {budget.owner for budget in shop.allowance.budgets if budget.resource == SPOT_SHARE}
+    offerings, asks = first.offerings, first.offerings.ties.asks
+    pools = {budget.owner for budget in offerings.allowance.budgets if budget.resource == SPOT_SHARE}
     if not pools or not (first.unplaced(asks) or _pays_for_spreading(first)):
         return safe
     guess = _requested(first)
     for pool in pools:
-        offers = shop.offers.of_pool(pool)
-        hopeful = (ask for ask in first.unplaced(asks) if np.any(shop.choices(ask).able & offers))
+        offers = offerings.offers.of_pool(pool)
+        hopeful = (ask for ask in first.unplaced(asks) if np.any(offerings.choices(ask).able & offers))
         guess[pool] += sum(ask.spec.requests.get(CPU, 0) for ask in hopeful)
     for _ in range(_GUESSES if any(guess.values()) else 0):
         result = solve(structs.replace(base, growth=guess))
@@ -44,7 +44,7 @@ def with_growth(solve: Callable[[Outlook], T], draft_of: Callable[[T], Draft], b
 
 def _pays_for_spreading(draft: Draft) -> bool:
     """Among many sizes of like value, spreading costs too little to be worth solving again."""
-    bought = [draft.shop.offers.all[node.offer] for node in draft.nodes.values()]
+    bought = [draft.offerings.offers.all[node.offer] for node in draft.nodes.values()]
     per_core = [offer.offering.usd_per_hour / max(offer.capacity.get(CPU, 0), 1) for offer in bought]
     on_demand = any(offer.offering.capacity_type != SPOT for offer in bought)
     return len(bought) > 1 and (on_demand or max(per_core) > _LIKE_VALUE * min(per_core))
@@ -55,12 +55,12 @@ def _requested(draft: Draft) -> Counter[str]:
     millicores: Counter[str] = Counter()
     for step in draft.steps:
         if node := draft.nodes.get(step.row):
-            millicores[draft.shop.offers.all[node.offer].pool.name] += step.ask.spec.requests.get(CPU, 0)
+            millicores[draft.offerings.offers.all[node.offer].pool.name] += step.ask.spec.requests.get(CPU, 0)
     return millicores
 
 
 def _has_grown(draft: Draft, guess: Counter[str]) -> bool:
-    bought = [draft.shop.offers.all[node.offer] for node in draft.nodes.values()]
+    bought = [draft.offerings.offers.all[node.offer] for node in draft.nodes.values()]
     return all(
         sum(offer.capacity.get(CPU, 0) for offer in bought if offer.pool.name == pool) >= guess[pool]
         for pool in {offer.pool.name for offer in bought if offer.offering.capacity_type == SPOT}

@@ -8,7 +8,7 @@ from tonnage.decide.admission.deadlines import has_ready_room
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.wording import rejection
 from tonnage.decide.fit.asks import Ask, prefilter
-from tonnage.decide.fit.fit import Fit, Gate
+from tonnage.decide.fit.fit import Fit, NodeFilter
 from tonnage.decide.fit.rules import node_checks, room_checks, sharing_checks
 from tonnage.decide.fit.topology import NOW, PLANNED
 from tonnage.decide.settings import Settings
@@ -69,15 +69,15 @@ def bind_together(fit: Fit, asks: Sequence[Ask]) -> list[Placement]:
     return [] if left else binds
 
 
-def gated_in(view: View, pod: Pod) -> Application | None:
+def gang_to_bind_with(view: View, pod: Pod) -> Application | None:
     """The application whose gang must be whole before the pod is bound."""
     application = view.ledger.application(pod)
-    return application if application and application.gang and application.gang.gated else None
+    return application if application and application.gang and application.gang.binds_together else None
 
 
 def holds_with(view: View, key: str) -> list[str]:
     """The pod's hold, or all of its gang's if they must start together."""
-    application = gated_in(view, view.pods[key]) if key in view.pods else None
+    application = gang_to_bind_with(view, view.pods[key]) if key in view.pods else None
     if application:
         return [member.key for member in application.seated(Seat.HELD)]
     return [key] if key in view.holds else []
@@ -87,7 +87,7 @@ def holds_by_victim(view: View) -> dict[str, list[str]]:
     """For each pod that is yet to be preempted, the holds that wait for it."""
     holds: dict[str, list[str]] = {}
     for key, hold in view.holds.items():
-        for pod in view.awaited(hold) if hold.after and key not in view.heirs else ():
+        for pod in view.awaited(hold) if hold.after and key not in view.replacement_holds else ():
             if pod.deleted_at is None:
                 holds.setdefault(pod.key, []).append(key)
     return holds
@@ -136,7 +136,7 @@ class _Binding:
         for ask in asks:
             if ask.pod.is_stand_in:
                 continue
-            if application := gated_in(self._view, ask.pod):
+            if application := gang_to_bind_with(self._view, ask.pod):
                 gangs.setdefault(application, []).append(ask)
             else:
                 singles.append(ask)
@@ -206,7 +206,7 @@ def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
         if not (machine and machine.node and machine.claim and ask.key in machine.claim.planned_pods):
             return False
         checks += (check for check in node_checks(ask.shape, fleet.table) if check.reason is not Reason.TAINT)
-    return Gate(checks, fit.topology.repulsions(ask, PLANNED)).admits(row)
+    return NodeFilter(checks, fit.topology.repulsions(ask, PLANNED)).admits(row)
 
 
 def _is_open_to(fit: Fit, ask: Ask) -> bool:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule, separations
-from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.pods import PodQuery, Spread
 from tonnage.state.table import Ints, Mask
@@ -41,7 +41,7 @@ class Brood(Struct, gc=False):
 class Item(Struct):
     broods: list[Brood]  # Largest first.
     able: Mask
-    regret: Ints
+    penalty: Ints
 
     @property
     def asks(self) -> tuple[Ask, ...]:
@@ -57,17 +57,17 @@ class Item(Struct):
 
 
 def items_of(
-    shop: Shop, units: Sequence[Unit], rules: Sequence[Rule], *, relaxed: bool = False
+    offerings: Offerings, units: Sequence[Unit], rules: Sequence[Rule], *, relaxed: bool = False
 ) -> list[Item]:
     """`rules` are those about hosts to honour. An item can have the offers that all its pods can, or any."""
     kinds: dict[Hashable, dict[tuple[int, ...], list[Brood]]] = {}
-    for brood in _broods(shop, units, rules):
+    for brood in _broods(offerings, units, rules):
         kinds.setdefault(brood.kind, {}).setdefault(brood.needs, []).append(brood)
     groups = [same for sizes in kinds.values() for same in sizes.values()]
     if len(groups) > _MOST_SIZES:
         clusters = _clustered(groups, [len(sizes) for sizes in kinds.values()])
         groups = [[brood for at in cluster.tolist() for brood in groups[at]] for cluster in clusters]
-    return [_item(shop, group, relaxed) for group in groups]
+    return [_item(offerings, group, relaxed) for group in groups]
 
 
 def _clustered(groups: list[list[Brood]], by_kind: list[int]) -> list[Ints]:
@@ -91,9 +91,9 @@ def _clustered(groups: list[list[Brood]], by_kind: list[int]) -> list[Ints]:
     return [cluster for *_, cluster in sorted(heap, key=lambda each: each[1])]
 
 
-def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterator[Brood]:
+def _broods(offerings: Offerings, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterator[Brood]:
     """Most apps keep only their own replicas apart. That is just a cap per node, so such apps merge."""
-    finders, honoured = shop.ties.finders, set(rules)
+    finders, honoured = offerings.ties.finders, set(rules)
     finding: dict[PodQuery, list[Rule]] = {}
     for rule in rules:
         finding.setdefault(rule.pods, []).append(rule)
@@ -117,11 +117,16 @@ def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterato
 
     for by_cells, (asks, carried, found) in zip(alike.values(), roles, strict=True):
         checkpoint()
-        exclusives, choices = tuple(ask.spec.exclusives for ask in asks), [shop.choices(ask) for ask in asks]
+        exclusives, choices = (
+            tuple(ask.spec.exclusives for ask in asks),
+            [offerings.choices(ask) for ask in asks],
+        )
         involved = _NO_RULES.union(*carried, *found)
         entangled = any(exclusives) or any(kins_of[rule] > 1 or len(asks) > 1 for rule in involved)
         caps = [rule.max_skew if isinstance(rule, Spread) else 1 for rule in carried[0] & found[0]]
-        tastes = tuple((ask.spec.priority, own.taste) for ask, own in zip(asks, choices, strict=True))
+        preferences_of = tuple(
+            (ask.spec.priority, own.preference) for ask, own in zip(asks, choices, strict=True)
+        )
         needs = tuple(map(sum, zip(*(own.amounts for own in choices), strict=True)))
         for cells, members in by_cells.items():
             count = len(members)
@@ -130,20 +135,20 @@ def _broods(shop: Shop, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterato
                 among: Hashable = carried, found, exclusives
             else:  # Taking turns keeps apps apart only while their counts differ by at most one.
                 among = (per_bin, count // 2) if per_bin < count else None
-            yield Brood(members, needs, (tastes, cells, among), per_bin, entangled)
+            yield Brood(members, needs, (preferences_of, cells, among), per_bin, entangled)
 
 
-def _item(shop: Shop, broods: list[Brood], relaxed: bool) -> Item:
+def _item(offerings: Offerings, broods: list[Brood], relaxed: bool) -> Item:
     first = broods[0].units[0]
     masks = []
     for place in range(len(first.asks)):
-        buyable = (shop.choices(brood.units[0].asks[place]).buyable for brood in broods)
+        buyable = (offerings.choices(brood.units[0].asks[place]).buyable for brood in broods)
         distinct = {id(mask): mask for mask in buyable}  # Shapes share them.
         masks.append((np.logical_or if relaxed else np.logical_and).reduce(list(distinct.values())))
     if first.cells is not None:
-        masks.append(np.isin(np.arange(len(shop.cells)), first.cells)[shop.cell_of])
+        masks.append(np.isin(np.arange(len(offerings.cells)), first.cells)[offerings.cell_of])
     return Item(
         broods=sorted(broods, key=lambda brood: len(brood.units), reverse=True),
         able=np.logical_and.reduce(masks),
-        regret=np.sum([shop.choices(ask).regret for ask in first.asks], axis=0),
+        penalty=np.sum([offerings.choices(ask).penalty for ask in first.asks], axis=0),
     )

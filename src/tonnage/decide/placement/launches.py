@@ -35,7 +35,7 @@ _FALLBACK_SIZES = 20  # More where minValues needs them.
 def launches(draft: Draft, view: View) -> dict[int, Launch]:
     """By the draft's rows; in order of pool, then dearest first. Similar groups are levelled in the draft."""
     balance(draft, view)
-    offers = draft.shop.offers
+    offers = draft.offerings.offers
     asks_on: dict[int, list[Ask]] = {row: [] for row in draft.nodes}
     for step in draft.steps:
         asks_on.get(step.row, []).append(step.ask)
@@ -77,10 +77,10 @@ def free_names(pool: str, view: View) -> Iterator[str]:
 
 def _emptiest_zone(draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str]) -> int:
     """Where no rule picks the zone, nodes take turns, so that losing one zone does not lose them all."""
-    offers = draft.shop.offers
+    offers = draft.offerings.offers
     chosen = offers.all[node.offer]
     able = able[offers.price[able] == offers.price[node.offer]]
-    same = (node.regrets_on(able) == node.regret) & (offers.regional[able] == offers.regional[node.offer])
+    same = (node.penalties_on(able) == node.penalty) & (offers.regional[able] == offers.regional[node.offer])
     same &= draft.affordable(node, able) | (able == node.offer)
 
     def is_twin(offer: Offer) -> bool:

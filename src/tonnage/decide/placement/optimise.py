@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import Rule
-from tonnage.decide.offerings.batch import LIGHTER_POOL, Shop
+from tonnage.decide.offerings.batch import LIGHTER_POOL, Offerings
 from tonnage.decide.offerings.offers import MICRO
 from tonnage.decide.packing.copies import NOWHERE, Copies, Seating
 from tonnage.decide.packing.pack import pack
@@ -20,24 +20,24 @@ from tonnage.state.table import Ints, Mask
 
 _NODE_TIE_BREAK = 2e-5  # Dollars an hour: at equal prices, fewer nodes win.
 # Under tight budgets the objective's order is approximated by weights, as multiples of the dearest bin.
-_PER_REGRET, _PER_POD, _PER_ADMITTED_POD = 4.0, 400.0, 2e5
+_PER_PENALTY, _PER_POD, _PER_ADMITTED_POD = 4.0, 400.0, 2e5
 _MOST_PRIORITY_LEVELS = 6
 
 
 def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule], *, quick: bool = False) -> Layout:
     """Extends a draft that has bought nothing. `keep_apart` are the rules about hosts to honour."""
-    shop = base.shop
+    offerings = base.offerings
     greedy = base.copy(budgets=False)
     units = list(units_of(greedy, asks))
-    items = items_of(shop, units, keep_apart)
+    items = items_of(offerings, units, keep_apart)
     layout = Layout([(step.ask, step.row) for step in greedy.steps], [])
     places: dict[str, int] = {}
     if items:
         problem, copies, units = problem_of(
-            shop, items, shop.offers.price / MICRO + _NODE_TIE_BREAK, keep_apart
+            offerings, items, offerings.offers.price / MICRO + _NODE_TIE_BREAK, keep_apart
         )
-        problem = structs.replace(problem, allowed=problem.allowed & _flexible(shop, problem, copies))
-        seating = _pack(shop, items, problem, copies, quick)
+        problem = structs.replace(problem, allowed=problem.allowed & _flexible(offerings, problem, copies))
+        seating = _pack(offerings, items, problem, copies, quick)
         layout.offers.extend(seating.bins.tolist())
         seated = zip(units, seating.node.tolist(), strict=True)
         places = {ask.key: ~node for unit, node in seated if node != NOWHERE for ask in unit.asks}
@@ -47,9 +47,9 @@ def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule], *, qu
     return Layout([(ask, target) for ask, target in steps if target is not None], layout.offers)
 
 
-def _flexible(shop: Shop, problem: Problem, copies: Copies) -> Mask:
+def _flexible(offerings: Offerings, problem: Problem, copies: Copies) -> Mask:
     """By offer and item: whether minValues would still hold with the offer filled to the brim."""
-    offers = shop.offers
+    offers = offerings.offers
     allowed = np.ones_like(problem.allowed)
     if not offers.has_min_values:
         return allowed
@@ -65,26 +65,30 @@ def _flexible(shop: Shop, problem: Problem, copies: Copies) -> Mask:
     return allowed
 
 
-def _pack(shop: Shop, items: Sequence[Item], problem: Problem, copies: Copies, quick: bool) -> Seating:
+def _pack(
+    offerings: Offerings, items: Sequence[Item], problem: Problem, copies: Copies, quick: bool
+) -> Seating:
     """Gives every item its best pool and preferences. Only if that breaks a budget is there more to weigh."""
-    regret = np.array([item.regret for item in items]).T
-    least = np.where(problem.allowed, regret, np.iinfo(np.int64).max).min(axis=0)
-    best_only = structs.replace(problem, allowed=problem.allowed & (regret == least))
+    penalties = np.array([item.penalty for item in items]).T
+    least = np.where(problem.allowed, penalties, np.iinfo(np.int64).max).min(axis=0)
+    best_only = structs.replace(problem, allowed=problem.allowed & (penalties == least))
     seating = _solved(best_only, copies, quick)
     budgeted = structs.replace(
-        problem, draws=shop.allowance.cost.astype(np.float64), budget=shop.allowance.left.astype(np.float64)
+        problem,
+        draws=offerings.allowance.cost.astype(np.float64),
+        budget=offerings.allowance.left.astype(np.float64),
     )
     if (seating.budget_left(budgeted) >= 0).all():
         return seating
     dearest = float(problem.price[problem.allowed.any(axis=1)].max())
-    penalty = _regret_steps(np.where(problem.allowed, regret - least, 0)) * (_PER_REGRET * dearest)
+    penalty = _penalty_steps(np.where(problem.allowed, penalties - least, 0)) * (_PER_PENALTY * dearest)
     return _by_priority(items, structs.replace(budgeted, penalty=penalty), copies, dearest, quick)
 
 
-def _regret_steps(regret: Ints) -> Floats:
+def _penalty_steps(penalty: Ints) -> Floats:
     """Regret on a scale that an LP can bear: up to 1 for preferences, 2 for each lighter pool."""
-    pools = (regret + LIGHTER_POOL // 2) // LIGHTER_POOL
-    missed = regret - pools * LIGHTER_POOL
+    pools = (penalty + LIGHTER_POOL // 2) // LIGHTER_POOL
+    missed = penalty - pools * LIGHTER_POOL
     steps: Floats = 2.0 * pools + missed / max(1, np.abs(missed).max())
     return steps
 

@@ -15,25 +15,25 @@ from tonnage.decide.placement.bins import problem_of
 from tonnage.decide.placement.draft import Draft
 from tonnage.decide.placement.items import MOST_ITEMS, Unit, items_of
 from tonnage.decide.placement.settle import holds_up
-from tonnage.model.plan import Yardstick
+from tonnage.model.plan import PriceBounds
 from tonnage.model.pods import Spread
 from tonnage.state.table import Ints, attach_driver
 
 
-def yardsticks(arrangement: Arrangement) -> tuple[Yardstick, Yardstick]:
+def price_bounds(arrangement: Arrangement) -> tuple[PriceBounds, PriceBounds]:
     """In catalogue prices, and in effective ones."""
-    best, offers = arrangement.best, arrangement.shop.offers
+    best, offers = arrangement.best, arrangement.offerings.offers
     launched = best.launched()
     if not launched:
-        return Yardstick(), Yardstick()
+        return PriceBounds(), PriceBounds()
     baseline = arrangement.baseline()
-    comparable = not baseline.unplaced(launched) and baseline.regret <= best.regret
+    comparable = not baseline.unplaced(launched) and baseline.penalty <= best.penalty
     if comparable and baseline.price < best.price:
-        comparable = holds_up(best.shop, baseline.layout())
+        comparable = holds_up(best.offerings, baseline.layout())
 
-    def measure(prices: Ints, proven: bool) -> Yardstick:
+    def measure(prices: Ints, proven: bool) -> PriceBounds:
         price = sum(int(prices[node.offer]) for node in best.nodes.values())
-        return Yardstick(
+        return PriceBounds(
             usd_per_hour=price / MICRO,
             lower_bound=(price if proven else _floor(best, prices, price)) / MICRO,
             baseline=sum(int(prices[node.offer]) for node in baseline.nodes.values()) / MICRO,
@@ -51,41 +51,41 @@ def _floor(best: Draft, prices: Ints, price: int) -> int:
 
     Rules over zones and minValues are left out, which can only lower it.
     """
-    shop = best.shop
+    offerings = best.offerings
     steps = [step for step in best.steps if step.row in best.nodes]
     offer_of = {step.ask: best.nodes[step.row].offer for step in steps}
     units, rules = [Unit((step.ask,)) for step in steps], _rules_kept(best)
-    items = items_of(shop, units, rules, relaxed=True)
+    items = items_of(offerings, units, rules, relaxed=True)
     if len(items) > MOST_ITEMS:
         rules = []
-        items = items_of(shop, units, rules, relaxed=True)
+        items = items_of(offerings, units, rules, relaxed=True)
     for item in items:
         got = [offer_of[unit.asks[0]] for brood in item.broods for unit in brood.units]
-        item.able &= item.regret <= item.regret[got].max()
-    problem, copies, _ = problem_of(shop, items, prices / MICRO, rules)
+        item.able &= item.penalty <= item.penalty[got].max()
+    problem, copies, _ = problem_of(offerings, items, prices / MICRO, rules)
     if max(Counter(a for step in steps for a in step.ask.attachments).values(), default=0) > 1:
         # Pods that share a volume share its slot, so adding up their slots would overstate the need.
-        copies.size[:, [n for n, name in enumerate(shop.resources) if attach_driver(name)]] = 0
+        copies.size[:, [n for n, name in enumerate(offerings.resources) if attach_driver(name)]] = 0
     # The budgets for spot shares are stricter than the rule, so a floor under them would be none.
-    exact = [n for n, budget in enumerate(shop.allowance.budgets) if budget.resource != SPOT_SHARE]
+    exact = [n for n, budget in enumerate(offerings.allowance.budgets) if budget.resource != SPOT_SHARE]
     budgeted = structs.replace(
         problem,
-        draws=shop.allowance.cost[exact].astype(np.float64),
-        budget=shop.allowance.left[exact].astype(np.float64),
+        draws=offerings.allowance.cost[exact].astype(np.float64),
+        budget=offerings.allowance.left[exact].astype(np.float64),
     )
     return int(lower_bound(budgeted, copies, price / MICRO) * MICRO + 1e-6)
 
 
 def _rules_kept(best: Draft) -> list[Rule]:
     """The rules about hosts that hold on every new node: soft ones and spread may have been given up."""
-    ties = best.shop.ties
+    ties = best.offerings.ties
     row_of = {step.ask: step.row for step in best.steps if step.row in best.nodes}
     carriers: dict[Rule, list[Ask]] = {}
     for ask in row_of:
         for term in ask.spec.anti_affinity + ask.spec.preferred_anti_affinity:
             carriers.setdefault(term, []).append(ask)
     kept: list[Rule] = []
-    for rule in ties.separations(preferences=best.shop.preferences):
+    for rule in ties.separations(preferences=best.offerings.preferences):
         found = Counter(row_of[ask] for ask in ties.found[rule.pods] if ask in row_of)
         if isinstance(rule, Spread):
             holds = max(found.values(), default=0) <= rule.max_skew

@@ -7,7 +7,7 @@ import numpy as np
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.ties import connected, rules_of
-from tonnage.decide.offerings.batch import Shop
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.placement.draft import Draft, Layout, Move
 from tonnage.decide.placement.new_node import NewNode
 from tonnage.decide.placement.settle import holds_up
@@ -29,7 +29,7 @@ class _Cost(NamedTuple):
 
     unplaced: tuple[int, ...]
     delayed: tuple[int, ...]
-    regret: int
+    penalty: int
     price: int
     nodes: int
 
@@ -39,16 +39,16 @@ def search(draft: Draft, asks: Sequence[Ask]) -> Found:
     return _Search(draft, asks).run()
 
 
-def _circles(shop: Shop, asks: Sequence[Ask]) -> list[list[Ask]]:
+def _circles(offerings: Offerings, asks: Sequence[Ask]) -> list[list[Ask]]:
     """Groups within which the order of pods matters as well as their places: by affinity or spread."""
     spreads = [spread for ask in asks for spread in ask.spec.spread]
     counted = {spread.pods for spread in spreads} | {term.pods for ask in asks for term in ask.spec.affinity}
-    if counted and (shop.seen_daemons or any(spread.min_domains > 1 for spread in spreads)):
+    if counted and (offerings.seen_daemons or any(spread.min_domains > 1 for spread in spreads)):
         return [list(asks)]  # Any pod's new node may bring the daemon or the domain that another waits for.
 
     def links(ask: Ask) -> set[PodQuery]:
-        own = (rule.pods for rule in rules_of(ask.spec, preferences=shop.preferences))
-        return counted.intersection((*own, *shop.ties.finders[ask.key]))
+        own = (rule.pods for rule in rules_of(ask.spec, preferences=offerings.preferences))
+        return counted.intersection((*own, *offerings.ties.finders[ask.key]))
 
     return connected(asks, links)
 
@@ -59,7 +59,7 @@ class _Search:
         self.start = len(draft.steps)
         self.priorities = sorted({ask.spec.priority for ask in asks}, reverse=True)
         self.spreads = any(ask.spec.spread for ask in asks)
-        circles = _circles(draft.shop, asks)
+        circles = _circles(draft.offerings, asks)
         self.circle = {ask: number for number, circle in enumerate(circles) for ask in circle}
         self.ordered = {self.circle[ask] for ask in asks if ask.spec.spread or ask.spec.affinity}
         kinds = [ask.kind for ask in asks]
@@ -79,16 +79,16 @@ class _Search:
         purchase = self._choose_offers()
         if purchase is None:
             return
-        regret, price, offers = purchase
-        if (cost := self._cost(todo + skipped, regret, price)) < self.best:
+        penalty, price, offers = purchase
+        if (cost := self._cost(todo + skipped, penalty, price)) < self.best:
             self.work -= self.spreads * len(draft.steps)
             layout = Layout(draft.layout().steps, offers)
-            if not self.spreads or holds_up(draft.shop, layout):
+            if not self.spreads or holds_up(draft.offerings, layout):
                 self.best, self.layout = cost, layout
         if (
             not todo
             or self.work <= 0
-            or self._cost(skipped, regret, price) >= self.best
+            or self._cost(skipped, penalty, price) >= self.best
             or self._is_repeat(skipped)
         ):
             return
@@ -123,7 +123,7 @@ class _Search:
         nodes = (
             (~draft.nodes[r].cell if r in draft.nodes else r, *sorted(kinds)) for r, kinds in contents.items()
         )
-        state = (tuple(sorted(nodes)), tuple(self.kinds[ask.key] for ask in skipped), draft.regret)
+        state = (tuple(sorted(nodes)), tuple(self.kinds[ask.key] for ask in skipped), draft.penalty)
         if state in self.seen:
             return True
         self.seen.add(state)
@@ -131,7 +131,7 @@ class _Search:
 
     def _moves(self, ask: Ask) -> list[Move]:
         draft = self.draft
-        allowed = draft.allowed(ask, draft.shop.choices(ask).lens)
+        allowed = draft.allowed(ask, draft.offerings.choices(ask).lens)
         moves = draft.on_old_nodes(ask, allowed, _OLD_NODES_TRIED + 1)
         self.exhaustive &= len(moves) <= _OLD_NODES_TRIED
         missed = draft.missed(ask)
@@ -141,14 +141,14 @@ class _Search:
             bought, key=lambda move: (draft.cost(move), move.row not in draft.nodes, move.row)
         )
 
-    def _cost(self, unplaced: Sequence[Ask], regret: int, price: int) -> _Cost:
+    def _cost(self, unplaced: Sequence[Ask], penalty: int, price: int) -> _Cost:
         draft = self.draft
         left_out = [ask.spec.priority for ask in unplaced]
         delayed = [step.ask.spec.priority for step in draft.steps[self.start :] if step.row in draft.nodes]
         return _Cost(
             tuple(map(left_out.count, self.priorities)),
             tuple(map(delayed.count, self.priorities[:-1])),
-            regret,
+            penalty,
             price,
             len(draft.nodes),
         )
@@ -158,18 +158,20 @@ class _Search:
         draft = self.draft
         nodes = list(draft.nodes.values())
         if (draft.left >= 0).all():
-            return draft.regret, draft.price, [node.offer for node in nodes]
-        allowance, price = draft.shop.allowance, draft.shop.offers.price
+            return draft.penalty, draft.price, [node.offer for node in nodes]
+        allowance, price = draft.offerings.allowance, draft.offerings.offers.price
         # Partial choices by what they leave of the budgets; the better of two that leave the same is kept.
         partial: dict[tuple[int, ...], tuple[int, int, list[int]]]
-        partial = {tuple(allowance.left.tolist()): (draft.regret - sum(node.regret for node in nodes), 0, [])}
+        partial = {
+            tuple(allowance.left.tolist()): (draft.penalty - sum(node.penalty for node in nodes), 0, [])
+        }
         for node in nodes:
             options = list(self._worthwhile(node))
             longer: dict[tuple[int, ...], tuple[int, int, list[int]]] = {}
-            for left, (regret, spent, offers) in partial.items():
-                for offer, extra_regret, cost in options:
+            for left, (penalty, spent, offers) in partial.items():
+                for offer, extra_penalty, cost in options:
                     after = tuple(have - need for have, need in zip(left, cost, strict=True))
-                    choice = (regret + extra_regret, spent + int(price[offer]), [*offers, offer])
+                    choice = (penalty + extra_penalty, spent + int(price[offer]), [*offers, offer])
                     if min(after) >= 0 and (after not in longer or choice < longer[after]):
                         longer[after] = choice
             self.work -= len(partial) * len(options) // 50
@@ -180,11 +182,11 @@ class _Search:
 
     def _worthwhile(self, node: NewNode) -> Iterator[tuple[int, int, list[int]]]:
         """The node's offers, without those that a better one beats on every budget too."""
-        shop, able = self.draft.shop, node.able
-        regrets = node.regrets_on(able)
-        order = np.argsort(regrets, kind="stable")
-        order = order[shop.within_budgets[able[order]]]
+        offerings, able = self.draft.offerings, node.able
+        penalties = node.penalties_on(able)
+        order = np.argsort(penalties, kind="stable")
+        order = order[offerings.within_budgets[able[order]]]
         while len(order):
-            costs = shop.allowance.cost[:, able[order]]
-            yield int(able[order[0]]), int(regrets[order[0]]), costs[:, 0].tolist()
+            costs = offerings.allowance.cost[:, able[order]]
+            yield int(able[order[0]]), int(penalties[order[0]]), costs[:, 0].tolist()
             order = order[(costs < costs[:, :1]).any(axis=0)]

@@ -16,17 +16,17 @@ from tonnage.model.pods import AffinityTerm, PodSpec
 
 def units_of(greedy: Draft, asks: Sequence[Ask]) -> Iterator[Unit]:
     """Runs the greedy pass for pods that are tied to a domain or to each other, and keeps its choices."""
-    shop = greedy.shop
+    offerings = greedy.offerings
     knots = _Knots(greedy)
     tied = []
     for ask in asks:
         checkpoint()
         if knots.of(ask).is_tied:
             tied.append(ask)
-        elif shop.choices(ask).can_buy:
+        elif offerings.choices(ask).can_buy:
             yield Unit((ask,))
     dealer = Dealer(greedy)
-    for group in shop.ties.groups(tied):
+    for group in offerings.ties.groups(tied):
         if len(group) > 1 or knots.of(group[0]).host_links or not dealer.deal(group[0]):
             place_group(greedy, group)
     place_all(greedy, greedy.unplaced(tied))
@@ -57,14 +57,14 @@ class _Knot(NamedTuple):
 
 class _Knots:
     def __init__(self, draft: Draft) -> None:
-        self.shop = shop = draft.shop
+        self.offerings = offerings = draft.offerings
         self.census = draft.fleet.census
         self.keys_by_query: dict[object, set[str]] = {}
-        for rule in shop.ties.rules:
+        for rule in offerings.ties.rules:
             self.keys_by_query.setdefault(rule.pods, set()).add(rule.topology_key)
-        terms = [term for spec in shop.ties.specs for term in self._attractions(spec)]
+        terms = [term for spec in offerings.ties.specs for term in self._attractions(spec)]
         self.sought_on_hosts = {term.pods for term in terms}
-        claims = Counter(claim for ask in shop.ties.asks for claim in ask.one_node_claims)
+        claims = Counter(claim for ask in offerings.ties.asks for claim in ask.one_node_claims)
         self.shared_claims = {
             claim for claim, users in claims.items() if users > 1 or claim in draft.fleet.claims.rows
         }
@@ -74,7 +74,7 @@ class _Knots:
     def of(self, ask: Ask) -> _Knot:
         if (knot := self._knots.get(kind := ask.kind)) is None:
             keys = self._keys(ask)
-            needs_its_cell = bool(ask.open_claims or (self.shop.seen_daemons and keys))
+            needs_its_cell = bool(ask.open_claims or (self.offerings.seen_daemons and keys))
             knot = self._knots[kind] = _Knot(
                 frozenset(keys - {HOSTNAME}), self._host_links(ask), needs_its_cell
             )
@@ -92,7 +92,7 @@ class _Knots:
                 return (cell,)
             keys |= knot.keys
         if keys and (keys, cell) not in self._cells:
-            rows = [self.shop.fleet.table[row] for row in self.shop.templates]
+            rows = [self.offerings.fleet.table[row] for row in self.offerings.templates]
             alike = [
                 n
                 for n, row in enumerate(rows)
@@ -102,15 +102,17 @@ class _Knots:
         return self._cells.get((keys, cell))
 
     def _attractions(self, spec: PodSpec) -> list[AffinityTerm]:
-        terms = spec.affinity + (spec.preferred_affinity if self.shop.preferences else ())
+        terms = spec.affinity + (spec.preferred_affinity if self.offerings.preferences else ())
         return [term for term in terms if term.topology_key == HOSTNAME]
 
     def _host_links(self, ask: Ask) -> list[object]:
         links: list[object] = [term.pods for term in self._attractions(ask.spec)]
-        links += [query for query in self.shop.ties.finders[ask.key] if query in self.sought_on_hosts]
+        links += [query for query in self.offerings.ties.finders[ask.key] if query in self.sought_on_hosts]
         return links + [claim for claim in ask.one_node_claims if claim in self.shared_claims]
 
     def _keys(self, ask: Ask) -> set[str]:
-        keys = {rule.topology_key for rule in rules_of(ask.spec, preferences=self.shop.preferences)}
-        keys.update(key for query in self.shop.ties.finders[ask.key] for key in self.keys_by_query[query])
+        keys = {rule.topology_key for rule in rules_of(ask.spec, preferences=self.offerings.preferences)}
+        keys.update(
+            key for query in self.offerings.ties.finders[ask.key] for key in self.keys_by_query[query]
+        )
         return keys | {term.topology_key for term in self.census.terms_against(ask.pod)}

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tonnage.decide.admission.tally import Tally
 from tonnage.decide.admission.turns import Turn
 from tonnage.decide.admission.wording import refusal
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.placement.draft import Draft
 from tonnage.decide.preemption.laws import Laws, spares_guarantees
-from tonnage.decide.preemption.victim_selection import Clearing
+from tonnage.decide.preemption.victim_selection import VictimSelection
 from tonnage.decide.preemption.victims import Prices, Victim, victims_among
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Eviction
@@ -32,7 +32,7 @@ class Preempted(NamedTuple):
 
 def doomed_in(view: View) -> set[str]:
     """The victims of earlier plans."""
-    holds = (hold for key, hold in view.holds.items() if key not in view.heirs)
+    holds = (hold for key, hold in view.holds.items() if key not in view.replacement_holds)
     return {pod.key for hold in holds for pod in view.awaited(hold)}
 
 
@@ -53,7 +53,7 @@ def evictable(view: View, now: float) -> Iterator[Victim]:
 def _is_admitted(view: View, turn: Turn, now: float) -> bool:
     application, (ask,) = turn.application, turn.asks
     is_refused = application and refusal(view.ledger, application, ask.pod, now)
-    return not (ask.gated or is_refused or Tally(view.ledger).block(application, turn.needs))
+    return not (ask.binds_together or is_refused or Tally(view.ledger).block(application, turn.needs))
 
 
 def _with_standing(view: View, turns: Sequence[Turn]) -> list[Turn]:
@@ -80,12 +80,12 @@ class Preemptor:
             willing = _with_standing(view, willing)
         self._victims = list(evictable(view, now)) if willing else []
         self._leaving = self._already_leaving() if willing else {}
-        self._prices, self._disruptions = Prices(view), Disruptions(view)
+        self._prices, self._pdbs = Prices(view), PdbTally(view)
         self._failed: set[Hashable] = set()
         self._leaving_quota = [
             each.pod for each in self._leaving.values() if self._counts_for_quota(each.pod)
         ]
-        self._clearings: dict[Hashable, Clearing] = {}
+        self._selections: dict[Hashable, VictimSelection] = {}
         self._helped: set[Application | None] = set()
         self._is_lifted = False
         self.hopeful = set(self._with_a_chance(willing))
@@ -103,33 +103,33 @@ class Preemptor:
             draft.fleet.unseat(key)
         self._is_lifted = True
         # A clearing keeps `may_lift`, so `self` in it would be a cycle that holds on to the draft.
-        disruptions, has_budgets = self._disruptions, bool(self._view.disruption_budgets)
+        pdbs, has_budgets = self._pdbs, bool(self._view.disruption_budgets)
 
         def may_lift(pods: Sequence[Pod], lifted: Iterable[Pod]) -> bool:
-            is_blocked = has_budgets and disruptions.blocker([*lifted, *pods])
+            is_blocked = has_budgets and pdbs.blocker([*lifted, *pods])
             return not is_blocked and spares_guarantees(later, turn.queue, pods)
 
         # Askers that the laws treat alike share what has been worked out about each node.
         shared = self._asker(later, turn), id(draft), len(self._helped)
-        if shared not in self._clearings:
+        if shared not in self._selections:
             allowed = [
                 each for each in self._victims if laws.ground(each) and each.application not in self._helped
             ]
-            self._clearings = {shared: Clearing(draft, self._prices, allowed)}
-        clearing = self._clearings[shared]
-        if not clearing.make_room(turn, later, may_lift):
+            self._selections = {shared: VictimSelection(draft, self._prices, allowed)}
+        selection = self._selections[shared]
+        if not selection.make_room(turn, later, may_lift):
             self._failed.add(kind)
             return False
         beneficiary = next((ask.key for ask in turn.asks if not ask.pod.is_stand_in), turn.asks[0].key)
-        victims = [resident.pod for resident in clearing.lifted.values()]
+        victims = [resident.pod for resident in selection.lifted.values()]
         evictions = tuple(
             Eviction(pod.key, pod.node_name, laws.ground(self._alone(pod)), beneficiary) for pod in victims
         )
         self.done.append(
             Preempted(turn, evictions, (*victims, *self._relied_on(draft, tally, turn, victims)))
         )
-        self._disruptions.spend(victims)
-        self._leaving |= clearing.lifted
+        self._pdbs.spend(victims)
+        self._leaving |= selection.lifted
         self._leaving_quota += filter(self._counts_for_quota, victims)
         if turn.application and turn.application.gang and turn.application.running:
             self._helped.add(turn.application)  # Evicting it now would waste what was evicted for it.

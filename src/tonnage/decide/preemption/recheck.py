@@ -63,5 +63,5 @@ def _clash(view: View, pod: Pod, victim: Pod) -> bool:
         any(finds(term.pods, victim) for term in pod.spec.anti_affinity)
         or any(finds(rule.pods, victim) for rule in pod.spec.spread)
         or any(finds(term.pods, pod) for term in victim.spec.anti_affinity)
-        or (pod.namespace == victim.namespace and not set(pod.claims).isdisjoint(victim.claims))
+        or (pod.namespace == victim.namespace and not set(pod.volume_claims).isdisjoint(victim.volume_claims))
     )

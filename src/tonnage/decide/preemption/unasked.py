@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tonnage.decide.admission.tally import Tally
-from tonnage.decide.disruption.pdbs import Disruptions
+from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.fit.rules import all_pass, selection_checks
 from tonnage.decide.preemption.laws import is_yunikorn, opted_in, spares_guarantees
 from tonnage.decide.preemption.preemptor import evictable
@@ -20,7 +20,7 @@ from tonnage.state.view import View
 
 def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Eviction]:
     """The view already keeps each daemon's room, so a node that lacks it shows less than nothing free."""
-    fleet, disruptions = view.fleet, Disruptions(view)
+    fleet, pdbs = view.fleet, PdbTally(view)
     victims, done = list(evictable(view, now)), set()
     for daemon in daemons:
         rows = all_pass(
@@ -40,12 +40,10 @@ def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Evic
             and (ceiling > daemon.spec.priority or _is_opted_in(view.ledger, victim))
         ]
         short = {name: amount for name, amount in over.items() if amount > 0}
-        pods = Prices(view).cheapest(
-            short, allowed, here.__contains__, lambda pods: not disruptions.blocker(pods)
-        )
+        pods = Prices(view).cheapest(short, allowed, here.__contains__, lambda pods: not pdbs.blocker(pods))
         if short and pods:
             done.add(row)
-            disruptions.spend(pods.values())
+            pdbs.spend(pods.values())
             victims = [victim for victim in victims if victim.pods[0].key not in pods]
             yield from (Eviction(key, pod.node_name, PRIORITY, daemon.key) for key, pod in pods.items())
 
@@ -63,7 +61,7 @@ def queues_over_max(ledger: Ledger) -> Iterator[tuple[str, float]]:
 def to_get_under_max(view: View, path: str, now: float) -> Iterator[Eviction]:
     """No victim is taken that would free more than the excess, so a queue may stay a little over."""
     ledger, account = view.ledger, Account(path)
-    tally, disruptions, prices = Tally(ledger, bound_only=True), Disruptions(view), Prices(view)
+    tally, pdbs, prices = Tally(ledger, bound_only=True), PdbTally(view), Prices(view)
     tally.charge_pods((pod for key, pod in view.pods.items() if _is_leaving(view, key)), -1)
     victims = (
         each for each in evictable(view, now) if each.application and account in each.application.accounts
@@ -74,12 +72,12 @@ def to_get_under_max(view: View, path: str, now: float) -> Iterator[Eviction]:
         pods, before = [pod for pod in victim.pods if pod.key not in taken], _excess(tally, path)
         if ledger.queue(victim.application.queue).policy.preemption is Preemption.DISABLED:
             continue
-        if disruptions.blocker(pods) or not spares_guarantees(tally, path, pods):
+        if pdbs.blocker(pods) or not spares_guarantees(tally, path, pods):
             continue
         tally.charge_pods(pods, -1)
         after = _excess(tally, path)
         if any(0 <= after[name] < excess for name, excess in before.items()):
-            disruptions.spend(pods)
+            pdbs.spend(pods)
             taken.update(pod.key for pod in pods)
             yield from (Eviction(pod.key, pod.node_name, OVER_MAX) for pod in pods)
         else:

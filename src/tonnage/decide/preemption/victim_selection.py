@@ -23,7 +23,7 @@ _NODES_COMPARED = 100
 MayLift = Callable[[Sequence[Pod], Iterable[Pod]], bool]  # These pods, on top of those that are lifted.
 
 
-class Clearing:
+class VictimSelection:
     """Works on the draft in place, for one turn after another."""
 
     def __init__(self, draft: Draft, prices: Prices, victims: Sequence[Victim]) -> None:
@@ -170,7 +170,7 @@ class Clearing:
             or spec.anti_affinity
             or spec.spread
             or spec.exclusives
-            or ask.pod.claims
+            or ask.pod.volume_claims
             or ask.attachments
         )
         return bool(own or any(not term.weight for term in self._draft.fleet.census.terms_against(ask.pod)))

@@ -9,7 +9,7 @@ from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import NAMESPACE_NAME
 from tonnage.model.nodes import NODE_HEALTHY, PREEMPTION, READY, Node, NodeCondition
-from tonnage.model.pods import DisruptionBudget, Namespace, PriorityClass
+from tonnage.model.pods import Namespace, PodDisruptionBudget, PriorityClass
 from tonnage.model.quantity import parse_resources
 
 _WHEN_WELL = {READY: "True", NODE_HEALTHY: "True", PREEMPTION: "False"}
@@ -58,13 +58,13 @@ def priority_class(manifest: wire.PriorityClass, notes: list[InputError]) -> Pri
     return PriorityClass(manifest.metadata.name, bool(spared(manifest.metadata.annotations, notes)))
 
 
-def disruption_budget(manifest: wire.PodDisruptionBudget) -> DisruptionBudget:
+def disruption_budget(manifest: wire.PodDisruptionBudget) -> PodDisruptionBudget:
     spec, status = manifest.spec, manifest.status
     if spec.min_available is not None and spec.max_unavailable is not None:
         raise InputError("sets both minAvailable and maxUnavailable", "Keep one of them", field="spec")
     # `kubectl create --dry-run` prints a status of zeros that no controller has computed.
     placeholder = status.expected_pods == 0 and not status.observed_generation
-    return DisruptionBudget(
+    return PodDisruptionBudget(
         namespace=manifest.metadata.home,
         name=manifest.metadata.name,
         selector=at("spec.selector", label_selector, spec.selector),

@@ -11,7 +11,7 @@ from tonnage.kube.wire import gangs as wire
 from tonnage.kube.wire.pods import PodStatus
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.pods import TaskGroup
 from tonnage.model.quantity import parse_resources
 
@@ -20,11 +20,11 @@ _BUYS = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 _PHASES = {"": GroupPhase.PENDING} | {phase.value: phase for phase in GroupPhase}
 # The first of these conditions that holds gives the state.
 _STATES = {
-    "Failed": BookingState.FAILED,
-    "CapacityRevoked": BookingState.EXPIRED,
-    "BookingExpired": BookingState.EXPIRED,
-    "Provisioned": BookingState.PROVISIONED,
-    "Accepted": BookingState.ACCEPTED,
+    "Failed": RequestState.FAILED,
+    "CapacityRevoked": RequestState.EXPIRED,
+    "BookingExpired": RequestState.EXPIRED,
+    "Provisioned": RequestState.PROVISIONED,
+    "Accepted": RequestState.ACCEPTED,
 }
 
 Templates = Callable[[str], wire.PodTemplate | None]  # By key. It may raise InputError.
@@ -71,7 +71,9 @@ def template_keys(request: wire.ProvisioningRequest) -> list[str]:
     return [f"{request.metadata.home}/{pods.pod_template_ref.name}" for pods in request.spec.pod_sets]
 
 
-def booking(request: wire.ProvisioningRequest, templates: Templates) -> Booking | None:
+def provisioning_request(
+    request: wire.ProvisioningRequest, templates: Templates
+) -> ProvisioningRequest | None:
     """None for a request that is another controller's to serve."""
     metadata, spec, conditions = request.metadata, request.spec, request.status.conditions
     buys = spec.provisioning_class_name == _BUYS
@@ -82,7 +84,7 @@ def booking(request: wire.ProvisioningRequest, templates: Templates) -> Booking 
     except InputError as error:
         pod_sets, fault = (), str(error)
     provisioned = condition(conditions, "Provisioned") if holds(conditions, "Provisioned") else None
-    return Booking(
+    return ProvisioningRequest(
         namespace=metadata.home,
         name=metadata.name,
         uid=metadata.uid,
@@ -91,7 +93,7 @@ def booking(request: wire.ProvisioningRequest, templates: Templates) -> Booking 
         pod_sets=pod_sets,
         no_retry=spec.parameters.get("noRetry") == "true",
         fault=fault,
-        state=next((state for name, state in _STATES.items() if holds(conditions, name)), BookingState.NEW),
+        state=next((state for name, state in _STATES.items() if holds(conditions, name)), RequestState.NEW),
         created_at=seconds(metadata.creation_timestamp),
         provisioned_at=seconds(provisioned.last_transition_time) if provisioned else None,
     )

@@ -53,7 +53,7 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         spec=read,
         labels=FrozenMap(metadata.labels),
         annotations=_annotations(metadata.annotations),
-        claims=claim_names(metadata.name, spec),
+        volume_claims=claim_names(metadata.name, spec),
         owner=_owner(manifest),
         submission=submission(metadata),
         node_name=spec.node_name,

@@ -21,7 +21,7 @@ _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _POD_GROUP, _VOLCANO_TASK = "scheduling.x-k8s.io/pod-group", "volcano.sh/task-spec"
 _VOLCANO_GROUPS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _VOLCANO_QUEUES = ("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name")
-_BOOKINGS = (
+_PROVISIONING_REQUESTS = (
     "autoscaling.x-k8s.io/consume-provisioning-request",
     "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
 )
@@ -32,7 +32,7 @@ _UNIQUE = "-uniqueautogen"
 _LABELS = frozenset({_APP_ID, *_OLD_APP_IDS, _QUEUE, "queue", _POD_GROUP})
 _ANNOTATIONS = frozenset(
     {_APP_ID, _QUEUE, USER_INFO, _TASK_GROUP, task_groups.TASK_GROUPS, ALLOW_PREEMPTION}
-    | {*_VOLCANO_GROUPS, *_VOLCANO_QUEUES, *_BOOKINGS}
+    | {*_VOLCANO_GROUPS, *_VOLCANO_QUEUES, *_PROVISIONING_REQUESTS}
 )
 
 
@@ -56,7 +56,9 @@ def submission(metadata: Metadata) -> Submission:
         queue=queue_asked(metadata, faults),
         user=user,
         groups=groups,
-        booking=_first("ProvisioningRequest", map(annotations.get, _BOOKINGS), faults),
+        provisioning_request=_first(
+            "ProvisioningRequest", map(annotations.get, _PROVISIONING_REQUESTS), faults
+        ),
         spared=spared(annotations, faults),
     )
     if not is_placeholder(metadata):

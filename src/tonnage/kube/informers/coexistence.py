@@ -12,11 +12,14 @@ from tonnage.kube.autoscaler import AutoscalerObjects
 from tonnage.kube.client.errors import ForbiddenError
 from tonnage.kube.client.http import ApiClient, path_of
 from tonnage.kube.informers.watch import list_all, parse
-from tonnage.model.coexistence import Rival, Sign
+from tonnage.model.coexistence import OtherController, Sign
 
 log = logging.getLogger(__name__)
 
-LEASES = {Rival.KARPENTER: "karpenter-leader-election", Rival.CLUSTER_AUTOSCALER: "cluster-autoscaler"}
+LEASES = {
+    OtherController.KARPENTER: "karpenter-leader-election",
+    OtherController.CLUSTER_AUTOSCALER: "cluster-autoscaler",
+}
 STATUS_MAP = AutoscalerObjects().status_map
 
 _OURSELVES = "tonnage"  # As a field manager.
@@ -54,7 +57,9 @@ class _Stored(Struct):
 class SignReader:
     """Each is listed by its name in all namespaces, which takes a right to that name alone."""
 
-    def __init__(self, client: ApiClient, rivals: Collection[Rival], ours: AutoscalerObjects | None) -> None:
+    def __init__(
+        self, client: ApiClient, rivals: Collection[OtherController], ours: AutoscalerObjects | None
+    ) -> None:
         self._client, self._rivals, self._ours = client, rivals, ours
         self._refused: set[str] = set()
 
@@ -64,11 +69,12 @@ class SignReader:
             leases = await self._named("coordination.k8s.io/v1", "leases", name, rival)
             signs += [_renewal(rival, lease) for lease in leases]
         signs += map(
-            self._status, await self._named("v1", "configmaps", STATUS_MAP, Rival.CLUSTER_AUTOSCALER)
+            self._status,
+            await self._named("v1", "configmaps", STATUS_MAP, OtherController.CLUSTER_AUTOSCALER),
         )
         return list(filter(None, signs))
 
-    async def _named(self, api_version: str, plural: str, name: str, rival: Rival) -> list[_Stored]:
+    async def _named(self, api_version: str, plural: str, name: str, rival: OtherController) -> list[_Stored]:
         if rival not in self._rivals:
             return []
         where = path_of(api_version, plural)
@@ -90,7 +96,7 @@ class SignReader:
         text = stored.data.get("status", "")
         names = frozenset(name.lower() for name in _GROUP_NAME.findall(text))
         return Sign(
-            Rival.CLUSTER_AUTOSCALER,
+            OtherController.CLUSTER_AUTOSCALER,
             f"ConfigMap {metadata.namespace}/{metadata.name}",
             max(times),
             _STATUS_LASTS,
@@ -99,7 +105,7 @@ class SignReader:
         )
 
 
-def _renewal(rival: Rival, lease: _Stored) -> Sign | None:
+def _renewal(rival: OtherController, lease: _Stored) -> Sign | None:
     """Tonnage may have been given the Lease of the controller that it replaces."""
     metadata, spec = lease.metadata, lease.spec
     if not spec.renew_time or any(

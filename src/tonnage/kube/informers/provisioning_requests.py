@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 from tonnage.kube.client import store
 from tonnage.kube.client.http import ApiClient
-from tonnage.kube.decode.gangs import booking, template_keys
+from tonnage.kube.decode.gangs import provisioning_request, template_keys
 from tonnage.kube.informers.watch import Change, Pace, Watcher
+from tonnage.kube.wire import gangs as wire
 from tonnage.kube.wire import schema
-from tonnage.kube.wire.gangs import PodTemplate, ProvisioningRequest
+from tonnage.kube.wire.gangs import PodTemplate
 from tonnage.kube.wire.kinds import KINDS
 from tonnage.kube.writes.events import Notice
 from tonnage.model.errors import InputError
-from tonnage.model.gangs import Booking
+from tonnage.model.gangs import ProvisioningRequest
 from tonnage.model.objects import Event
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 _REQUEST = KINDS["ProvisioningRequest"]
 
 
-class BookingFeed:
+class ProvisioningRequestFeed:
     def __init__(
         self,
         client: ApiClient,
@@ -31,9 +32,9 @@ class BookingFeed:
     ) -> None:
         self._deliver, self._notify = deliver, notify
         self._templates: dict[str, PodTemplate | InputError] = {}
-        self._requests: dict[str, ProvisioningRequest] = {}
+        self._requests: dict[str, wire.ProvisioningRequest] = {}
         self._named_by: defaultdict[str, set[str]] = defaultdict(set)  # Template -> requests.
-        self._delivered: dict[str, Booking] = {}
+        self._delivered: dict[str, ProvisioningRequest] = {}
         newest, *older = map(store.path, _REQUEST.versions())
         self.watchers = [
             Watcher(client, store.path(KINDS["PodTemplate"]), self._take_template, pace=pace),
@@ -66,9 +67,9 @@ class BookingFeed:
                 self._named_by[template].add(change.key)
         self._join(change.key)
 
-    def _parse(self, raw: bytes) -> ProvisioningRequest | None:
+    def _parse(self, raw: bytes) -> wire.ProvisioningRequest | None:
         try:
-            return schema.parse(ProvisioningRequest, raw)
+            return schema.parse(wire.ProvisioningRequest, raw)
         except InputError as error:
             metadata = schema.salvage_metadata(raw)
             text = str(error.within(obj=_REQUEST.title(metadata)))
@@ -80,7 +81,7 @@ class BookingFeed:
 
     def _join(self, key: str) -> None:
         request, before = self._requests.get(key), self._delivered.pop(key, None)
-        if joined := booking(request, self._template) if request else None:
+        if joined := provisioning_request(request, self._template) if request else None:
             self._delivered[key] = joined
             if joined != before:
                 self._deliver(Event(joined))

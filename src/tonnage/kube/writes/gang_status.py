@@ -7,7 +7,7 @@ from tonnage.kube.client.store import Store, path
 from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP
 from tonnage.kube.writes import fields
 from tonnage.kube.writes.fields import Json
-from tonnage.model.gangs import Booking, BookingState, GroupPhase, PodGroup
+from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.nodes import Condition
 
 _VOLCANO = KINDS[VOLCANO_GROUP]
@@ -30,15 +30,15 @@ async def report_pod_group(store: Store, group: PodGroup, phase: GroupPhase) -> 
     await store.amend(_VOLCANO, group, change, sub)
 
 
-async def report_booking(
-    store: Store, booking: Booking, state: BookingState, reason: str, message: str
+async def report_request(
+    store: Store, provisioning_request: ProvisioningRequest, state: RequestState, reason: str, message: str
 ) -> None:
-    if state is BookingState.NEW:
+    if state is RequestState.NEW:
         return
     wanted = [Condition(state.value, True, reason, message)]
-    if state is BookingState.ACCEPTED:
+    if state is RequestState.ACCEPTED:
         wanted = [Condition("Accepted", True), Condition("Provisioned", False, reason, message)]
-    elif state is BookingState.PROVISIONED:
+    elif state is RequestState.PROVISIONED:
         wanted.insert(0, Condition("Accepted", True))
 
     def change(stored: Json) -> Json:
@@ -48,6 +48,6 @@ async def report_booking(
         return {} if after == before else {"status": {"conditions": after}}
 
     for kind in KINDS["ProvisioningRequest"].versions():
-        if await store.find(kind, booking):
-            await store.amend(kind, booking, change, "status")
+        if await store.find(kind, provisioning_request):
+            await store.amend(kind, provisioning_request, change, "status")
             return

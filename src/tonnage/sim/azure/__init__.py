@@ -3,15 +3,15 @@
 from tonnage.sim.azure.errors import AzureError, StockOut
 from tonnage.sim.azure.groups import Group
 from tonnage.sim.azure.model import Azure
-from tonnage.sim.azure.resources import Instance, Machine, Nic, Order, State
+from tonnage.sim.azure.resources import AksMachine, Instance, Nic, Order, State
 from tonnage.sim.azure.timers import Timing
 
 __all__ = [
+    "AksMachine",
     "Azure",
     "AzureError",
     "Group",
     "Instance",
-    "Machine",
     "Nic",
     "Order",
     "State",

@@ -12,7 +12,7 @@ from tonnage.sim.azure.account import Account
 from tonnage.sim.azure.errors import AzureError, invalid, unchangeable
 from tonnage.sim.azure.faults import Faults
 from tonnage.sim.azure.groups import Groups
-from tonnage.sim.azure.resources import Instance, Machine, Operation, Order, State
+from tonnage.sim.azure.resources import AksMachine, Instance, Operation, Order, State
 from tonnage.sim.azure.timers import Timing, loop_time
 
 
@@ -29,7 +29,7 @@ class Azure(Groups):
         account = Account(region=region, cluster=cluster)
         sizes = (builtin_catalog() if catalog is None else catalog).sizes
         super().__init__(sizes, account, timing or Timing(), clock)
-        self.machines: dict[str, Machine] = {}  # By lower-case name.
+        self.machines: dict[str, AksMachine] = {}  # By lower-case name.
         self.subnets = [account.subnet_id]
         self.backend_pools = ["kubernetes", "aksOutboundBackendPool"]
         self.image_version = "202611.12.0"
@@ -37,13 +37,13 @@ class Azure(Groups):
         self.throttle, self.fail_next = self.faults.throttle, self.faults.fail_next
         self._machines_made = 0
 
-    def machine(self, name: str) -> Machine:
+    def machine(self, name: str) -> AksMachine:
         if machine := self.machines.get(name.lower()):
             return machine
         message = f"Could not find the machine '{name}' in agent pool '{self.account.machines_pool}'."
         raise AzureError(404, "NotFound", message)
 
-    def create_machine(self, name: str, order: Order) -> Machine:
+    def create_machine(self, name: str, order: Order) -> AksMachine:
         """AKS accepts the request before it asks Compute, so even a lack of quota shows on the machine."""
         if machine := self.machines.get(name.lower()):
             return self._update_machine(machine, order)
@@ -103,7 +103,7 @@ class Azure(Groups):
         self._settle(vm, None)
         return vm
 
-    def plant_machine(self, name: str, order: Order) -> Machine:
+    def plant_machine(self, name: str, order: Order) -> AksMachine:
         """A running machine that somebody else made. Its VM joins."""
         machine = self._add_machine(name, order)
         self._settle(self._add(machine.vm, self._order_for(machine), self.size(order.size), name), None)
@@ -120,9 +120,9 @@ class Azure(Groups):
             tags["karpenter.azure.com_aksmachine_nodeclaim"] = machine_of_claim
         return tags
 
-    def _add_machine(self, name: str, order: Order) -> Machine:
+    def _add_machine(self, name: str, order: Order) -> AksMachine:
         self._machines_made += 1
-        machine = self.machines[name.lower()] = Machine(
+        machine = self.machines[name.lower()] = AksMachine(
             name=name,
             id=f"{self.account.pool_id}/machines/{name}",
             tags=dict(order.tags),
@@ -131,7 +131,7 @@ class Azure(Groups):
         )
         return machine
 
-    def _order_for(self, machine: Machine) -> Order:
+    def _order_for(self, machine: AksMachine) -> Order:
         tags = {**machine.tags, "aks-managed-poolName": self.account.machines_pool}
         return structs.replace(
             machine.order,
@@ -140,7 +140,7 @@ class Azure(Groups):
             provider_id=self.account.provider_id(machine.vm),
         )
 
-    def _update_machine(self, machine: Machine, order: Order) -> Machine:
+    def _update_machine(self, machine: AksMachine, order: Order) -> AksMachine:
         if machine.state is State.DELETING:
             message = f"Operation is not allowed: machine '{machine.name}' is being deleted."
             raise AzureError(409, "OperationNotAllowed", message)
@@ -164,7 +164,7 @@ class Azure(Groups):
             self._settle_machine(machine, vm.operation.error or AzureError(409, "OperationPreempted", verb))
         super()._remove(vm, verb)
 
-    def _settle_machine(self, machine: Machine, cause: AzureError | None) -> None:
+    def _settle_machine(self, machine: AksMachine, cause: AzureError | None) -> None:
         if cause:
             code = "QuotaExceeded" if "quota" in cause.message else cause.code
             message = f"Create or update VM {self.account.vm_id(machine.vm)} failed."
@@ -172,7 +172,7 @@ class Azure(Groups):
         machine.state = State.FAILED if cause else State.SUCCEEDED
         machine.operation.finish(machine.error)
 
-    def _remove_machines(self, machines: list[Machine], operation: Operation) -> None:
+    def _remove_machines(self, machines: list[AksMachine], operation: Operation) -> None:
         for machine in machines:
             if vm := self.vms.get(machine.vm):  # Timers that are due together fire in no promised order.
                 self._remove(vm, "delete")

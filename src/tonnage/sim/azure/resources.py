@@ -98,7 +98,7 @@ class Nic(Resource, eq=False, kw_only=True):
     reserved_until: float = 0.0
 
 
-class Machine(Resource, eq=False, kw_only=True):
+class AksMachine(Resource, eq=False, kw_only=True):
     order: Order
     vm: str  # The name of its VM, which may have failed to appear or been evicted.
     version: int = 1

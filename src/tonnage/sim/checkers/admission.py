@@ -10,7 +10,7 @@ from tonnage.model.plan import Plan
 from tonnage.model.pods import Owner, Pod
 from tonnage.model.queues import QueueConfig
 from tonnage.model.taints import DISRUPTED
-from tonnage.sim.checkers.budgets import budget_faults, has_heir
+from tonnage.sim.checkers.budgets import budget_faults, has_successor
 from tonnage.sim.checkers.evictions import unit_of
 from tonnage.sim.checkers.gang_watch import GangWatch
 from tonnage.sim.checkers.groups import TO_BE_DELETED
@@ -64,7 +64,7 @@ class AdmissionWatch:
         self.gangs.preempting(pod)
         self._hit.add(unit_of(self._world, pod))
         self._preemptions[pod.key] += 1
-        if has_heir(pod):  # Which inherits its count.
+        if has_successor(pod):  # Which inherits its count.
             self._unreplaced[pod.namespace, pod.owner].append(self._preemptions[pod.key])
         if self._preemptions[pod.key] == _LOOP:
             yield f"{pod.key} is preempted in a loop: {_LOOP} times, while no other pod came or finished"

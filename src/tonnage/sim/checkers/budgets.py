@@ -4,28 +4,28 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tonnage.model.pods import DisruptionBudget, Pod
+from tonnage.model.pods import Pod, PodDisruptionBudget
 from tonnage.sim.checkers.matching import unmet
 from tonnage.sim.checkers.world import World
 
 
-def has_heir(pod: Pod) -> bool:
+def has_successor(pod: Pod) -> bool:
     """Whether its controller makes another, under a new name, as soon as it starts to terminate."""
     return pod.owner is not None and pod.owner.kind in ("ReplicaSet", "Deployment", "ReplicationController")
 
 
-def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
+def _covers(budget: PodDisruptionBudget, pod: Pod) -> bool:
     if budget.namespace != pod.namespace or budget.selector is None:
         return False
     return not pod.finished and not pod.is_stand_in and not unmet(pod.labels, budget.selector)
 
 
-def _allowed(world: World, budget: DisruptionBudget) -> int:
+def _allowed(world: World, budget: PodDisruptionBudget) -> int:
     if budget.disruptions_allowed is not None:
         return budget.disruptions_allowed
     pods = [pod for pod in world.pods.values() if _covers(budget, pod)]
     healthy = sum(pod.ready and pod.deleted_at is None for pod in pods)
-    expected = sum(pod.deleted_at is None or not has_heir(pod) for pod in pods)
+    expected = sum(pod.deleted_at is None or not has_successor(pod) for pod in pods)
     stated = (budget.min_available or 0) if budget.max_unavailable is None else budget.max_unavailable
     count = stated if isinstance(stated, int) else math.ceil(int(stated.rstrip("%")) * expected / 100)
     return max(healthy - (count if budget.max_unavailable is None else max(expected - count, 0)), 0)

@@ -8,7 +8,7 @@ from tonnage.model.disruption import DRIFTED, EMPTY, UNDERUTILIZED
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Reason
-from tonnage.model.pods import HEIR, Pod
+from tonnage.model.pods import REPLACEMENT_HOLD, Pod
 from tonnage.model.taints import DISRUPTED, STEERING
 from tonnage.sim.checkers.groups import TO_BE_DELETED
 from tonnage.sim.checkers.restraints import claim_of, is_deleting, overrun, pod_objections
@@ -48,9 +48,11 @@ class DrainWatch:
         elif isinstance(obj, NodeClaim) and event.gone:
             self._unused.discard(obj.name)
         elif isinstance(obj, NodeClaim) and obj.name not in world.node_claims:
-            heirs = {key: obj.name for key in obj.planned_pods if HEIR in key}
-            self._replacements |= {} if now == self._interrupted_at else heirs  # It may be a former leader's.
-            self._unused.update(heirs.values())
+            replacement_holds = {key: obj.name for key in obj.planned_pods if REPLACEMENT_HOLD in key}
+            self._replacements |= (
+                {} if now == self._interrupted_at else replacement_holds
+            )  # It may be a former leader's.
+            self._unused.update(replacement_holds.values())
         elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and (node := world.node_of(obj)):
             yield from self._budget_faults(node, now)
 
@@ -94,7 +96,9 @@ class DrainWatch:
 
     def _room_faults(self, pod: Pod) -> Iterator[str]:
         world = self._world
-        claim = world.node_claims.get(self._replacements.pop(f"{pod.namespace}/{HEIR}{pod.name}", ""))
+        claim = world.node_claims.get(
+            self._replacements.pop(f"{pod.namespace}/{REPLACEMENT_HOLD}{pod.name}", "")
+        )
         if claim and claim.deleted_at is None and not ((node := world.node_of(claim)) and node.ready):
             yield f"its replacement {claim.name} is not Ready"
         elif pod.owner and not any(self._could_take(node, pod) for node in world.nodes.values()):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.nodes import Node
-from tonnage.model.pods import HEIR
+from tonnage.model.pods import REPLACEMENT_HOLD
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers.budgets import budget_faults
@@ -81,7 +81,7 @@ def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:
 def _idle_nodes(world: World) -> Iterator[str]:
     willing = {name for name, pool in world.pools.items() if _lets_empty_nodes_go(world, pool)}
     awaited = {
-        f"{pod.namespace}/{HEIR}{pod.name}"
+        f"{pod.namespace}/{REPLACEMENT_HOLD}{pod.name}"
         for node in world.nodes.values()
         if _is_kept_by_a_budget(world, node)
         for pod in world.residents(node.name)

@@ -50,7 +50,7 @@ def check_plan(
         *LaunchInspector(world, supply).faults(plan.launches, spare),
         *plan_cap_faults(world, market, caps, plan),
         *_removal_faults(world, rest),
-        *_yardstick_faults(rest),
+        *_price_bound_faults(rest),
         *evictions.faults_before(),
         *moves.faults_before(),
         *_replay_faults(world, rest, now, blind),  # It changes the world.
@@ -127,24 +127,24 @@ def _removal_faults(world: World, plan: Plan) -> Iterator[str]:
         yield from (f"removals: {fault}" for fault in shrink_faults(world.groups[name], provider_ids))
 
 
-def _yardstick_faults(plan: Plan) -> Iterator[str]:
+def _price_bound_faults(plan: Plan) -> Iterator[str]:
     spare = spare_launches(plan)
     priced = [launch for launch in plan.launches if launch.name not in spare]
-    for name, yardstick, total in (
+    for name, bounds, total in (
         ("listed", plan.listed, sum(launch.usd_per_hour for launch in priced)),
         ("effective", plan.effective, sum(launch.effective_usd_per_hour for launch in priced)),
     ):
-        if yardstick is None:
+        if bounds is None:
             continue
-        price = yardstick.usd_per_hour
+        price = bounds.usd_per_hour
         if not math.isclose(price, total, abs_tol=_USD_TOLERANCE):
             yield f"the {name} price is {price}, but the launches add up to {total}"
-        if yardstick.lower_bound > price + _USD_TOLERANCE:
-            yield f"the {name} lower bound {yardstick.lower_bound} is above the price {price}"
+        if bounds.lower_bound > price + _USD_TOLERANCE:
+            yield f"the {name} lower bound {bounds.lower_bound} is above the price {price}"
         # Only the effective price is minimised, so an overlay may lift the listed one above first fit's.
-        must_win = name == "effective" and yardstick.baseline_comparable
-        if must_win and price > yardstick.baseline + _USD_TOLERANCE:
-            yield f"the {name} price {price} is above the baseline {yardstick.baseline}"
+        must_win = name == "effective" and bounds.baseline_comparable
+        if must_win and price > bounds.baseline + _USD_TOLERANCE:
+            yield f"the {name} price {price} is above the baseline {bounds.baseline}"
 
 
 def join_claims_in_flight(world: World) -> None:

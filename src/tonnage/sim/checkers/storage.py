@@ -11,7 +11,7 @@ from tonnage.sim.checkers.world import World
 
 
 def claims_of(world: World, pod: Pod) -> list[VolumeClaim]:
-    keys = dict.fromkeys(f"{pod.namespace}/{name}" for name in pod.claims)
+    keys = dict.fromkeys(f"{pod.namespace}/{name}" for name in pod.volume_claims)
     return [world.volume_claims[key] for key in keys if key in world.volume_claims]
 
 
@@ -21,7 +21,7 @@ def awaits_consumer(world: World, claim: VolumeClaim) -> bool:
 
 
 def readiness_faults(world: World, pod: Pod) -> Iterator[str]:
-    for name in pod.claims:
+    for name in pod.volume_claims:
         claim = world.volume_claims.get(f"{pod.namespace}/{name}")
         if claim is None:
             yield f"claim {name} does not exist"
@@ -110,7 +110,7 @@ def single_user_faults(world: World, pod: Pod) -> Iterator[str]:
                 other.key
                 for node in world.nodes
                 for other in world.residents(node)
-                if other.namespace == pod.namespace and claim.name in other.claims
+                if other.namespace == pod.namespace and claim.name in other.volume_claims
             ]
             if users:
                 yield f"claim {claim.name} is ReadWriteOncePod, and {min(users)} has it"

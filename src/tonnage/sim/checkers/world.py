@@ -16,9 +16,9 @@ from tonnage.model.objects import Object
 from tonnage.model.pods import (
     AffinityTerm,
     DaemonSet,
-    DisruptionBudget,
     Namespace,
     Pod,
+    PodDisruptionBudget,
     PodQuery,
     PodSpec,
     Spread,
@@ -76,7 +76,7 @@ class World:
         self.volume_claims: dict[str, VolumeClaim] = {}
         self.storage_classes: dict[str, StorageClass] = {}
         self.csi_nodes: dict[str, CsiNode] = {}
-        self.budgets: dict[str, DisruptionBudget] = {}
+        self.budgets: dict[str, PodDisruptionBudget] = {}
         self.pod_groups: dict[str, PodGroup] = {}
         self.groups: dict[str, NodeGroup] = {}
         self.buffers: dict[str, Buffer] = {}
@@ -93,7 +93,7 @@ class World:
             VolumeClaim: self.volume_claims,
             StorageClass: self.storage_classes,
             CsiNode: self.csi_nodes,
-            DisruptionBudget: self.budgets,
+            PodDisruptionBudget: self.budgets,
             PodGroup: self.pod_groups,
             NodeGroup: self.groups,
             Buffer: self.buffers,

@@ -20,7 +20,7 @@ from tonnage.sim.groups import MemoryGroups
 _NOTICE, _COLLECTED_AFTER = 30.0, 60.0
 
 
-class Weather:
+class CloudFaults:
     def __init__(
         self,
         dice: Dice,

@@ -59,7 +59,7 @@ class Application:
         return twin
 
 
-def booking_key(key: str) -> str:
+def request_key(key: str) -> str:
     return f"booking {key}"
 
 

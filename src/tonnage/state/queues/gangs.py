@@ -37,7 +37,7 @@ class Style(StrEnum):
     SOFT = "Soft"
     HARD = "Hard"
     POD_GROUP = "PodGroup"
-    BOOKING = "ProvisioningRequest"
+    PROVISIONING_REQUEST = "ProvisioningRequest"
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -107,7 +107,7 @@ class Gang:
 
     @property
     def is_live(self) -> bool:
-        if self.terms.style is Style.BOOKING:
+        if self.terms.style is Style.PROVISIONING_REQUEST:
             return True
         return self.members(Seat.WAITING, Seat.HELD, Seat.BOUND) > 0
 
@@ -123,7 +123,7 @@ class Gang:
             return not self.is_live
         if self.evicted:
             return not self.members(Seat.BOUND)
-        if not self.has_run or self.terms.style is Style.BOOKING or self.members(Seat.BOUND):
+        if not self.has_run or self.terms.style is Style.PROVISIONING_REQUEST or self.members(Seat.BOUND):
             return False
         return not self.members(Seat.SUCCEEDED) or self._is_back_in_line
 
@@ -142,7 +142,7 @@ class Gang:
         return self.served(None) > 0
 
     @property
-    def gated(self) -> bool:
+    def binds_together(self) -> bool:
         """Whether its pods may only be bound together."""
         return self.failed or self.evicted or not (self.lapsed or self.started)
 
@@ -174,7 +174,7 @@ class Gang:
     @property
     def lacks_room(self) -> bool:
         tasks = (None, *self.terms.minima, *(group.name for group in self.terms.stand_ins))
-        return (bool(self.terms.fault) and self.gated) or any(map(self.open_places, tasks))
+        return (bool(self.terms.fault) and self.binds_together) or any(map(self.open_places, tasks))
 
     @property
     def is_served(self) -> bool:

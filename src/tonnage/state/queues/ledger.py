@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from tonnage.model.gangs import Booking, BookingState, GroupPhase
+from tonnage.model.gangs import GroupPhase, ProvisioningRequest, RequestState
 from tonnage.model.pods import Pod, PodSpec
 from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, NamespaceQuota, Queue, QueueConfig, lineage
 from tonnage.model.resources import PODS
 from tonnage.state.queues import terms
-from tonnage.state.queues.applications import Application, age_order, booking_key, identify, pod_group_key
+from tonnage.state.queues.applications import Application, age_order, identify, pod_group_key, request_key
 from tonnage.state.queues.gangs import ON_A_NODE, Gang, Seat, Terms, tag_of
 from tonnage.state.queues.tree import NO_QUOTA, QueueTree
 
@@ -20,7 +20,7 @@ class Ledger(QueueTree):
         self._schedulers = schedulers
         self.applications: dict[str, Application] = {}
         self.gangs: dict[str, Application] = {}  # By the gang's tag.
-        self.bookings: dict[str, Booking] = {}
+        self.provisioning_requests: dict[str, ProvisioningRequest] = {}
         self.disowned: dict[str, None] = {}  # Stand-ins whose gang has changed. The view releases them.
         self._application_of: dict[str, str] = {}  # By pod.
         self._epoch = object()  # Applications of another are shared with a copy. No gang's is.
@@ -95,7 +95,9 @@ class Ledger(QueueTree):
 
     def _retire_if_empty(self, application: Application) -> None:
         """A booking has no first pod, and lasts as long as its object."""
-        if not application.pods and (application.first.name or application.name not in self.bookings):
+        if not application.pods and (
+            application.first.name or application.name not in self.provisioning_requests
+        ):
             self.retire(application)
 
     def configure(self, config: QueueConfig | None) -> None:
@@ -121,18 +123,29 @@ class Ledger(QueueTree):
         elif application:
             self._renew(application)
 
-    def set_booking(self, key: str) -> None:
-        booking, application = self.bookings.get(key), self._to_change(booking_key(key))
-        if booking and not application:
-            first = Pod(namespace=booking.namespace, name="", spec=PodSpec(), created_at=booking.created_at)
-            application = Application(booking_key(key), key, first, generated=False, epoch=self._epoch)
+    def set_provisioning_request(self, key: str) -> None:
+        provisioning_request, application = (
+            self.provisioning_requests.get(key),
+            self._to_change(request_key(key)),
+        )
+        if provisioning_request and not application:
+            first = Pod(
+                namespace=provisioning_request.namespace,
+                name="",
+                spec=PodSpec(),
+                created_at=provisioning_request.created_at,
+            )
+            application = Application(request_key(key), key, first, generated=False, epoch=self._epoch)
             self.applications[application.key] = application
         if application:
             self._renew(application)
             self._retire_if_empty(application)
-        if booking and application and application.gang:
-            application.gang.started_at = booking.provisioned_at
-            application.gang.lapsed = booking.state in (BookingState.EXPIRED, BookingState.FAILED)
+        if provisioning_request and application and application.gang:
+            application.gang.started_at = provisioning_request.provisioned_at
+            application.gang.lapsed = provisioning_request.state in (
+                RequestState.EXPIRED,
+                RequestState.FAILED,
+            )
 
     def copy(self) -> Self:
         """Each pod may be an application, so the two share them until either changes one."""
@@ -153,7 +166,7 @@ class Ledger(QueueTree):
         """As when a bind is confirmed or a status changes."""
         was, had = application.pods[pod.key]
         is_same = had is seat and was.spec is pod.spec and was.submission is pod.submission
-        is_plain = not (application.gang or pod.submission.booking or pod.is_daemon)
+        is_plain = not (application.gang or pod.submission.provisioning_request or pod.is_daemon)
         return is_same and is_plain and identify(pod, self.config)[0] == application.key
 
     def _join(self, pod: Pod, seat: Seat) -> Application | None:
@@ -161,11 +174,11 @@ class Ledger(QueueTree):
         if pod.is_stand_in:
             return self.application(pod)
         if (
-            asked.booking
-            and (key := f"{pod.namespace}/{asked.booking}") in self.bookings
+            asked.provisioning_request
+            and (key := f"{pod.namespace}/{asked.provisioning_request}") in self.provisioning_requests
             and not pod.is_queued
         ):
-            return self._to_change(booking_key(key))
+            return self._to_change(request_key(key))
         is_ours = self._schedulers is None or pod.spec.scheduler_name in self._schedulers
         if not (is_ours and (pod.is_queued or (asked.pod_group and not pod.is_daemon))):
             return None
@@ -253,8 +266,8 @@ class Ledger(QueueTree):
     def _terms(self, application: Application) -> Terms | None:
         first = application.first
         if not first.name:
-            booking = self.bookings.get(application.name)
-            return terms.of_booking(booking) if booking else None
+            provisioning_request = self.provisioning_requests.get(application.name)
+            return terms.of_provisioning_request(provisioning_request) if provisioning_request else None
         if (ref := first.submission.pod_group) and application.key == pod_group_key(ref.key(first.namespace)):
             group = self.pod_groups.get(ref.key(first.namespace))
             # In a file, the PodGroup of another scheduler's pod may simply have been left out.

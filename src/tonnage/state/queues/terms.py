@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.gangs import Booking, PodGroup
+from tonnage.model.gangs import PodGroup, ProvisioningRequest
 from tonnage.model.pods import GangRequest, Pod, PodSpec, TaskGroup
 from tonnage.state.queues.gangs import REST, Style, Terms, covers
 
@@ -46,9 +46,9 @@ def of_pod_group(group: PodGroup | None, first: Pod) -> Terms:
     )
 
 
-def of_booking(booking: Booking) -> Terms:
+def of_provisioning_request(provisioning_request: ProvisioningRequest) -> Terms:
     counts: dict[tuple[PodSpec, FrozenMap[str]], int] = {}  # Consumers cannot tell equal pod sets apart.
-    for each in booking.pod_sets:
+    for each in provisioning_request.pod_sets:
         kind = (
             structs.replace(each.spec, preempts=False, gates=(), scheduler_name=PodSpec().scheduler_name),
             each.labels,
@@ -59,19 +59,19 @@ def of_booking(booking: Booking) -> Terms:
         for number, ((spec, labels), members) in enumerate(counts.items())
     )
     return Terms(
-        style=Style.BOOKING,
+        style=Style.PROVISIONING_REQUEST,
         timeout=BOOKED_FOR,
         minima=FrozenMap({group.name: group.min_member for group in groups}),
         stand_ins=groups,
-        buys=booking.buys,
-        fault=booking.fault,
+        buys=provisioning_request.buys,
+        fault=provisioning_request.fault,
     )
 
 
 def task_of(pod: Pod, terms: Terms) -> str:
     if pod.is_stand_in:
         return terms.stand_ins[int(pod.name.split(":")[2])].name
-    if terms.style is not Style.BOOKING:
+    if terms.style is not Style.PROVISIONING_REQUEST:
         return pod.submission.task
 
     def unlike(group: TaskGroup) -> tuple[bool, bool, bool]:

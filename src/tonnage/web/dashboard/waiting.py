@@ -94,12 +94,12 @@ def _why(view: View, pod: Pod, reasons: Mapping[str, Wait]) -> tuple[str, str, s
 
 def _gang_tag(application: Application) -> str:
     """Once a gang has started, its pods wait as any others do."""
-    return application.gang.tag if application.gang and application.gang.gated else ""
+    return application.gang.tag if application.gang and application.gang.binds_together else ""
 
 
 def _cause(reason: str, namespace: str, application: Application | None) -> Cause:
     progress = None
-    if application and (gang := application.gang) and gang.gated:
+    if application and (gang := application.gang) and gang.binds_together:
         needed = max(gang.terms.members, sum(gang.terms.minima.values()))
         progress = GangProgress(short(application.name), needed, min(gang.served(None) + gang.held, needed))
     queue = short(application.queue) if application else ""

@@ -30,7 +30,7 @@ def standing(source: Source) -> Iterator[Metric]:
     leads = now.leads and now.role not in (Role.STANDBY, Role.SHADOW)
     yield single("tonnage_leader", "Whether this is the replica that may act.", leads)
     if now.role is not Role.STANDBY:  # One can be paused and stale at once.
-        yield single("tonnage_paused", "Whether a pause is in force.", hub.brake.pause is not None)
+        yield single("tonnage_paused", "Whether a pause is in force.", hub.pause_switch.current is not None)
         yield single("tonnage_stale", "Whether the view is in doubt.", not hub.cluster.current)
 
 
@@ -81,7 +81,7 @@ def _ceded(hub: Hub) -> Metric:
 
 def _plan(hub: Hub) -> Iterator[Metric]:
     if latest := hub.journal.purchase:
-        bound = latest.yardstick.lower_bound if latest.yardstick else None
+        bound = latest.bounds.lower_bound if latest.bounds else None
         yield single("tonnage_plan_timestamp_seconds", "When a plan last bought nodes.", latest.at)
         yield single("tonnage_plan_usd_per_hour", "What they cost.", latest.usd_per_hour)
         yield single("tonnage_plan_lower_bound_usd_per_hour", "What no packing of its pods can beat.", bound)
@@ -119,7 +119,7 @@ def _cache_sizes(hub: Hub) -> dict[str, int]:
         "daemon_sets": view.daemon_sets,
         "disruption_budgets": view.disruption_budgets,
         "volumes": view.storage.volumes,
-        "volume_claims": view.storage.claims,
+        "volume_claims": view.storage.volume_claims,
         "applications": ledger.applications,
         "gangs": ledger.gangs,
         "pod_groups": ledger.pod_groups,

@@ -10,7 +10,7 @@ from tonnage.decide.capacity.headroom.yielding import in_the_way, set_aside, sta
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.ties import Ties
-from tonnage.decide.offerings.batch import OfferCache, Shop
+from tonnage.decide.offerings.batch import OfferCache, Offerings
 from tonnage.decide.offerings.limits import Outlook
 from tonnage.decide.offerings.prices import PriceList
 from tonnage.decide.placement.best import Arrangement
@@ -52,13 +52,13 @@ def refill(
     paused = view.avoided.active(Avoid.BUFFER, now)
     asks, unplaced = _asks(view)
     idle, waiting = idle_nodes(view), starved(view, waits)
-    outlook, shunned = Outlook(), []
+    outlook, avoided = Outlook(), []
     specs = list(dict.fromkeys([*(ask.spec for ask in asks), *(pod.spec for pod in waiting)]))
     if asks and (waiting or view.reservations):
         offers = cache.offers(view, market, specs, settings)
         outlook = set_aside(view, market, offers, waiting)
-        shunned = in_the_way(view, offers, outlook, idle)
-    fleet, bought = seat_buffers(view, asks, idle, shunned), {}
+        avoided = in_the_way(view, offers, outlook, idle)
+    fleet, bought = seat_buffers(view, asks, idle, avoided), {}
     lacking = [ask for ask in asks if ask.key not in fleet.census.residents]
     message = "a node that was bought for it did not suit it", "Compare its taints and labels with its pool's"
     unplaced += [Wait(a.key, Reason.PURCHASE_FAILED, *message) for a in lacking if buffer_of(a.pod) in paused]
@@ -71,14 +71,14 @@ def refill(
         ]
         for ask in again:
             fleet.unseat(ask.key)
-        lacking = [structs.replace(ask, gated=True) for ask in (*again, *lacking)]
+        lacking = [structs.replace(ask, binds_together=True) for ask in (*again, *lacking)]
         # Real pods take free room whatever they prefer, so a preference is no reason to buy more of it.
         ties = Ties(lacking, fleet.census, preferences=False)
         offers, seated = cache.offers(view, market, specs, settings), fleet
 
         def arranged(ahead: Outlook) -> Draft:
-            shop = Shop(view, market, offers, seated, ties, False, ahead)
-            return Arrangement(shop, lacking, only_first_fit=settings.first_fit).best
+            offerings = Offerings(view, market, offers, seated, ties, False, ahead)
+            return Arrangement(offerings, lacking, only_first_fit=settings.first_fit).best
 
         draft = with_growth(arranged, lambda draft: draft, outlook)
         fleet, bought = draft.fleet, launches(draft, view)

@@ -27,11 +27,11 @@ def idle_nodes(view: View) -> set[str]:
     return idle
 
 
-def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], shunned: Collection[str] = ()) -> Fleet:
+def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], avoided: Collection[str] = ()) -> Fleet:
     """A copy of the fleet, with as many of them seated as there is room for."""
     fleet = view.fleet.copy()
     fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
-    for name in (*view.disrupting, *shunned):
+    for name in (*view.disrupting, *avoided):
         if name in fleet.row_of:
             fleet.stage[fleet.row_of[name]] = Stage.LEAVING
     before: dict[str, int] = {}

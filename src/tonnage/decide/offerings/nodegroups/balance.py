@@ -24,7 +24,7 @@ _IGNORED_LABELS = {
 
 def balance(draft: Draft, view: View) -> None:
     """Gives each new node of a group to the smallest similar group that suits its pods as well."""
-    offers, policy = draft.shop.offers, draft.shop.policy
+    offers, policy = draft.offerings.offers, draft.offerings.policy
     if not (policy.balance_similar_node_groups and view.groups):
         return
     size = sizes(view)
@@ -32,7 +32,7 @@ def balance(draft: Draft, view: View) -> None:
     bought = [(row, node) for row, node in draft.nodes.items() if offers.in_group[node.offer]]
     for row, node in sorted(bought, key=lambda entry: len(entry[1].able)):  # Those with least choice first.
         able = node.able
-        as_good = (node.regrets_on(able) - node.regret) % LIGHTER_POOL == 0
+        as_good = (node.penalties_on(able) - node.penalty) % LIGHTER_POOL == 0
         rivals = able[as_good & offers.in_group[able] & draft.affordable(node, able)].tolist()
         for rival in rivals:
             if (node.offer, rival) not in similar:

@@ -15,7 +15,7 @@ from tonnage.sim.azure.api.schema import Sdk, check
 from tonnage.sim.azure.api.skus import require_support
 from tonnage.sim.azure.errors import AzureError, Json, invalid, not_found
 from tonnage.sim.azure.model import Azure
-from tonnage.sim.azure.resources import Machine, Order, State
+from tonnage.sim.azure.resources import AksMachine, Order, State
 
 _PROVIDER = "Microsoft.ContainerService"
 _AKS = "kubernetes.azure.com/"
@@ -109,7 +109,7 @@ def _list_images(call: Call) -> Reply:
     )
 
 
-def _show(call: Call, machine: Machine) -> Json:
+def _show(call: Call, machine: AksMachine) -> Json:
     azure, order = call.azure, machine.order
     vm = azure.vms.get(machine.vm)
     addresses = [{"family": "IPv4", "ip": azure.nic(vm.nic).address}] if vm else []
