@@ -1,1 +1,1 @@
-"""From a snapshot to a plan, as a pure function. Start reading at `cycle.py`."""
+"""Pure functions from a view to a plan. Start at `provision.py` and `disruption/planner.py`."""

@@ -1,4 +1,4 @@
-"""A pool or a claim without a node class is nobody's to change. So to leave one alone is to show it so."""
+"""Hides the node class of pools and claims that Tonnage must leave alone, so no decision changes them."""
 
 from collections.abc import Collection, Iterator
 from typing import TypeVar
@@ -16,7 +16,7 @@ NOT_NAMED = "--node-pool does not name it"
 
 
 def as_owned(obj: T, settings: Settings, objection: str = "") -> T:
-    """The object as decisions are to see it. With an `objection`, every pool is left alone."""
+    """Returns the object as decisions should see it. With an `objection`, every pool is left alone."""
     if isinstance(obj, NodePool) and obj.node_class:
         if why := objection if settings.names_pool(obj.name) else NOT_NAMED:
             return structs.replace(obj, node_class="", left_because=why)

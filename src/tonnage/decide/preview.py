@@ -86,7 +86,7 @@ class _Rehearsal:
 
     def carry_out(self, plan: Plan) -> None:
         view = self.view = provision.project(self.view, plan)
-        # The grower notes when it adds to a group. Here the ages of the group's nodes must tell.
+        # A running controller records when a group grew. Here that is inferred from its nodes' ages.
         delay, added = Backoff(self._settings.groups.scale_down_delay_after_add), list[tuple[float, str]]()
         for claim in view.claims.values():
             node = view.node_of(claim)
@@ -134,7 +134,7 @@ class _Rehearsal:
         )
 
     def _would_not_fit(self, drifted: list[str]) -> list[Wait]:
-        """Whatever keeps these nodes for now, their pods will have to go somewhere."""
+        """Returns the pods of these drifted nodes that would have no place once the nodes go."""
         if not drifted:
             return []
         view = self.view.snapshot()
@@ -164,7 +164,7 @@ def _still_drifted(names: list[str], stays: dict[str, Stay]) -> Iterator[str]:
 
 
 def _uneven_zones(plan: Plan, view: View) -> Iterator[str]:
-    """Azure puts each VM of a set in its emptiest zone, whatever the pod that it is for needs."""
+    """Warns of groups that span zones: Azure puts each VM in the emptiest zone, whatever its pod needs."""
     have = zone_counts(view)
     for name, group in sorted(view.groups.items()):
         wanted = Counter(launch.zone for launch in plan.launches if launch.claim.group == name)

@@ -200,7 +200,7 @@ def _due_by(plan: Plan, at: float) -> Plan:
 
 
 def _deadlocked(left: Sequence[Turn]) -> Iterator[str]:
-    """Of the gangs that hold some room and cannot get the rest, all but the first give theirs up."""
+    """Yields the holds to release: of partly placed gangs that are stuck, only the first keeps its room."""
     stuck = [turn for turn in left if turn.is_gang and turn.urgent and turn.application]
     stuck.sort(
         key=lambda turn: (not (turn.application and turn.application.running), turn.since or 0, turn.key)

@@ -25,7 +25,7 @@ from tonnage.state.view import View
 
 
 class Obstacle(Struct, frozen=True):
-    """Trying again is of no use until quota, or else some node, has room for this."""
+    """What a turn lacks. A retry is useless until quota, or else some node, has room for `needs`."""
 
     needs: Mapping[str, int]
     is_quota: bool = False
@@ -87,7 +87,7 @@ def bind_now(
 
 
 class _Server:
-    """Pods tied by required affinity are left to `plan`, which decides them together."""
+    """Places turns on Ready nodes. Pods tied by required affinity are left for `plan` to place together."""
 
     def __init__(
         self,
@@ -198,7 +198,7 @@ class _Server:
 
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:
-    """Its controller has picked the node, which may need it to start up. It takes the room kept for it."""
+    """Binds a daemon pod in the room kept for it, even on a starting node, which may need the pod."""
     fleet, owner = fit.fleet, ask.pod.owner
     joined = (fleet.stage == Stage.READY.value) | (fleet.stage == Stage.STARTING.value)
     for row in fit.ranked(ask, all_pass(selection_checks(ask.spec, fleet.table), joined), PLANNED):

@@ -27,6 +27,6 @@ class Settings(Struct, frozen=True, kw_only=True):
         return is_ours or (pod.is_stand_in and not pod.is_replacement_hold)
 
     def plans_for(self, pod: Pod) -> bool:
-        """Another scheduler's pod counts once that has given up on it, and is not preempting for it."""
+        """Whether to plan for the pod. Another scheduler's must be unschedulable and not nominated."""
         given_up = pod.unschedulable or pod.spec.scheduler_name in self.groups.bypassed_scheduler_names
         return self.binds(pod) or (given_up and not pod.nominated_node)

@@ -29,7 +29,7 @@ class DisruptionPolicy(Struct, frozen=True, kw_only=True):
 
 
 class Caps(Struct, frozen=True, kw_only=True):
-    """None: no cap."""
+    """Limits on the whole cluster. None means no cap."""
 
     scale_down: bool = True  # Without it no node goes by choice, only one that is broken or lost.
     nodes: int | None = None

@@ -22,7 +22,7 @@ _LONGEST_SECONDS = 2**63 * _SECONDS["ns"]
 
 
 def parse_duration(text: str) -> float:
-    """In seconds."""
+    """Returns the duration in seconds."""
     if len(text) > 64 or not _WHOLE.fullmatch(text):
         raise InputError(f"{show_value(text)} is not a duration", "Write it like 90s, 10m or 1h30m")
     seconds = sum(Fraction(number) * _SECONDS[unit] for number, unit in _PART.findall(text))

@@ -24,5 +24,5 @@ class InputError(Exception):
 
 
 def _abridged(text: str, most: int) -> str:
-    """A key or a name from the input can be of any length, and would bury the cause."""
+    """Shortens long text, as a key or a name from the input could otherwise bury the cause."""
     return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 4 :]}"

@@ -17,7 +17,7 @@ class GroupPhase(StrEnum):
 
 
 class PodGroup(Struct, frozen=True, kw_only=True):
-    """Of scheduler-plugins or of Volcano."""
+    """A PodGroup of scheduler-plugins or of Volcano."""
 
     namespace: str
     name: str

@@ -32,7 +32,7 @@ class GroupInstance(Struct, frozen=True, kw_only=True):
 
 
 class GroupOptions(Struct, frozen=True, kw_only=True):
-    """From the group's tags. None: as the flag says."""
+    """Settings from the group's tags. None leaves the flag's value in force."""
 
     utilization_threshold: float | None = None
     gpu_utilization_threshold: float | None = None

@@ -42,10 +42,10 @@ ZONE_KEYS = frozenset({ZONE, DISK_ZONE, "failure-domain.beta.kubernetes.io/zone"
 
 
 def is_protected(annotations: Labels) -> bool:
-    """Any value but "false" protects: when in doubt, the node is kept."""
+    """Whether do-not-disrupt is set. Any value but "false" counts: when in doubt, the node is kept."""
     return annotations.get(DO_NOT_DISRUPT, "false") != "false"
 
 
 def capacity_type(labels: Labels) -> str:
-    """Karpenter and AKS each have a label that marks a spot node."""
+    """Returns spot if Karpenter's or AKS's label says so, and otherwise on-demand."""
     return SPOT if SPOT in (labels.get(CAPACITY_TYPE), labels.get(SCALE_SET_PRIORITY)) else ON_DEMAND

@@ -169,9 +169,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     uid: str = ""
     labels: Labels = EMPTY
     annotations: Labels = EMPTY  # Only those that Tonnage or a peer reads.
-    volume_claims: tuple[
-        str, ...
-    ] = ()  # Names of its PersistentVolumeClaims, generic ephemeral ones included.
+    volume_claims: tuple[str, ...] = ()  # Names of its PersistentVolumeClaims, ephemeral ones included.
     owner: Owner | None = None
     submission: Submission = PLAIN
     node_name: str = ""
@@ -256,7 +254,7 @@ class Namespace(Struct, frozen=True):
 
 
 class PriorityClass(Struct, frozen=True):
-    """Pods carry their own priority, so only YuniKorn's annotation is kept."""
+    """A PriorityClass, reduced to YuniKorn's annotation, as pods carry their own priority."""
 
     name: str
     spared: bool = False

@@ -85,7 +85,7 @@ class NodeClass(Struct, frozen=True, kw_only=True):
 
 
 class NodeOverlay(Struct, frozen=True, kw_only=True):
-    """At most one of the three price fields is set."""
+    """Corrects prices or adds capacity. At most one of the three price fields is set."""
 
     name: str
     requirements: Selector = ()

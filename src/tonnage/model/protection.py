@@ -10,7 +10,7 @@ from tonnage.model.pods import Pod
 
 
 def protected_until(pod: Pod) -> float:
-    """Infinity if the protection never ends, and minus infinity if there is none."""
+    """Returns when do-not-disrupt ends: infinity for never, minus infinity if it is not set."""
     if pod.finished or not is_protected(pod.annotations):
         return -math.inf
     if pod.started_at is None:
@@ -24,7 +24,7 @@ def is_protected_pod(pod: Pod, now: float) -> bool:
 
 @lru_cache(maxsize=256)
 def _seconds(value: str) -> float:
-    """A value that is no positive duration protects for good: a typing mistake must not kill a job."""
+    """Parses the duration. An invalid one protects for good, as a typing mistake must not kill a job."""
     try:
         seconds = parse_duration(value)
     except InputError:

@@ -32,7 +32,7 @@ _KUBELET_DEFAULTS = {
 
 
 def stamp(annotations: Labels, key: str) -> str | None:
-    """None if there is no hash that this release can compare."""
+    """Returns the hash in an annotation, or None if this release cannot compare it."""
     value = annotations.get(key, "")
     return value if value.startswith(_VERSION) else None
 
@@ -54,7 +54,7 @@ def pool_hash(pool: NodePool) -> str:
 
 @lru_cache(maxsize=1024)
 def class_hash(node_class: NodeClass) -> str:
-    """Tags are left out, as in Karpenter: they are no reason to replace a node."""
+    """Hashes a node class. As in Karpenter, tags are left out: they are no reason to replace a node."""
     plain = {field: getattr(node_class, field) for field in _CLASS_FIELDS}
     documents = {
         "kubelet": _KUBELET_DEFAULTS | json.loads(node_class.kubelet_json or "{}"),

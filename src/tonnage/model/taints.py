@@ -38,7 +38,7 @@ CORDONED = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)
 NOT_READY = Taint("node.kubernetes.io/not-ready", Effect.NO_SCHEDULE)
 UNREGISTERED = Taint("karpenter.sh/unregistered", Effect.NO_EXECUTE)
 DISRUPTED = Taint("karpenter.sh/disrupted", Effect.NO_SCHEDULE)
-# Keeps a new node closed to all but the pods that it was bought for. On a node, its value names the claim.
+# Keeps all pods off a new node but those that it was bought for. On a node, its value names the claim.
 STEERING = Taint("tonnage.sh/steering", Effect.NO_SCHEDULE)
 
 _TRANSIENT_KEYS = {

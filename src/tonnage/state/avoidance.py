@@ -61,7 +61,7 @@ class Avoidance:
     def add(
         self, kind: Avoid, key: Hashable, now: float, backoff: Backoff, reason: str = "", message: str = ""
     ) -> Entry:
-        """Counts a failure, and avoids the thing from now on for as long as the back-off says."""
+        """Counts a failure, and avoids the key for as long as the back-off says."""
         entries = self._entries[kind]
         last = entries.pop(key, None)
         continues = last is not None and now < min(last.kept_until, last.since + backoff.reset_after)
@@ -78,7 +78,7 @@ class Avoidance:
         return entries[key]
 
     def get(self, kind: Avoid, key: Hashable, now: float) -> Entry | None:
-        """Returns the entry only while the thing is to be avoided."""
+        """Returns the key's entry while the key is avoided, and otherwise None."""
         entry = self._entries[kind].get(key)
         return entry if entry and now < entry.until else None
 
@@ -86,11 +86,11 @@ class Avoidance:
         return {key: entry for key, entry in self._entries[kind].items() if now < entry.until}
 
     def keys(self, kind: Avoid) -> list[Any]:
-        """All that is remembered, even if it is no longer or not yet avoided."""
+        """Returns every remembered key, even one that is no longer or not yet avoided."""
         return list(self._entries[kind])
 
     def forget(self, kind: Avoid, *keys: Hashable) -> None:
-        """Stops avoiding the things, and ends their series of failures."""
+        """Stops avoiding the keys, and ends their series of failures."""
         for key in keys:
             self._entries[kind].pop(key, None)
 

@@ -70,7 +70,7 @@ class QueryIndex(Generic[K]):
                 yield from self._by_label[slot]
 
     def finding(self, pod: Pod, finds: Callable[[K, Pod], bool]) -> tuple[K, ...]:
-        """Replicas come one after another, so the last answer is kept."""
+        """Returns the keys whose queries match the pod. The last answer is cached for the next replica."""
         last = self._last
         if last is None or last[0] != pod.labels or last[1] != pod.namespace:
             found = tuple(key for key in self.candidates(pod.labels) if finds(key, pod))
@@ -104,7 +104,7 @@ class Counts:
                 counts[resident.row] = count
 
     def rows(self, *, bound_only: bool) -> Mapping[int, int]:
-        """Holds no zeros."""
+        """Returns the pod count by row, leaving out rows with none."""
         return self._bound if bound_only else self._all
 
     def copy(self) -> "Counts":
@@ -243,7 +243,7 @@ class Census:
 
 
 def needed_labels(query: PodQuery) -> Iterator[list[Label]]:
-    """A pod that the query finds has one label from each list."""
+    """Yields lists of labels. A pod that the query matches has one label from each list."""
     for requirement in query.selector or ():
         if requirement.operator is Operator.IN:
             yield [(requirement.key, value) for value in dict.fromkeys(requirement.values)]

@@ -15,7 +15,7 @@ class DaemonRoom:
         self._kept: dict[str, list[DaemonSet]] = {}
 
     def survey(self, table: NodeTable, daemon_sets: Collection[DaemonSet]) -> Iterator[str]:
-        """Works out which belong on each of these nodes, and names the nodes for which that has changed."""
+        """Records which DaemonSets belong on each node, and yields the nodes where that has changed."""
         belongs = [(each, daemon_rows(each.spec, table).tolist()) for each in daemon_sets]
         for index, row in enumerate(table.rows):
             due = [each for each, on_row in belongs if on_row[index]]

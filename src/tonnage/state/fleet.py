@@ -21,7 +21,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Stage(IntEnum):
-    """How real a row is. The order matters: everything up to `STARTING` has a Node object."""
+    """A row's stage of life. The order matters: everything up to `STARTING` has a Node object."""
 
     LEAVING = 0  # Being deleted: its pods still count, and it takes no more.
     READY = 1
@@ -65,7 +65,7 @@ class Fleet:
         self.passing_taints: dict[int, tuple[Taint, ...]] = {}
         self.exclusives: Holders[Exclusive] = Holders()
         self.attachments: Holders[Attachment] = Holders()
-        self.claims: Holders[str] = Holders()
+        self.volume_claims: Holders[str] = Holders()
         self.promised_volumes: dict[str, str] = {}  # Volume -> the claim that is to get it.
         self.node_sort: NodeSort | None = None  # For the pods that queues govern.
         self._vacant: list[int] = []
@@ -104,12 +104,12 @@ class Fleet:
         self.pods_on.remove(resident.row, key)
         self._account(resident, -1)
         for claim, volume in resident.volumes.items():
-            if claim not in self.claims.rows:
+            if claim not in self.volume_claims.rows:
                 self.promised_volumes.pop(volume, None)
         return resident
 
     def reseat(self, key: str, resident: Resident) -> None:
-        """In place of what is there under its key. Most news of a pod changes nothing that is counted."""
+        """Replaces the resident under the key, skipping the recount if nothing counted has changed."""
         was = self.census.residents.get(key)
         if was and was.counts_like(resident):
             self.census.residents[key] = resident
@@ -120,7 +120,7 @@ class Fleet:
 
     @contextmanager
     def without(self, keys: Iterable[str]) -> Iterator[None]:
-        """Lifts those of the pods that are seated, for a while."""
+        """Unseats the pods for the duration of the block. Keys that are not seated are ignored."""
         lifted = [self.unseat(key) for key in dict.fromkeys(keys) if key in self.census.residents]
         try:
             yield
@@ -143,7 +143,7 @@ class Fleet:
         twin.pods_on = self.pods_on.copy()
         twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
         twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
-        twin.claims = self.claims.copy()
+        twin.volume_claims = self.volume_claims.copy()
         return twin
 
     def _account(self, resident: Resident, change: int) -> None:
@@ -152,7 +152,7 @@ class Fleet:
         for exclusive in pod.spec.exclusives:
             self.exclusives.change(exclusive, row, change)
         for claim in pod.volume_claims:
-            self.claims.change(f"{pod.namespace}/{claim}", row, change)
+            self.volume_claims.change(f"{pod.namespace}/{claim}", row, change)
         for attachment in resident.attachments:
             if self.attachments.change(attachment, row, change):  # Pods on one node share an attachment.
                 self.table.use(row, {attach_slots(attachment.driver): 1}, change)

@@ -24,7 +24,7 @@ class Unneeded(NamedTuple):
 
 
 class History:
-    """Only a running controller has one, and a restart begins it anew."""
+    """Recent events. Only a running controller records them, and a restart forgets them."""
 
     def __init__(self) -> None:
         self.since = -math.inf  # Nothing is known of pods that left before this.

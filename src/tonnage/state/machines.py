@@ -14,7 +14,7 @@ from tonnage.state.table import Mask, NodeTable, Row, with_attach_slots
 
 
 class Machine(Struct, frozen=True):
-    """At least one of the two is set."""
+    """A Node, its NodeClaim, or both."""
 
     node: Node | None
     claim: NodeClaim | None
@@ -62,11 +62,13 @@ class Machine(Struct, frozen=True):
 
     @property
     def is_up(self) -> bool:
-        """Whether it can take the pods that it was bought for, though it may be closed to all others."""
+        """Whether the node can take the pods it was bought for, even while steering keeps others off."""
         if self.stage is not Stage.STARTING or self.node is None or self.claim is None:
             return self.stage is Stage.READY
-        gate = steering_taint(self.claim.name)
-        return gate in self.node.taints and not not_up_because(self.claim, self.node, overlooking=gate)
+        steering = steering_taint(self.claim.name)
+        return steering in self.node.taints and not not_up_because(
+            self.claim, self.node, overlooking=steering
+        )
 
     @property
     def counts(self) -> bool:
@@ -98,7 +100,7 @@ class Machine(Struct, frozen=True):
         return Row(name=self.name, labels=self.labels, room=room, taints=taints, cordoned=cordoned), passing
 
     def _expected(self, promised: Resources, reported: Resources) -> Resources:
-        """A starting node reports no GPU until its driver is up; until then the claim's word stands."""
+        """Returns the node's resources. Until it is Ready, the claim fills gaps such as driverless GPUs."""
         if self.stage <= Stage.READY:
             return reported
         return FrozenMap({**promised, **{name: amount for name, amount in reported.items() if amount}})

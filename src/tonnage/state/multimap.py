@@ -8,7 +8,7 @@ V = TypeVar("V", bound=Hashable)
 
 
 class Multimap(Generic[K, V]):
-    """Members keep their order of arrival. A copy shares each set until either side changes it."""
+    """Sets by key, in insertion order. A copy shares each set until either side changes it."""
 
     def __init__(self) -> None:
         self._sets: dict[K, dict[V, None]] = {}
@@ -24,13 +24,13 @@ class Multimap(Generic[K, V]):
         return len(self._sets)
 
     def add(self, key: K, member: V) -> bool:
-        """Returns whether it is the key's first."""
+        """Adds the member, and returns whether it is the key's first."""
         is_first = key not in self._sets
         self._own(key)[member] = None
         return is_first
 
     def remove(self, key: K, member: V) -> bool:
-        """Returns whether it was the key's last."""
+        """Removes the member, and returns whether it was the key's last."""
         members = self._own(key)
         del members[member]
         if not members:

@@ -15,7 +15,7 @@ def replacement_key(pod: Pod) -> str:
 
 
 def replacement_stand_in(pod: Pod) -> Pod:
-    """Its hold comes `after` the pod, so the two are never in each other's way."""
+    """Returns the stand-in for a pod's successor. Its hold comes `after` the pod, so they never clash."""
     return structs.replace(
         pod,
         name=f"{REPLACEMENT_HOLD}{pod.name}",
@@ -32,7 +32,7 @@ def replacement_stand_in(pod: Pod) -> Pod:
 
 
 def inheritance(successor: Pod, vacant: Iterable[Placement]) -> Placement | None:
-    """Among the holds of heirs whose pods are leaving, the one that was meant for this new pod."""
+    """Picks, among replacement holds whose pods are leaving, the one meant for this new pod."""
     suitable = [
         hold
         for hold in vacant
@@ -51,10 +51,10 @@ def inheritance(successor: Pod, vacant: Iterable[Placement]) -> Placement | None
 
 
 def _volumes(pod: Pod) -> list[str]:
-    """The claim of an ephemeral volume is named after its pod."""
+    """Returns the pod's volume claim names, without the pod-name prefix that ephemeral ones have."""
     return [claim.removeprefix(f"{pod.name}-") for claim in pod.volume_claims]
 
 
 def must_follow(pod: Pod) -> bool:
-    """Whether its successor cannot start until it has gone, wherever that is."""
+    """Whether the pod must be gone before its successor can start, even on another node."""
     return bool(pod.volume_claims) or any(term.topology_key != HOSTNAME for term in pod.spec.anti_affinity)

@@ -97,9 +97,7 @@ class View:
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()
         self.avoided = Avoidance()
-        self.replacement_holds: dict[
-            str, None
-        ] = {}  # Those of the holds that are for the successors of running pods.
+        self.replacement_holds: dict[str, None] = {}  # The holds for successors of running pods.
         self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
@@ -109,7 +107,7 @@ class View:
         self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
         self._pods_by_claim: Multimap[str, str] = Multimap()
         self._replacements_by_workload: Multimap[Workload, str] = Multimap()
-        self._budgets: QueryIndex[str] = QueryIndex()
+        self._pdbs: QueryIndex[str] = QueryIndex()
         self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
         for obj in sorted(
@@ -136,7 +134,7 @@ class View:
             self.release(self.ledger.disowned.popitem()[0])
 
     def machine(self, name: str) -> Machine | None:
-        """By the name of a node or of a claim."""
+        """Returns the machine with this node name or claim name."""
         claim = self.claims.get(name)
         if node := self.nodes.get(name):
             return Machine(node, self.claim_of(node) or claim)
@@ -149,7 +147,7 @@ class View:
         return self.claims.get(self._claim_by_provider.get(node.provider_id, ""))
 
     def machines(self) -> Iterator[Machine]:
-        """Those that exist or are coming, in name order."""
+        """Yields the machines that exist or are coming, in name order."""
         for name in sorted(self.fleet.row_of):
             if machine := self.machine(name):
                 yield machine
@@ -158,9 +156,9 @@ class View:
         """The unfinished pods bound to a node."""
         return [self.pods[key] for key in self._pods_by_node[node]]
 
-    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
-        budgets = (self.disruption_budgets[key] for key in sorted(self._budgets.candidates(pod.labels)))
-        return [budget for budget in budgets if self.fleet.census.finds(budget.pods, pod)]
+    def pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
+        pdbs = (self.disruption_budgets[key] for key in sorted(self._pdbs.candidates(pod.labels)))
+        return [pdb for pdb in pdbs if self.fleet.census.finds(pdb.pods, pod)]
 
     def hold(self, placement: Placement) -> None:
         """Keeps room for a pod, last in the order, if it is still pending and the node is still there."""
@@ -169,10 +167,8 @@ class View:
             self._forget_replacement(key)
             self.pods[key], self.replacement_holds[key] = replacement_stand_in(placement.after[0]), None
             self._replacements_by_workload.add(workload_of(self.pods[key]), key)
-        elif key in self.replacement_holds or not self.may_hold(
-            key
-        ):  # A claim that shows late also names its heirs.
-            return
+        elif key in self.replacement_holds or not self.may_hold(key):
+            return  # A claim that is seen late also lists its replacement holds.
         elif key not in self.pods and (stand_in := self.ledger.stand_in(key)):
             self.pods[key] = stand_in
         self.holds.pop(key, None)
@@ -184,7 +180,7 @@ class View:
         return key in self.unplaced or key in self.holds or self.ledger.stand_in(key) is not None
 
     def awaited(self, placement: Placement) -> list[Pod]:
-        """Those of the pods that it comes after that are still on their nodes."""
+        """Returns the pods in `placement.after` that are still on their nodes."""
         pods = ((was, self.pods.get(was.key)) for was in placement.after)
         return [pod for was, pod in pods if pod and pod.uid == was.uid and pod.node_name and not pod.finished]
 
@@ -217,7 +213,7 @@ class View:
             case NodePool():
                 self._refresh_starting()
             case PodDisruptionBudget():
-                self._budget_changed(old, None if gone else obj)
+                self._pdb_changed(old, None if gone else obj)
             case Namespace():
                 self.fleet.census.set_namespace(obj.name, None if gone else obj.labels)
                 self.ledger.set_quota(obj.name, NamespaceQuota() if gone else obj.quota)
@@ -253,11 +249,11 @@ class View:
             if count := self.replicas.pop(workload, 0) + change:
                 self.replicas[workload] = count
 
-    def _budget_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
+    def _pdb_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old:
-            self._budgets.remove(old.pods, old.key)
+            self._pdbs.remove(old.pods, old.key)
         if new:
-            self._budgets.add(new.pods, new.key)
+            self._pdbs.add(new.pods, new.key)
 
     def _inherit(self, pod: Pod) -> None:
         holds = (self.holds[key] for key in self._replacements_by_workload[workload_of(pod)])
@@ -275,15 +271,11 @@ class View:
             self._replacements_by_workload.remove(workload_of(self.pods[key]), key)
 
     def _take_requested_room(self, pod: Pod) -> None:
-        """A consumer that a queue governs is no member of its booking, and still uses up a place in it."""
-        provisioning_request = self.ledger.applications.get(
+        """Gives a queued pod a place in its ProvisioningRequest, although it is not a member of that gang."""
+        request = self.ledger.applications.get(
             request_key(f"{pod.namespace}/{pod.submission.provisioning_request}")
         )
-        if (
-            provisioning_request
-            and (gang := provisioning_request.gang)
-            and gang.absent(task := task_of(pod, gang.terms))
-        ):
+        if request and (gang := request.gang) and gang.absent(task := task_of(pod, gang.terms)):
             place = next((self.holds[key] for key in gang.stand_ins.get(task, ())), None)
             gang.give_away(task)
             self._retire_stand_ins(gang)
@@ -291,13 +283,13 @@ class View:
                 self.hold(structs.replace(place, pod=pod.key))
 
     def awaits_room(self, pod: Pod) -> bool:
-        """Whether room is coming for its successor, and is not Ready yet."""
+        """Whether the pod's replacement hold is on a node that is not up yet."""
         hold = self.holds.get(replacement_key(pod))
         machine = self.machine(hold.node) if hold else None
         return machine is not None and not machine.is_up
 
     def _reseat(self, key: str) -> None:
-        """Puts one pod where all that is known now says it is."""
+        """Updates one pod's place in the fleet, the pending pods and the ledger."""
         if was := self.fleet.census.residents.get(key):
             self.vacated[self.fleet.table[was.row].name] = None
         is_new = self.unplaced.pop(key, None) is None or key in self.newly_unplaced
@@ -334,7 +326,7 @@ class View:
         return None if pod.deleted_at is not None else Seat.HELD if pod.key in self.holds else Seat.WAITING
 
     def _retire_stand_ins(self, gang: Gang) -> None:
-        """A member that has appeared takes over the room of a stand-in that is at least as large."""
+        """Hands the room of stand-ins to gang members that have appeared and are no larger."""
         for task, held in gang.stand_ins.items():
             spare = [self.holds.pop(key) for key in islice(held, max(len(held) - gang.absent(task), 0))]
             stand_ins = [held[placement.pod] for placement in spare]
@@ -399,7 +391,7 @@ class View:
             self._survey_daemons(NodeTable([row]))
 
     def _refresh_starting(self) -> None:
-        """A starting node that has no claim takes its startup taints from its pool."""
+        """Refreshes starting nodes, as one with no claim takes its startup taints from its pool."""
         for index in (self.fleet.stage == Stage.STARTING.value).nonzero()[0].tolist():
             self._refresh(self.fleet.table[index].name)
 

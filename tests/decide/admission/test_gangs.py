@@ -79,8 +79,8 @@ def test_one_gated_member_holds_back_all():
 def test_a_half_bound_gang_comes_before_older_and_more_urgent_work():
     request = task_groups(work=(2, 2))
     half = member("g0", request, cpu=2, on="n", created_at=5), member("g1", request, cpu=2, created_at=5)
-    rival = job("rival", cpu=2, priority=9, preempts=False, created_at=1)
-    assert binds(planned(OPEN, node("n"), *half, rival)) == {"g1": "n"}
+    second = job("second", cpu=2, priority=9, preempts=False, created_at=1)
+    assert binds(planned(OPEN, node("n"), *half, second)) == {"g1": "n"}
 
 
 @pytest.mark.parametrize(("now", "launches"), [(100, 1), (1000, 0)])

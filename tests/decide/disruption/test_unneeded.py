@@ -59,7 +59,7 @@ POD_RULES = {
         "fits on no",
     ),
     "pinned": ([on("a0", "p", node_affinity=((need(HOSTNAME, "In", "a0"),),))], {}, "fits on no"),
-    "a closed node is still a spread domain": (spread_out(), {}, "fits on no"),
+    "a tainted node is still a spread domain": (spread_out(), {}, "fits on no"),
     "unless the spread honours taints": (spread_out(honor_taints=True), {}, None),
     "bare": ([on("a0", "p", owner=None)], {}, "no controller"),
     "bare and safe": ([on("a0", "p", owner=None, annotations={SAFE: "true"})], {}, None),

@@ -30,7 +30,7 @@ def random_problem(seed):
         allowed=allowed,
         penalty=np.zeros((bins, items)),
         draws=np.zeros((0, bins)),
-        budget=np.zeros(0),
+        limit=np.zeros(0),
         skip_cost=np.full(items, 1000.0),
     )
 

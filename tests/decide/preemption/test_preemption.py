@@ -129,12 +129,12 @@ def test_a_stateful_pod_that_is_terminating_has_used_up_its_budget():
 
 
 def test_what_is_in_the_way_is_evicted_though_there_is_room():
-    port, rival = (
+    port, second = (
         job("port", on="n", exclusives=(Exclusive("port 80/TCP"),)),
-        job("rival", on="n", labels={"app": "x"}),
+        job("second", on="n", labels={"app": "x"}),
     )
     asker = job("p", priority=1, exclusives=port.spec.exclusives, anti_affinity=(term("x", HOSTNAME),))
-    assert victims(planned(ONE, node("n", 8), port, rival, full(), asker)) == ["port", "rival"]
+    assert victims(planned(ONE, node("n", 8), port, second, full(), asker)) == ["port", "second"]
 
 
 def test_a_priority_frees_quota_and_buys_the_node_that_it_needs():

@@ -1,4 +1,4 @@
-"""What time does to a gang."""
+"""Gang time-outs: when a gang fails, gives its room back, or turns into ordinary pods."""
 
 from enum import Enum, auto
 
@@ -7,7 +7,7 @@ from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import Gang, Seat, Style
 from tonnage.state.view import View
 
-# A purchase that is whole and still booting is no partial one, however short the gang's own time-out.
+# Extra time for a gang that has all its room and waits only for nodes to boot.
 _TO_BOOT = 15 * 60.0
 _TO_MEND = 30.0  # For the next plan to replace room that a gang has just lost.
 _COMPLETING = 30.0  # An application with only finished pods may go on for this long under the same id.
@@ -33,7 +33,7 @@ def is_half_bound(application: Application) -> bool:
 
 
 def is_ordinary(application: Application, now: float) -> bool:
-    """Whether it started so long ago that the members that it still lacks are not waited for."""
+    """Whether the gang started so long ago that its missing members are no longer waited for."""
     gang = application.gang
     if gang is None or gang.lapsed:
         return True

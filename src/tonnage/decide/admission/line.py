@@ -24,7 +24,7 @@ Server = Callable[[Turn, Block | None], bool]
 def admit(
     view: View, tally: Tally, turns: Sequence[Turn], serve: Server, enough: Callable[[], bool] = lambda: False
 ) -> list[Turn]:
-    """Charges the turns that are served to the tally. One that is not is skipped, and holds up no other."""
+    """Serves turns in order and charges them to the tally. One that fails holds up no other."""
     served: list[Turn] = []
     short = {turn.application for turn in turns if turn.is_gang}
     for turn in in_line(view, tally, turns):
@@ -41,7 +41,7 @@ def admit(
 
 
 def in_line(view: View, tally: Tally, turns: Sequence[Turn]) -> Iterator[Turn]:
-    """A gang that has begun is first, as nothing else frees its room. Pods in no queue go by priority."""
+    """Yields begun gangs first, as only starting frees their room, then turns by queue or priority."""
     yield from Line(_submitted, (turn for turn in turns if turn.urgent))
     outside = Line(_rank, (turn for turn in turns if not (turn.urgent or turn.queue)))
     tree = _Tree(view, tally, [turn for turn in turns if turn.queue and not turn.urgent])
@@ -73,7 +73,7 @@ class Line:
         return self._heap[0][-1]
 
     def add(self, turn: Turn) -> None:
-        """Only before any is taken."""
+        """Adds a turn. All must be added before the first is taken."""
         heapq.heappush(self._heap, (self._rank(turn), len(self._heap), turn))
 
     def take(self) -> Iterator[Turn]:
@@ -161,7 +161,7 @@ class _Tree:
         parent.priorities[priority] = parent.priorities.get(priority, 0) + 1
 
     def _share(self, path: Sequence[Queue]) -> tuple[bool, float]:
-        """A queue below its guarantee goes first, or it would preempt what the other was just given."""
+        """Ranks a queue. One below its guarantee is first, or it would preempt what another just got."""
         queue, used = path[0], self._tally.used(Account(path[0].path))
         share = 0.0
         for resource in used.keys() - {APPLICATIONS}:

@@ -1,4 +1,4 @@
-"""A plan is made on a snapshot, and pods may have been admitted beside it meanwhile."""
+"""Rechecks a plan's quota, as other pods may have been admitted since its snapshot."""
 
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.model.plan import Plan
@@ -8,7 +8,7 @@ from tonnage.state.view import View
 
 
 def still_admitted(view: View, plan: Plan, *, blind: bool) -> set[str]:
-    """The plan's placements that hold no room and may still have it. A gang's stand or fall together."""
+    """Returns the plan's newly placed pods that quota still admits. A gang's pass or fail together."""
     stand_ins = {pod.key: pod for pod in plan.stand_ins}
     tally, admitted = Tally(view.ledger), set()
     turns: dict[str | Application, list[Pod]] = {}

@@ -23,7 +23,7 @@ from tonnage.decide.settings import Settings
 from tonnage.state.census import Resident
 from tonnage.state.view import View
 
-_TOP_UPS = 3  # The packer may leave budget that the greedy pass had used up.
+_TOP_UPS = 3  # The packer may leave room under a limit that the greedy pass had used up.
 _PACKED_GANGS = 4  # How many gangs that do not fit greedily get the packer to themselves.
 
 
@@ -35,7 +35,7 @@ class Served(Struct, kw_only=True):
 
 
 def serve(view: View, offerings: Offerings, turns: Turns, settings: Settings, now: float) -> Served:
-    """Every turn ends up placed whole or not at all."""
+    """Admits and places the turns, each one whole or not at all."""
     candidates = turns.all
     while True:
         served = _serve(view, offerings, turns, candidates, settings, now)
@@ -100,7 +100,7 @@ def _serve(
 def _with_preemptors(
     offerings: Offerings, draft: Draft, preempted: Sequence[Preempted]
 ) -> tuple[Offerings, list[Resident]]:
-    """Others may use what is free both before the victims leave and after the preemptors have come."""
+    """Seats the preemptors, leaving others only the room that is free both before and after eviction."""
     residents = draft.fleet.census.residents
     seats = [
         r for each in preempted for ask in each.turn.asks if (r := residents[ask.key]).row not in draft.nodes
@@ -120,7 +120,7 @@ def _with_preemptors(
 
 
 class _Hope:
-    """Serves what quota admits, unless it is plain that it has no place: that would only waste its quota."""
+    """Accepts turns that quota admits, except those that plainly fit nowhere and would waste it."""
 
     def __init__(self, offerings: Offerings) -> None:
         self._offerings, self._fit = offerings, Draft(offerings).fit
@@ -148,7 +148,7 @@ class _Server:
         self._packings = _PACKED_GANGS
 
     def serve_all(self, view: View, turns: Sequence[Turn]) -> list[Turn]:
-        """Goes round again where one pod can make way for another, by affinity or spread."""
+        """Returns the turns served. It repeats while one pod can enable another by affinity or spread."""
         served: dict[Turn, None] = {}
         while more := admit(view, self._tally, [turn for turn in turns if turn not in served], self):
             served |= dict.fromkeys(more)

@@ -23,7 +23,7 @@ def shown_priority(priority: int, path: Iterable[Queue]) -> int:
     return priority
 
 
-def has_claim(tally: Tally, path: Sequence[Queue], needs: Mapping[str, int]) -> bool:
+def is_guaranteed(tally: Tally, path: Sequence[Queue], needs: Mapping[str, int]) -> bool:
     """Whether a guarantee covers these needs, and they keep within every guarantee on the path."""
     verdicts = [
         tally.used(Account(queue.path)).get(resource, 0) + needs[resource] <= guaranteed
@@ -35,7 +35,7 @@ def has_claim(tally: Tally, path: Sequence[Queue], needs: Mapping[str, int]) -> 
 
 
 def keeps_guarantee(tally: Tally, queue: Queue, loses: Mapping[str, int]) -> bool:
-    """Whether it still has its guarantee of one of the resources that it loses, so cannot claim them back."""
+    """Whether the queue keeps its guarantee of some resource that it loses, so cannot preempt back."""
     used = tally.used(Account(queue.path))
     named = [resource for resource in queue.guaranteed if loses.get(resource)]
     return not named or any(used.get(name, 0) - loses[name] >= queue.guaranteed[name] for name in named)

@@ -31,7 +31,9 @@ from tonnage.state.view import View
 PATIENCE = 5 * 60.0
 _QUOTA_LAG = 5 * 60.0  # A node that has gone draws on Azure's quota until its VM has too.
 _LOOK_AGAIN = 3600.0
-_TIME_TO_GO = 3600.0  # An empty node that is so long overdue is being kept, as by a budget of none.
+_TIME_TO_GO = (
+    3600.0  # An empty node that is so long overdue is being kept, as by a disruption budget of none.
+)
 _MOST_TRIED = 16
 _NEVER_FINISH = ("ReplicaSet", "StatefulSet", "ReplicationController", "Deployment", "RayCluster")
 _LONGEST_JOB = 12 * 3600.0  # A pod that has run for longer may be a service, whatever its owner.
@@ -40,7 +42,7 @@ _LONGEST_JOB = 12 * 3600.0  # A pod that has run for longer may be a service, wh
 def reserve(
     view: View, draft: Draft, tally: Tally, unplaced: Sequence[Turn], now: float
 ) -> tuple[list[RoomReservation], float | None]:
-    """At most one for each leaf queue. Also returns when the next turn will have waited long enough."""
+    """Returns at most one reservation per leaf queue, and when the next turn will be due for one."""
     turns = [t for t in unplaced if t.queue and t.since is not None and not t.behind_gang]
     due = min((at for turn in turns if (at := (turn.since or 0) + PATIENCE) > now), default=None)
     patient = [turn for turn in turns if now >= (turn.since or 0) + PATIENCE]
@@ -75,7 +77,7 @@ def _reservation(
     recent: Sequence[Pod],
     stood: RoomReservation | None,
 ) -> RoomReservation | None:
-    """One that stands may outlast its overtakers: their nodes have yet to go."""
+    """Returns the turn's reservation, if any. One that `stood` lasts until its overtakers' nodes go."""
     assert turn.application is not None
     seated = draft.fleet.census.residents
     overtakers, later = _overtakers(view, tally, turn, now, (pod for pod in recent if pod.key in seated))
@@ -103,14 +105,14 @@ def _reservation(
         rows = dict.fromkeys(draft.fleet.census.residents[ask.key].row for ask in turn.asks)
         nodes = [draft.fleet.table[row].name for row in rows if row not in draft.nodes]
         # What it would buy must still be there to buy, if little else is.
-        budgets = np.flatnonzero((draft.left < before) & (draft.left < before - draft.left))
+        limits = np.flatnonzero((draft.left < before) & (draft.left < before - draft.left))
     elif drained := _nodes_to_drain(view, draft, turn, {pod.key for pod in overtakers}):
-        nodes, budgets = drained
+        nodes, limits = drained
     else:
         return None
     tally.charge(turn.application, turn.needs)
     offers = draft.offerings.offers
-    drawing = [offers.all[n] for n in np.flatnonzero(draft.offerings.allowance.cost[budgets].any(axis=0))]
+    drawing = [offers.all[n] for n in np.flatnonzero(draft.offerings.allowance.cost[limits].any(axis=0))]
     return structs.replace(
         reservation,
         nodes=tuple(filter(None, nodes)),
@@ -120,7 +122,7 @@ def _reservation(
 
 
 def _longest_empty(view: View, pools: Iterable[str]) -> float:
-    """How long these may keep an empty node before it is due to go."""
+    """Returns the longest time for which these pools keep an empty node."""
     return max((view.pools[name].consolidate_after or 0 for name in pools if name in view.pools), default=0)
 
 
@@ -151,7 +153,7 @@ def _will_finish(pod: Pod, now: float) -> bool:
 def _nodes_to_drain(
     view: View, draft: Draft, turn: Turn, overtakers: set[str]
 ) -> tuple[list[str], Ints] | None:
-    """Where no node is large enough: those that must run empty and go, so that it can buy, and for what."""
+    """Returns the nodes that must empty and go before the turn can buy, and the limits that it needs."""
     offerings = draft.offerings
     refunds = _refunds(view, draft, overtakers)
     left = draft.left + sum(refund for _, refund in refunds)
@@ -166,16 +168,16 @@ def _nodes_to_drain(
             return None
         needed += draws[:, within[(nodes * offerings.offers.price[offers])[within].argmin()]]
     short, names = needed - draft.left, []
-    budgets = np.flatnonzero(short > 0)
+    limits = np.flatnonzero(short > 0)
     for name, refund in refunds:
         if ((short > 0) & (refund > 0)).any():
             short -= refund
             names.append(name)
-    return (names, budgets) if len(budgets) else None
+    return (names, limits) if len(limits) else None
 
 
 def _refunds(view: View, draft: Draft, overtakers: set[str]) -> list[tuple[str, Ints]]:
-    """The nodes that hold only overtakers, emptiest first, each with what it draws on the budgets."""
+    """The nodes that hold only overtakers, emptiest first, each with what it draws on the limits."""
     fleet, offerings = draft.fleet, draft.offerings
     keys = NODE_POOL, INSTANCE_TYPE, CAPACITY_TYPE
     offer_of = {tuple(map(offer.labels.get, keys)): n for n, offer in enumerate(offerings.offers.all)}

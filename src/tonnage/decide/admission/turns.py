@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from msgspec import Struct, structs
 
 from tonnage.decide.admission.deadlines import is_half_bound, is_ordinary
-from tonnage.decide.admission.shares import has_claim, side
+from tonnage.decide.admission.shares import is_guaranteed, side
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.wording import missing_members, refusal
 from tonnage.decide.fit.asks import Ask, prefilter
@@ -86,13 +86,11 @@ class Turns:
         for application, members_asks in of_gang.items():
             self.all += self._of_gang(application, short[application], members_asks)
         self._standing = [each for each in view.reservations if _is_waiting(view, each)]
-        self._claimed = Tally(view.ledger)
+        self._guaranteed = Tally(view.ledger)
         for turn in self.all if self._standing else ():
             self._apply_reservations(turn)
         final = {ask.key: ask for turn in self.all for ask in turn.asks}
-        self.asks = [
-            final[ask.key] for ask in asks if ask.key in final
-        ]  # Hardest first, as the packer likes.
+        self.asks = [final[ask.key] for ask in asks if ask.key in final]  # Hardest first, for the packer.
         # Where nobody uses queues or gangs, nothing stands in the way of placing as many pods as can be.
         self.ordered = not blind and (view.ledger.configured or any(map(self._is_ordered, self.all)))
 
@@ -170,9 +168,11 @@ class Turns:
 
     def _apply_reservations(self, turn: Turn) -> None:
         applying = [each for each in self._standing if _would_overtake(turn, each)]
-        turn.yields_to = tuple(each for each in applying if not _has_claim_against(self._claimed, turn, each))
+        turn.yields_to = tuple(
+            each for each in applying if not _is_guaranteed_against(self._guaranteed, turn, each)
+        )
         if len(turn.yields_to) < len(applying):
-            self._claimed.charge(turn.application, turn.needs)
+            self._guaranteed.charge(turn.application, turn.needs)
         if bars := [_outside(each) for each in turn.yields_to if each.nodes or each.sizes]:
             turn.unhindered = turn.unhindered or turn.asks
             turn.asks = [_within(ask, bars) for ask in turn.asks]
@@ -188,7 +188,7 @@ class Turns:
 
 
 def _core(gang: Gang, asks: Sequence[Ask]) -> tuple[dict[str, Ask], int]:
-    """Those that fill the open places, oldest first, and how many places that leaves open."""
+    """Returns the oldest asks that fill the gang's open places, and how many places stay open."""
     core = {ask.key: ask for ask in asks if ask.pod.is_stand_in}
     members = sorted((ask for ask in asks if not ask.pod.is_stand_in), key=lambda ask: age_order(ask.pod))
     lacking = 0
@@ -214,7 +214,7 @@ def _is_waiting(view: View, reservation: RoomReservation) -> bool:
 
 
 def _would_overtake(turn: Turn, reservation: RoomReservation) -> bool:
-    """Pods that a running pod waits for go ahead: the reservation may be waiting for that pod."""
+    """Whether the turn must yield to the reservation. One that a running pod waits for need not."""
     application, owner = turn.application, turn.asks[0].pod.owner
     if not (application and application.queue) or turn.urgent or turn.key == reservation.holder:
         return False
@@ -223,13 +223,13 @@ def _would_overtake(turn: Turn, reservation: RoomReservation) -> bool:
     return turn.priority <= reservation.priority and (turn.since or 0) >= reservation.since
 
 
-def _has_claim_against(tally: Tally, turn: Turn, reservation: RoomReservation) -> bool:
+def _is_guaranteed_against(tally: Tally, turn: Turn, reservation: RoomReservation) -> bool:
     holder = tally.ledger.applications.get(reservation.application)
-    return has_claim(tally, side(tally.ledger, turn.queue, holder.queue if holder else ""), turn.needs)
+    return is_guaranteed(tally, side(tally.ledger, turn.queue, holder.queue if holder else ""), turn.needs)
 
 
 def _outside(reservation: RoomReservation) -> NodeSelector:
-    """What is left to others, as a selector, so that every way of arranging pods keeps to it."""
+    """Returns the nodes outside a reservation as a selector, which every placement method obeys."""
     if not reservation.sizes:
         return ((Requirement(NODE_NAME, Operator.NOT_IN, reservation.nodes),),)
     is_new = Requirement(NODE_NAME, Operator.IN, (UNNAMED,))

@@ -18,7 +18,7 @@ _MOST_NAMED = 3
 
 
 def explain_turns(view: View, draft: Draft, tally: Tally, turns: Sequence[Turn]) -> Iterator[Wait]:
-    """Stand-ins are among the results, so that a gang with no pods has its reason too."""
+    """Yields why each unplaced pod waits, stand-ins included, so a gang with no pods has a reason."""
     draft = draft.copy() if any(turn.is_gang or turn.unhindered for turn in turns) else draft
     of_gangs: dict[Application | None, Wait] = {}
     known: dict[Hashable, Wait | None] = {}

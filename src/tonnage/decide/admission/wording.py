@@ -70,7 +70,7 @@ def missing_members(application: Application, gang: Gang, pod: str, lacking: int
 
 
 def over_limit(ledger: Ledger, pod: str, subject: str, block: Block) -> Wait:
-    """`subject` is "the pod", or names its gang."""
+    """Describes the quota that blocks a pod. `subject` is "the pod", or names its gang."""
     account, resource = block.account, block.resource
     if block.reservation:
         return reserved(pod, block.reservation, f"what {account} has left of its {resource}")

@@ -56,7 +56,7 @@ def zone_counts(view: View) -> defaultdict[str, Counter[str]]:
 
 
 def claim_events(view: View, group: NodeGroup, now: float, policy: GroupPolicy) -> list[Event]:
-    """What brings the view's claims in line with the group. With none to go by, it starts from the group."""
+    """Returns the events that bring the view's claims in line with the group's instances and size."""
     old = {claim.name: claim for claim in claims_of(view, group.name)}
     new = {} if group.missing else {c.name: c for c in _Matcher(view, group, now, policy).claims(old)}
     events = [Event(claim, gone=True) for name, claim in old.items() if name not in new]
@@ -75,7 +75,7 @@ def adopt_groups(view: View, now: float, policy: GroupPolicy) -> None:
 
 
 def _backdated(event: Event) -> Event:
-    """Or every node in a file would seem to have become Ready this instant."""
+    """Dates a claim's initialisation at its node's creation, so nodes from a file do not seem new."""
     claim = event.obj
     if isinstance(claim, NodeClaim) and claim.initialized_at is not None and not event.gone:
         return Event(structs.replace(claim, initialized_at=claim.registered_at))
@@ -112,7 +112,7 @@ class _Matcher:
         yield from self._without_instance(waiting, zones)
 
     def _without_instance(self, waiting: list[NodeClaim], zones: Counter[str]) -> Iterator[NodeClaim]:
-        """The size may or may not still count instances that are going, so it only bounds the slots."""
+        """Yields claims with no instance. The size may count deleting ones, so it is only a bound."""
         target, instances = self.group.target or 0, self.group.instances
         least, most = target - len(instances), target - sum(not _is_going(each) for each in instances)
         slots = [claim for claim in waiting if not is_unsent(claim)]
@@ -153,7 +153,7 @@ class _Matcher:
         return structs.replace(claim, deleted_at=None, conditions=(amiss,) if amiss else ())
 
     def _with_node(self, claim: NodeClaim, node: Node) -> NodeClaim:
-        """A node that takes too long is taken as it is, so that no pod waits for it any longer."""
+        """Notes the claim's node. One that starts too slowly counts as initialised, so pods stop waiting."""
         if claim.initialized_at is not None:
             return claim
         startup = tuple(taint for taint in node.taints if is_startup(taint, self.policy))
@@ -206,7 +206,7 @@ def _is_going(instance: GroupInstance) -> bool:
 
 
 def _take(waiting: list[NodeClaim], zone: str | None) -> NodeClaim | None:
-    """An instance in the zone of an unsent claim does not take it while a slot is left."""
+    """Pops the first waiting claim in the zone. Slots are used up before any unsent claim."""
     for place, claim in enumerate(waiting):
         if claim.deleted_at is not None or is_unsent(claim) != is_unsent(waiting[0]):
             break

@@ -44,12 +44,12 @@ def members(view: View, group: str) -> list[Machine]:
 
 
 def state_of(claim: NodeClaim) -> str:
-    """The instance's state if it is amiss, as `claims.claim_events` noted it."""
+    """Returns the instance's state if it is abnormal, as `claim_events` noted it."""
     return claim.conditions[0].type if claim.conditions else ""
 
 
 def standing(machine: Machine, policy: GroupPolicy) -> Standing | None:
-    """None if there is neither a node nor a VM that should have one."""
+    """Classifies a machine's health. None if there is neither a node nor a VM that should have one."""
     node, claim = machine.node, machine.claim
     state = state_of(claim) if claim else ""
     if node is None:

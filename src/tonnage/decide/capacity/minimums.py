@@ -24,19 +24,19 @@ def short_groups(view: View, settings: Settings) -> dict[str, int]:
 
 
 def top_ups(view: View, market: Market, settings: Settings, cache: OfferCache) -> Iterator[Launch]:
-    """Within the cluster's totals and Azure's quota."""
+    """Yields the launches that bring groups to their minimums, within cluster totals and Azure quota."""
     short = short_groups(view, settings)
     offers, in_zone = cache.offers(view, market, [], settings), zone_counts(view)
-    budgets = allowance(view, market, offers, sum(short.values()))
-    left = budgets.left.copy()
+    allowed = allowance(view, market, offers, sum(short.values()))
+    left = allowed.left.copy()
     for name, lack in sorted(short.items()):
         rows = np.flatnonzero(offers.of_pool(name) & offers.in_group & offers.available).tolist()
         by_zone, names = {offers.all[row].offering.zone: row for row in rows}, free_names(name, view)
         for _ in range(lack if rows else 0):
             zone = min(by_zone, key=in_zone[name].__getitem__)
-            if (budgets.cost[:, by_zone[zone]] > left).any():
+            if (allowed.cost[:, by_zone[zone]] > left).any():
                 break
-            left -= budgets.cost[:, by_zone[zone]]
+            left -= allowed.cost[:, by_zone[zone]]
             in_zone[name][zone] += 1
             launch = launch_of(offers, by_zone[zone], next(names), [], [offers.all[by_zone[zone]].size.name])
             yield structs.replace(launch, purpose=Purpose.GROUP_MINIMUM)

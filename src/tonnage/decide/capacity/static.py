@@ -109,9 +109,9 @@ class StaticSupply:
         self.held_up = ""
 
     def launches(self, replacing: Sequence[str]) -> Iterator[tuple[str, Launch]]:
-        """One for each entry: the node whose pods it must hold and whose zone it keeps, or else nothing."""
+        """Yields a launch per entry: "" for a new node, or a node whose pods and zone it takes over."""
         offers, names = self._offers, free_names(self._pool.name, self._view)
-        budgets, cost, left = self._allowance.budgets, self._allowance.cost, self._allowance.left.copy()
+        limits, cost, left = self._allowance.limits, self._allowance.cost, self._allowance.left.copy()
         members = (
             m for m in self._view.machines() if m.pool == self._pool.name and m.stage is not Stage.LEAVING
         )
@@ -129,7 +129,7 @@ class StaticSupply:
                 self.held_up = f"no size that it allows would hold the pods of {name}"
                 continue
             if not len(within := roomy[(cost[:, roomy] <= left[:, None]).all(axis=0)]):
-                full = budgets[int(np.argmax(cost[:, roomy[0]] > left))]
+                full = limits[int(np.argmax(cost[:, roomy[0]] > left))]
                 self.held_up = f"another node would pass the limit of {full.owner} on {full.resource}"
                 return
             cheapest = within[offers.price[within] == offers.price[within[0]]].tolist()
@@ -142,7 +142,7 @@ class StaticSupply:
             yield name, structs.replace(launch, purpose=Purpose.STATIC_POOL)
 
     def _holding(self, able: Ints, pods: Sequence[Pod]) -> Ints:
-        """The offers that hold all the pods. Where the pool was made too small for that, any one of them."""
+        """Returns the offers that hold all the pods or, if none does, those that hold each pod alone."""
         free = self._offers.table.free
         together = each = able
         for resource, amount in needs_of(pods).items():

@@ -43,7 +43,7 @@ class _Kind(NamedTuple):
 
 
 class Appraiser:
-    """For one table of offers."""
+    """Prices nodes and pods against one table of offers, and caches the answers."""
 
     def __init__(self, offers: Offers, market: Market) -> None:
         self.offers, self._market = offers, market
@@ -57,7 +57,7 @@ class Appraiser:
         self._ideals: dict[object, Ideal] = {}
 
     def price(self, view: View, machine: Machine) -> Price | None:
-        """Overlays count only for an offering that its pool or group may still buy."""
+        """Returns the node's price. Overlays count only if its pool or group may still buy that offering."""
         key = (machine.group or machine.pool, *offering_of(machine))
         if key not in self._prices:
             listed = PriceList(view, self._market).listed(machine) or 0
@@ -68,7 +68,7 @@ class Appraiser:
         return self._prices[key]
 
     def ideal(self, view: View, pods: Sequence[Pod]) -> Ideal:
-        """The cheaper of all the pods on one size, and of each on its own best."""
+        """Returns the pods' ideal cost: all on one size, or each on its best, whichever is less."""
         if max(len(self._kinds), len(self._ideals)) > _MOST_REMEMBERED:
             self._kinds, self._masks, self._ideals = {}, {}, {}
         kinds = [self._kind(view, pod) for pod in pods]
@@ -109,7 +109,7 @@ def weight(pod: Pod) -> float:
 
 
 def eviction_usd(pod: Pod, machine: Machine, price: Price, now: float, policy: DisruptionPolicy) -> float:
-    """A pod that runs to completion starts again, so the time that it has run is paid for twice."""
+    """Returns the cost of evicting a pod. One that runs to completion also loses its work so far."""
     lost = policy.restart
     if pod.started_at is not None and not (pod.owner and pod.owner.kind in _SERVICES):
         lost += max(now - pod.started_at, 0)

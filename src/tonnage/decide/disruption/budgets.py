@@ -49,7 +49,7 @@ class Budgets:
         return self._allowed[key]
 
     def to_size(self, machine: Machine, taken: "Ration") -> Stay | None:
-        """Whether its pool, its group and the cluster can spare it, besides the nodes that are `taken`."""
+        """Says why the pool, group or cluster cannot spare the node besides those `taken`, or None."""
         if taken.nodes[_owner(machine)] >= self.allowed(machine):
             if group := self.view.groups.get(machine.group):
                 message = f"node group {group.name} has a minimum of {group.min_size}"
@@ -63,7 +63,7 @@ class Budgets:
         return None
 
     def to_rate(self, machine: Machine, taken: "Ration") -> Stay | None:
-        """Whether one more removal may begin now."""
+        """Says why no further removal may begin now, or None."""
         if machine.group:
             busy = self._going_in_groups + sum(n for (_, group), n in taken.nodes.items() if group)
             if busy >= self.settings.groups.max_scale_down_parallelism:
@@ -79,7 +79,7 @@ class Budgets:
         return joined if most is None else max(most - out, 0)
 
     def _above_minimum(self, machine: Machine) -> int:
-        """Only instances with a node count, as the others may never have one."""
+        """Counts the group's nodes above its minimum, without instances that may never join."""
         group = self.view.groups[machine.group]
         joined = [m.name for m in self.members(machine) if m.node and m.stage is not Stage.LEAVING]
         return max(
@@ -172,7 +172,7 @@ class MoveRation(Ration):
 def joined_and_out(
     machines: Iterable[Machine], going: Collection[str], besides: Collection[str] = ()
 ) -> tuple[int, int]:
-    """A node counts once it is initialised. One that is going or not Ready uses its pool's budgets up."""
+    """Counts initialised nodes, and those of them that use up disruption budget: going or not Ready."""
     initialised = (m for m in machines if not m.claim or m.claim.initialized_at is not None)
     joined = [(m.node, m.stage) for m in initialised if m.node and m.stage <= Stage.READY]
     return len(joined), sum(
@@ -183,7 +183,7 @@ def joined_and_out(
 
 
 def most_at_once(pool: NodePool, nodes: int, reason: str, now: float) -> int | None:
-    """None while no budget is in force."""
+    """Returns how many nodes the pool's disruption budgets let go at once, or None if none is active."""
     caps = (
         -(-budget.nodes * nodes // 100) if budget.percent else budget.nodes
         for budget in _budgets(pool, reason)

@@ -32,7 +32,7 @@ _BY_POD = "BlockedByPod"
 
 
 class Candidate(NamedTuple):
-    """The fields after `pods` are filled in only for methods that weigh prices."""
+    """A node that may be removed. The fields after `pods` are set only by methods that weigh prices."""
 
     machine: Machine
     pods: tuple[Pod, ...] = ()
@@ -63,7 +63,7 @@ class Candidate(NamedTuple):
 
 
 def identity_of(view: View, name: str) -> object:
-    """It changes when another node takes the name, or another VM the provider ID. None if either is gone."""
+    """Returns a value that changes if the node or its VM is replaced, or None if either is gone."""
     node = view.nodes.get(name)
     claim = view.claim_of(node) if node else None
     return (node.uid, claim.group, claim.created_at) if node and claim else None
@@ -91,7 +91,7 @@ def pool_objection(pool: NodePool, reason: str) -> Stay | None:
 
 
 def overrides_pods(machine: Machine, reason: str) -> bool:
-    """With a terminationGracePeriod, no pod can keep a drifted node for longer than that."""
+    """Whether the node is drifted and has a terminationGracePeriod, so that no pod can keep it."""
     return reason == DRIFTED and machine.claim is not None and machine.claim.termination_grace is not None
 
 
@@ -105,7 +105,7 @@ def quiet_since(view: View, machine: Machine) -> float:
 
 
 class Eligibility:
-    """Each method returns why the node must stay, or None."""
+    """The rules for removing a node. Each method returns why the node must stay, or None."""
 
     def __init__(self, view: View, now: float, settings: Settings) -> None:
         self._view, self._now, self._settings = view, now, settings
@@ -118,7 +118,7 @@ class Eligibility:
         return min(self._wake_ups)
 
     def objection(self, machine: Machine, reason: str) -> Stay | None:
-        """Every rule for choosing the node now. A command under way is held only to the next two methods."""
+        """Applies every rule. A command under way is held only to `to_node` and `to_pods`."""
         if machine.name in self._view.disrupting:
             return Stay("Deleting", "it is about to be deleted")
         saves = reason == UNDERUTILIZED
@@ -136,14 +136,14 @@ class Eligibility:
             return stay._replace(reason=_NODE_REASONS.get(stay.reason, stay.reason))
         return stay
 
-    def to_pods(self, machine: Machine, reason: str, *, budgets: bool = True) -> Stay | None:
+    def to_pods(self, machine: Machine, reason: str, *, pdbs: bool = True) -> Stay | None:
         rules = self._pod_rules
         for pod in () if overrides_pods(machine, reason) else self._view.pods_on(machine.name):
             if pod.deleted_at is not None:
                 continue
             stay = rules.to_eviction(pod, machine)
             if not (stay or goes_with_node(pod)):
-                stay = rules.to_budgets(pod) if budgets else None
+                stay = rules.to_pdbs(pod) if pdbs else None
                 stay = stay or (None if reason == DRIFTED else rules.to_quota(pod))
             if stay:
                 return stay._replace(reason=_BY_POD) if machine.group else stay
@@ -231,7 +231,7 @@ class Eligibility:
         return None
 
     def _to_retry(self, machine: Machine, reason: str) -> Stay | None:
-        """A node that has run empty since a command was undone costs nothing to try again."""
+        """Keeps a node after a failed or undone removal, unless it was undone and the node is now empty."""
         avoided = self._view.avoided
         undone = avoided.get(Avoid.NODE, machine.name, self._now)
         if undone and (reason == DRIFTED or tenants(self._view, machine.name)):
@@ -260,7 +260,7 @@ class Eligibility:
 
     @cached_property
     def _by_instance(self) -> defaultdict[str, set[str]]:
-        """A VM that joins again under another name leaves its old node behind."""
+        """Maps provider IDs to node names: a VM that rejoins under a new name leaves its old node."""
         names = defaultdict(set)
         for node in self._view.nodes.values():
             if node.provider_id:

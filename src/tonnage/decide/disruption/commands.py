@@ -36,7 +36,7 @@ def commands_of(
 
 
 def note_begun(view: View, command: Command, now: float, names: Mapping[str, str] = EMPTY) -> None:
-    """From now it counts against every limit. `names` has the claims that its launches became."""
+    """Counts a command against every limit. `names` maps its launches to the claims that they became."""
     spare = {pod.key: pod for name in command.nodes for pod in view.headroom.pop(name, ())}
     for placement in (each for each in command.spare if each.pod in spare):
         node = names.get(placement.node, placement.node)

@@ -57,11 +57,11 @@ class Search:
         return moves
 
     def first(self, candidates: Iterable[Candidate], *, share_pdbs: bool = True) -> list[Candidate]:
-        """As many as every limit allows together."""
+        """Returns the first candidates that all limits allow to go together."""
         return MoveRation(self._budgets, self._survey.eligibility, share_pdbs=share_pdbs).first(candidates)
 
     def trial(self, leaving: Sequence[Candidate]) -> Trial | None:
-        """None unless every pod has a place."""
+        """Simulates removing the nodes. Returns None unless every pod has a place."""
         asks: list[Ask] = []
         for each in leaving:
             if (own := self.asks(each, alone=len(leaving) == 1)) is None:
@@ -79,7 +79,7 @@ class Search:
         return self._survey.simulator(UNDERUTILIZED)
 
     def _candidates(self) -> Iterator[Candidate]:
-        """Drifted and empty nodes are left to their own methods."""
+        """Yields the nodes that may be consolidated. Drifted and empty ones have their own methods."""
         survey, view = self._survey, self._survey.view
         machines = (machine for machine in survey.machines if machine.name not in survey.drifted)
         for machine in survey.within(self._budgets, survey.eligible(machines, UNDERUTILIZED)):
@@ -92,7 +92,7 @@ class Search:
         return usd_per_hour * self._policy.payback / HOUR - candidate.evictions_usd
 
     def _promise(self, candidate: Candidate) -> float:
-        """What could be gained beyond what an earlier search found that it could not."""
+        """Returns the possible gain, less the waste that an earlier search failed to remove."""
         waste, at = self._survey.memory.accepted.get(candidate.name, (0, 0))
         fresh = candidate.waste - (waste if self._survey.now < at + _ACCEPTED_FOR else 0)
         overlap = min(candidate.ideal.usd_per_hour, candidate.price.effective) * self._policy.overlap / HOUR
@@ -106,7 +106,7 @@ class Search:
         return True
 
     def _deletions(self, candidates: Sequence[Candidate]) -> list[Command]:
-        """Nodes whose pods fit on the others. The method `unneeded` does this for a group's nodes."""
+        """Deletes pool nodes whose pods fit on the others. The method `unneeded` does so for groups."""
         pooled = (each for each in candidates if not each.machine.group and self.might_fit_elsewhere(each))
         ranked = sorted(pooled, key=lambda each: (each.waste / (1 + len(each.pods)), each.name), reverse=True)
         if not ranked:
@@ -137,7 +137,7 @@ class Search:
         return True
 
     def _repackings(self, seeds: list[Candidate], partners: list[Candidate]) -> Iterator[list[Command]]:
-        """The most nodes that may go at once, as they pack best; then fewer, as they evict least."""
+        """Tries repacking as many nodes as may go, which packs best, and then fewer, which evicts less."""
         if not seeds:
             return
         widest = self.first([*seeds, *partners])
@@ -151,7 +151,7 @@ class Search:
             found += self._repack(self.first(seeds)[: -(-len(widest) // 4)])
         for seed in seeds[: 1 if any(found) else _SINGLES_TRIED]:
             found += self._repack(self.first([seed]))
-        # A drain waits for a budget pod by pod, so this breaks none. It is only slower.
+        # A drain waits for a PDB pod by pod, so this breaks none. It is only slower.
         if not any(found) and not self._survey.view.disrupting:
             found += self._repack(self.first([*seeds, *partners], share_pdbs=False))
         yield from found
@@ -221,7 +221,7 @@ class Search:
 
 
 def _replaced_by_their_like(leaving: Sequence[Candidate], launches: Sequence[Launch]) -> set[str]:
-    """Keeping these nodes, fullest first, costs nothing and saves their evictions."""
+    """Returns the nodes, fullest first, that a launch would only replace at the same price."""
     bought = Counter((each.claim.group or each.pool, each.usd_per_hour) for each in launches)
     kept = set()
     for candidate in sorted(leaving, key=lambda candidate: candidate.waste):

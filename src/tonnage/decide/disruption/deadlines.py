@@ -32,7 +32,7 @@ def drain_deadline(claim: NodeClaim, node: Node, now: float) -> float:
 
 
 def is_soon_forced(pod: Pod, machine: Machine, now: float) -> bool:
-    """Whether the drain of its node is about to delete it, whatever budgets and annotations say."""
+    """Whether the drain of its node is about to delete it, whatever PDBs and annotations say."""
     claim, node = machine.claim, machine.node
     if claim is None or node is None:
         return False

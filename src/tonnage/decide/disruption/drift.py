@@ -22,7 +22,7 @@ _ROUNDS = 3
 
 
 def drift(survey: Survey) -> list[Command]:
-    """Empty nodes go first, then the oldest. A node with a pod that would have no place stays."""
+    """Replaces drifted nodes: empty ones, then the oldest. One stays if a pod would have no place."""
     if not survey.drifted:
         return []
     view, budgets, commands = survey.view, survey.budgets(DRIFTED), list[Command]()
@@ -57,7 +57,7 @@ def _repacked(survey: Survey, leaving: Sequence[Candidate]) -> Iterator[Command]
 
 
 def _one_for_one(survey: Survey, leaving: Sequence[Candidate]) -> Iterator[Command]:
-    """A static pool keeps its size, so it buys one node for each, whether or not the pods need it."""
+    """Replaces a static pool's nodes one for one, whether or not their pods need the room."""
     view = survey.view.snapshot()
     for each in leaving:
         pool = view.pools[each.machine.pool]

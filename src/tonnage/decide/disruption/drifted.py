@@ -50,7 +50,7 @@ def noted_drift(claim: NodeClaim) -> Drift | None:
 
 
 def manifest_drift(view: View, market: Market, machine: Machine) -> Drift | None:
-    """What the NodePool and the AKSNodeClass alone show."""
+    """Returns the drift that the NodePool and the AKSNodeClass show without asking Azure."""
     pool, made = pool_of(view, machine), machine.claim or machine.node
     if pool is None or made is None:
         return None
@@ -68,7 +68,7 @@ def manifest_drift(view: View, market: Market, machine: Machine) -> Drift | None
 
 
 def template_changes(pool: NodePool, market: Market, machine: Machine) -> Iterator[str]:
-    """Compares what the machine records. Without a hash, a label that the pool has dropped goes unseen."""
+    """Yields how the pool's template differs from the node. It cannot see a label that was dropped."""
     labels, claim = _labels(machine), machine.claim
     for key, value in pool.labels.items():
         would_show = key not in market.cloud_keys and _would_show(key, market, machine)
@@ -101,7 +101,7 @@ def _taint_changes(kind: str, wanted: tuple[Taint, ...], had: tuple[Taint, ...])
 
 
 def _missing_taints(pool: NodePool, node: Node) -> Iterator[str]:
-    """Anyone may taint a node, so one that it has besides says nothing."""
+    """Yields the pool's taints that the node lacks. Extra ones are no drift, as anyone may add them."""
     if node.labels.get(keys.NO_TAINT_SYNC) != "true":
         yield from (f"asks for the taint {taint}" for taint in pool.taints if taint not in node.taints)
 
@@ -125,7 +125,7 @@ def _unmet(pool: NodePool, market: Market, machine: Machine) -> Iterator[str]:
 
 
 def _labels(machine: Machine) -> Mapping[str, str]:
-    """The claim's word counts: anyone may relabel a node."""
+    """Returns the labels, the claim's overriding the node's, as anyone may relabel a node."""
     node, claim = machine.node, machine.claim
     return {**(node.labels if node else {}), **(claim.labels if claim else {})}
 

@@ -14,7 +14,7 @@ from tonnage.state.view import View
 
 
 def emptiness(survey: Survey) -> list[Command]:
-    """A node goes once it has been empty for consolidateAfter. Those that were empty first go first."""
+    """Removes nodes that have been empty for consolidateAfter, in the order in which they fell due."""
     view, due = survey.view, []
     survey.stop_clocks(of_groups=False)
     machines = (view.machine(name) for name in sorted(view.nodes) if is_empty(view, name))

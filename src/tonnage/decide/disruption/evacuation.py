@@ -18,7 +18,7 @@ from tonnage.state.view import View
 
 
 def evacuation(survey: Survey) -> list[Command]:
-    """Room for as many of the pods as can have it. The others are homeless."""
+    """Holds room for the pods of deleted nodes, and reports those that get none as homeless."""
     view, pdbs = survey.view, PdbTally(survey.view)
     going = ((m, orphans(view, m, survey.now, pdbs)) for m in survey.machines if is_evacuated(view, m))
     leaving = [survey.priced(machine, pods) for machine, pods in going if pods]

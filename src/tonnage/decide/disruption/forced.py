@@ -23,7 +23,7 @@ _LIMIT_PERCENT = 20
 
 
 def interruption(survey: Survey) -> list[Command]:
-    """A spot node goes as soon as it shows Azure's notice. No cap holds that up."""
+    """Removes a spot node as soon as it shows Azure's eviction notice, regardless of caps."""
     return [
         Command(reason=INTERRUPTED, nodes=(machine.name,), message="Azure is about to take its VM")
         for machine, claim in _claimed(survey)
@@ -32,7 +32,7 @@ def interruption(survey: Survey) -> list[Command]:
 
 
 def repair(survey: Survey) -> list[Command]:
-    """An unhealthy node goes with no drain, also if one is under way, unless many nodes are unhealthy."""
+    """Removes unhealthy nodes with no drain, even mid-drain, unless many nodes are unhealthy."""
     if not survey.settings.disruption.repair:
         return []
     limit, due = _RepairLimit(survey.machines, survey.now), []
@@ -50,7 +50,7 @@ def repair(survey: Survey) -> list[Command]:
 
 
 def expiry(survey: Survey) -> list[Command]:
-    """A node goes once it is older than its claim's expireAfter, the most overdue first."""
+    """Removes nodes that are older than their claim's expireAfter, the most overdue first."""
     due = []
     for machine, claim in _claimed(survey) if survey.settings.caps.scale_down else ():
         if survey.now < (at := expires_at(claim)):
@@ -64,7 +64,7 @@ def expiry(survey: Survey) -> list[Command]:
 
 
 def surplus(survey: Survey) -> list[Command]:
-    """A static pool with more nodes than replicas loses those that cost least to lose."""
+    """Removes a static pool's nodes beyond its replicas, the cheapest to lose first."""
     view, going = survey.view, []
     for pool in static_pools(view):
         members = roster(view, survey.market, pool, survey.now)
@@ -93,7 +93,7 @@ def _claimed(survey: Survey) -> Iterator[tuple[Machine, NodeClaim]]:
 
 
 def _capped(survey: Survey, commands: Iterable[Command]) -> list[Command]:
-    """As many as the cap on deletions allows. A node that is going already, or has not joined, is free."""
+    """Returns the commands that the deletion cap allows. Leaving and unjoined nodes do not count."""
     caps, allowed = survey.settings.caps, []
     left, rises_at = deletions_left(survey.view, caps, survey.now)
     for command in commands:
@@ -110,7 +110,7 @@ def _capped(survey: Survey, commands: Iterable[Command]) -> list[Command]:
 
 
 def _worth(survey: Survey, machine: Machine) -> tuple[bool, bool, bool, bool, float, str]:
-    """The least is the first to go."""
+    """Returns a sort key for surplus nodes: the lowest goes first."""
     view, now, claim = survey.view, survey.now, machine.claim
     life_left, pods = 1.0, tenants(view, machine.name)
     if claim and claim.expire_after and claim.created_at is not None:
@@ -122,7 +122,7 @@ def _worth(survey: Survey, machine: Machine) -> tuple[bool, bool, bool, bool, fl
 
 
 def _faults(node: Node) -> Iterator[NodeCondition]:
-    """An agent that cannot tell whether the node is healthy has not said that it is not."""
+    """Yields the node's unhealthy conditions. Unknown counts only for Ready."""
     for condition in node.conditions:
         if condition.type in _TOLERATED and (
             condition.status is False or (condition.status is None and condition.type == READY)
@@ -144,7 +144,7 @@ def _illness(node: Node) -> tuple[float, str]:
 
 
 class _RepairLimit:
-    """When many nodes look unhealthy at once the fault is seldom theirs, and new nodes would share it."""
+    """Stops repair when many nodes are unhealthy: the fault is seldom theirs, and new ones would share it."""
 
     def __init__(self, machines: list[Machine], now: float) -> None:
         self._all, self._sick = Counter[str](), Counter[str]()

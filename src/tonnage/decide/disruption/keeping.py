@@ -1,4 +1,4 @@
-"""What a pod that is moved must keep of the place that it has."""
+"""Builds the ask of a pod that is to move, so that it keeps its zone and the preferences it has met."""
 
 from msgspec import structs
 

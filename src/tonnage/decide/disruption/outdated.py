@@ -17,7 +17,7 @@ _VERSION = re.compile(r"v?([0-9]+(?:\.[0-9]+){1,2})")
 
 
 def first_stamps(view: View, market: Market, machine: Machine) -> dict[str, str]:
-    """A claim counts as up to date, unless what it records, or its earlier controller, says otherwise."""
+    """Returns the hashes that a claim lacks: current ones, unless it or its last controller shows drift."""
     claim, pool = machine.claim, view.pools[machine.pool]
     if claim is None or (node_class := view.node_classes.get(claim.node_class)) is None:
         return {}
@@ -36,7 +36,7 @@ def first_stamps(view: View, market: Market, machine: Machine) -> dict[str, str]
 
 
 def is_listed(claim: NodeClaim, market: Market) -> bool | None:
-    """None if that cannot be told. An offering that is sold out is still listed."""
+    """Whether the claim's offering is in the catalogue, even if sold out. None if unknown."""
     sizes = market.instance_types.get(claim.node_class)
     name, zone, capacity_type = map(claim.labels.get, (INSTANCE_TYPE, ZONE, CAPACITY_TYPE))
     if not (sizes and name and zone and capacity_type):

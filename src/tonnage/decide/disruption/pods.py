@@ -1,4 +1,4 @@
-"""Which of a node's pods must leave before it goes, and which of them keep it."""
+"""Rules for which pods must be evicted before a node goes, and which pods block its removal."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -66,7 +66,7 @@ class PodRules:
         self._pdbs = PdbTally(view)
 
     def to_eviction(self, pod: Pod, machine: Machine) -> Stay | None:
-        """The first rule that applies decides."""
+        """Says why the pod may not be evicted, by the first rule that applies, or None."""
         safe = pod.annotations.get(markers.SAFE_TO_EVICT)
         if self._now < (until := protected_until(pod)):
             self._wake(until)
@@ -84,13 +84,13 @@ class PodRules:
         why = self._by_autoscaler_flags(pod, is_safe=safe == "true") if machine.group else ""
         return Stay("BlockedByPod", f"pod {pod.key} {why}") if why else None
 
-    def to_budgets(self, pod: Pod) -> Stay | None:
-        """A drain evicts pod by pod, so a PodDisruptionBudget need only allow one at a time."""
-        if budget := self._pdbs.blocker([pod]):
-            return Stay("DisruptionBudget", f"PodDisruptionBudget {budget.key} does not let pod {pod.key} go")
-        if pod.spec.affinity and (budget := self._pdbs.blocker(inseparable(self._view, pod))):
+    def to_pdbs(self, pod: Pod) -> Stay | None:
+        """Says which PDB blocks the pod. A drain goes pod by pod, so one allowed eviction will do."""
+        if pdb := self._pdbs.blocker([pod]):
+            return Stay("DisruptionBudget", f"PodDisruptionBudget {pdb.key} does not let pod {pod.key} go")
+        if pod.spec.affinity and (pdb := self._pdbs.blocker(inseparable(self._view, pod))):
             why = f"pod {pod.key} must move with the pods of its affinity"
-            return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {budget.key} lets fewer go")
+            return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {pdb.key} lets fewer go")
         return None
 
     def to_quota(self, pod: Pod) -> Stay | None:
@@ -108,7 +108,7 @@ class PodRules:
             return ""
         if policy.skip_nodes_with_custom_controller_pods and kind not in _CONTROLLERS:
             return f"has a {kind} as its controller (--skip-nodes-with-custom-controller-pods)"
-        if policy.skip_nodes_with_system_pods and self._is_unbudgeted_system_pod(pod):
+        if policy.skip_nodes_with_system_pods and self._is_system_pod_without_pdb(pod):
             return "is in kube-system and has no PodDisruptionBudget (--skip-nodes-with-system-pods)"
         spared = pod.annotations.get(markers.SAFE_VOLUMES, "").split(",")
         local = [volume for volume in pod.spec.local_volumes if volume not in spared]
@@ -116,16 +116,14 @@ class PodRules:
             return f"has local storage in volume {local[0]} (--skip-nodes-with-local-storage)"
         return ""
 
-    def _is_unbudgeted_system_pod(self, pod: Pod) -> bool:
+    def _is_system_pod_without_pdb(self, pod: Pod) -> bool:
         patience = self._policy.blocking_system_pod_disruption_timeout
         is_old = pod.created_at is not None and self._now >= pod.created_at + patience
         if pod.namespace != "kube-system" or is_old:
             return False
         return not any(
-            budget.namespace == pod.namespace
-            and budget.selector is not None
-            and matches(budget.selector, pod.labels)
-            for budget in self._view.disruption_budgets.values()
+            pdb.namespace == pod.namespace and pdb.selector is not None and matches(pdb.selector, pod.labels)
+            for pdb in self._view.disruption_budgets.values()
         )
 
     @cached_property

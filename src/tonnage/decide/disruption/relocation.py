@@ -1,4 +1,4 @@
-"""Whether the pods of some nodes would fit on the others. Each answer counts on those before it."""
+"""Simulates moving the pods of some nodes onto the others. Each answer builds on those before it."""
 
 from collections.abc import Collection, Sequence
 
@@ -30,12 +30,12 @@ class Relocation:
         self._fit = Fit(self._fleet, preferences=False)
         self.moves: dict[str, str] = {}  # Pod -> the node that would take it.
 
-    def close(self, node: str) -> None:
-        """For a node that is going already, whose pods' successors have their room."""
+    def exclude(self, node: str) -> None:
+        """Takes out a node that is going already, and whose pods' successors have their room."""
         self.vacate_as(node, [])
 
     def vacate(self, node: str, pods: Sequence[Pod], avoid: Sequence[Collection[str]] = ()) -> Pod | None:
-        """Closes the node and seats `pods` elsewhere; its other pods go with it.
+        """Cordons the node and seats `pods` elsewhere; its other pods go with it.
 
         It still counts as a domain for spread, as it will when the evicted pods' successors are scheduled.
 

@@ -19,7 +19,7 @@ _LONGEST_COMMAND = HOUR
 
 
 def resumption(survey: Survey) -> list[Command]:
-    """A replacement's claim names the pods that it was bought for, and so the nodes that were to go."""
+    """Rebuilds interrupted commands from the pods that each replacement's claim was bought for."""
     view = survey.view
     parts: list[tuple[set[str], dict[str, list[Pod]]]] = []  # The old nodes, and by replacement their pods.
     for machine in survey.machines:

@@ -33,27 +33,27 @@ class Trial(NamedTuple):
 
 
 class Simulator:
-    """`closed` nodes take no pod that is moved. Headroom moves like any pod."""
+    """Runs trial placements. `excluded` nodes take no moved pod, and headroom moves like any pod."""
 
     def __init__(
-        self, view: View, market: Market, settings: Settings, cache: OfferCache, closed: Iterable[str]
+        self, view: View, market: Market, settings: Settings, cache: OfferCache, excluded: Iterable[str]
     ) -> None:
         self._view, self._market, self._settings, self._cache = view, market, settings, cache
         self._fleet = fleet = view.fleet.copy()
-        for name in closed:
+        for name in excluded:
             fleet.stage[fleet.row_of[name]] = Stage.LEAVING
         for name, pods in view.headroom.items():
             for pod in pods if name in fleet.row_of else ():
                 fleet.seat(Resident(pod, fleet.row_of[name], bound=False))
         for key in view.replacement_holds:  # The successors of other moves will have been bound by then.
             if key in fleet.census.residents:
-                heir = fleet.unseat(key)
-                fleet.seat(structs.replace(heir, bound=True))
+                stand_in = fleet.unseat(key)
+                fleet.seat(structs.replace(stand_in, bound=True))
 
     def asks(
         self, node: str, pods: Sequence[Pod], *, keep: bool, domains: bool, spot: bool = True
     ) -> list[Ask] | None:
-        """None if one of the pods could not be scheduled again at all."""
+        """Returns asks for the pods and the node's headroom, or None if one could never be scheduled."""
         asks = []
         for pod in (*pods, *self._view.headroom.get(node, ())):
             preferences = keep and self._settings.preferences
@@ -85,7 +85,7 @@ class Simulator:
         )
 
     def without(self, nodes: Collection[str], asks: Sequence[Ask], *, at_any_cost: bool = False) -> Trial:
-        """`at_any_cost` lets successors wait until the nodes have gone, and says why a pod has no place."""
+        """Places the asks without the nodes. `at_any_cost` drops them as domains, and explains failures."""
         view, settings, fleet = self._view, self._settings, self._fleet.copy()
         for name in nodes:
             for key in list(fleet.pods_on[fleet.row_of[name]]):

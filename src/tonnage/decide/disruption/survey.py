@@ -71,7 +71,7 @@ class Survey:
         return self._budgets[-1]
 
     def eligible(self, machines: Iterable[Machine], reason: str) -> Iterator[Machine]:
-        """Those that may go for this reason. Each of the others gets its reason to stay."""
+        """Yields the machines that may go for this reason, and records why each of the others stays."""
         for machine in machines:
             if stay := self.eligibility.objection(machine, reason):
                 self.stays[machine.name] = stay
@@ -79,7 +79,7 @@ class Survey:
                 yield machine
 
     def within(self, budgets: Budgets, machines: Iterable[Machine]) -> Iterator[Machine]:
-        """Those that the budgets would let go alone."""
+        """Yields the machines that the budgets would each let go, and records why the others stay."""
         nothing = Ration(budgets)
         for machine in machines:
             if stay := nothing.refusal(machine):
@@ -98,13 +98,13 @@ class Survey:
         self.stays[name] = self.unmovable[name] = Stay("NoPlaceToMovePods", message)
 
     def stop_clocks(self, *, of_groups: bool) -> None:
-        """A clock runs on only if `keep_clock` is then called for its node."""
+        """Resets the unneeded clocks of group or pool nodes, except where `keep_clock` is then called."""
         for name in self.view.history.unneeded or ():
             if bool((machine := self.view.machine(name)) and machine.group) == of_groups:
                 self.clocks[name] = None
 
     def unneeded_since(self, machine: Machine, reason: str, by_ages: float) -> float:
-        """A running controller keeps its own clocks. Anyone else goes by the objects' ages."""
+        """Returns since when the node is unneeded: by the controller's clock, or else `by_ages`."""
         if (clocks := self.view.history.unneeded) is None:
             return by_ages
         fresh = Unneeded(identity_of(self.view, machine.name), reason, self.now)
@@ -136,16 +136,16 @@ class Survey:
         )
 
     def simulator(self, reason: str) -> Simulator:
-        """Pods move only to nodes that are there to stay."""
+        """Returns a simulator that moves pods only to nodes that are there to stay."""
         view = self.view
         reserved = {name for reservation in view.reservations for name in reservation.nodes}
-        closed = {*view.disrupting, *self.drifted, *reserved} & view.fleet.row_of.keys()
+        excluded = {*view.disrupting, *self.drifted, *reserved} & view.fleet.row_of.keys()
         if reason == UNDERUTILIZED:
-            closed.update(machine.name for machine in self.machines if self._is_unsettled(machine))
-        return Simulator(view, self.market, self.settings, self.memory.trial_offers, closed)
+            excluded.update(machine.name for machine in self.machines if self._is_unsettled(machine))
+        return Simulator(view, self.market, self.settings, self.memory.trial_offers, excluded)
 
     def _is_unsettled(self, machine: Machine) -> bool:
-        """An empty node is about to go, so its room is not free of charge."""
+        """Whether the node is a poor target: not Ready, lately changed, or empty and so about to go."""
         view, pool = self.view, self.view.pools.get(machine.pool)
         if machine.stage is not Stage.READY:
             return True

@@ -36,7 +36,7 @@ class _Unneeded(NamedTuple):
 
 
 def unneeded(survey: Survey) -> list[Command]:
-    """A node goes once its pods have fitted on the others for long enough."""
+    """Removes group nodes whose pods have fitted on the other nodes for long enough."""
     survey.stop_clocks(of_groups=True)
     budgets = survey.budgets(UNNEEDED)
     candidates = sorted(
@@ -87,7 +87,7 @@ def _relocate(survey: Survey, candidates: list[_Unneeded]) -> dict[str, str]:
     view, policy = survey.view, survey.settings.groups
     relocation, pdbs = Relocation(view), PdbTally(view)
     for name in view.disrupting.keys() & view.nodes.keys():
-        relocation.close(name)
+        relocation.exclude(name)
     avoid = [
         [each.name for each in candidates],
         [each.name for each in candidates if each.since < survey.now],
@@ -101,8 +101,8 @@ def _relocate(survey: Survey, candidates: list[_Unneeded]) -> dict[str, str]:
             survey.stays[each.name] = Stay(
                 "NotExamined", "it is beyond --scale-down-non-empty-candidates-count"
             )
-        elif budget := next(filter(None, (pdbs.blocker([pod]) for pod in each.pods)), None):
-            message = f"other nodes that go use up PodDisruptionBudget {budget.key}"
+        elif pdb := next(filter(None, (pdbs.blocker([pod]) for pod in each.pods)), None):
+            message = f"other nodes that go use up PodDisruptionBudget {pdb.key}"
             survey.stays[each.name] = Stay("BlockedByPod", message)
         elif stuck := relocation.vacate(each.name, moving, avoid):
             survey.no_place(each.name, f"pod {stuck.key} fits on no other node")

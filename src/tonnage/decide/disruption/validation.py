@@ -28,7 +28,7 @@ def objection(
     budgets: bool = False,
     pods: bool = True,
 ) -> str:
-    """Why one of these nodes of the command must stay after all. A drain waits for its pods' `budgets`."""
+    """Why one of these nodes of the command must stay after all. `budgets` checks PDBs too."""
     eligibility, reason = Eligibility(view, now, settings), command.reason
     identities = dict(zip(command.nodes, command.identities, strict=True))
     for name in nodes:
@@ -38,13 +38,13 @@ def objection(
         if not command.pods and reason not in (DRIFTED, UNDERUTILIZED) and tenants(view, name):
             return f"a pod has come to node {name}"
         stay = eligibility.to_node(machine, reason)
-        if stay := stay or (eligibility.to_pods(machine, reason, budgets=budgets) if pods else None):
+        if stay := stay or (eligibility.to_pods(machine, reason, pdbs=budgets) if pods else None):
             return f"node {name} must stay: {stay.message}"
     return ""
 
 
 def over_budget(view: View, command: Command, now: float, settings: Settings) -> str:
-    """A replacement that is given back was never part of its pool's capacity, so no budget keeps it."""
+    """Says which budget the command now exceeds, or "". Returning an unused replacement needs none."""
     ration = Ration(Budgets(view, now, settings, command.reason, besides=command.nodes))
     for machine in filter(None, map(view.machine, () if command.reason == UNDONE else command.nodes)):
         if stay := ration.refusal(machine):

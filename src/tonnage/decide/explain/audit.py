@@ -11,7 +11,7 @@ from tonnage.state.view import View
 
 
 def faulty_pools(view: View, market: Market, offers: Offers) -> Iterator[str]:
-    """Pools and groups that buy nothing. They change a plan, so every plan names them."""
+    """Yields warnings for pools and groups that can buy nothing. Every plan repeats them."""
     yield from group_warnings(view, offers.stock.policy)
     if fault := view.ledger.config.fault:
         yield f"The queue configuration was refused: {fault}"

@@ -30,7 +30,7 @@ class Case(NamedTuple):
     pods: int  # How many wait alike. A fix should place them all.
     where: Candidates
     draft: Draft
-    lacking: Ints  # By budget: what all the pods that wait on budgets would draw.
+    lacking: Ints  # By limit: what all the pods that wait on limits would draw.
 
 
 Words = tuple[str, str]

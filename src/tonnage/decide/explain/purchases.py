@@ -1,11 +1,11 @@
-"""Words for a node that would hold the pod, and may not be bought."""
+"""Messages for a pod that some node would hold, where that node may not be bought."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tonnage.decide.explain.case import Case, Words
 from tonnage.decide.offerings.limits import (
-    BUDGET_REASONS,
+    LIMIT_REASONS,
     MICRODOLLARS,
     SPOKEN_FOR,
     SPOT_SHARE,
@@ -70,24 +70,24 @@ def _too_young(_: None, case: Case) -> Words:
     return f"no node group grows for it until it is {delay:g} s old", f"Wait, or shorten {knob}"
 
 
-def _budget(number: int, case: Case) -> Words:
+def _over_limit(number: int, case: Case) -> Words:
     allowance = case.draft.offerings.allowance
-    budget, need = allowance.budgets[number], int(allowance.cost[number][case.where.rows].min())
+    purchase_limit, need = allowance.limits[number], int(allowance.cost[number][case.where.rows].min())
     planned = allowance.left - case.draft.left
-    if budget.resource == SPOT_SHARE:
-        return _spot_share(budget.owner, case)
-    if budget.resource == SPOKEN_FOR:
+    if purchase_limit.resource == SPOT_SHARE:
+        return _spot_share(purchase_limit.owner, case)
+    if purchase_limit.resource == SPOKEN_FOR:
         return "real pods wait for the limit or the quota that it would draw on", "Raise that for them"
 
     def shown(amount: int) -> str:
-        return _amount(budget.resource, int(amount))
+        return _amount(purchase_limit.resource, int(amount))
 
-    use = f"{shown(budget.used)} in use" + (
+    use = f"{shown(purchase_limit.used)} in use" + (
         f" and {shown(planned[number])} more in this plan" if planned[number] else ""
     )
-    use += "" if budget.resource == NODES else f"; the smallest node for it takes {shown(need)}"
+    use += "" if purchase_limit.resource == NODES else f"; the smallest node for it takes {shown(need)}"
     raises = []
-    for place, each in enumerate(allowance.budgets):
+    for place, each in enumerate(allowance.limits):
         enough = each.used + int(planned[place] + case.lacking[place])
         is_knob = each.resource not in (SPOT_SHARE, SPOKEN_FOR)
         if (
@@ -97,7 +97,7 @@ def _budget(number: int, case: Case) -> Words:
             and allowance.cost[place][case.where.rows].any()
         ):
             raises.append(f"{_filled(_KNOBS, each)} to {_enough(each.resource, enough)}")
-    return f"{_filled(_LIMITS, budget)}, with {use}", f"Raise {' and '.join(raises)}"
+    return f"{_filled(_LIMITS, purchase_limit)}, with {use}", f"Raise {' and '.join(raises)}"
 
 
 def _spot_share(pool: str, case: Case) -> Words:
@@ -114,15 +114,18 @@ def _amount(resource: str, amount: int) -> str:
 
 
 def _enough(resource: str, amount: int) -> str:
-    """As the knob takes it."""
+    """Formats an amount, rounded up, as the flag or field takes it."""
     if resource == MICRODOLLARS:
         return f"{-(-amount * 100 // MICRO) / 100:.2f}"
     return show_amount(resource, amount, round_up=True)
 
 
-def _filled(patterns: dict[Reason, str], budget: PurchaseLimit) -> str:
-    limit, unit = _amount(budget.resource, budget.limit), budget.resource.replace(MICRODOLLARS, "an hour")
-    return patterns[budget.reason].format(owner=budget.owner, resource=unit, limit=limit)
+def _filled(patterns: dict[Reason, str], purchase_limit: PurchaseLimit) -> str:
+    limit, unit = (
+        _amount(purchase_limit.resource, purchase_limit.limit),
+        purchase_limit.resource.replace(MICRODOLLARS, "an hour"),
+    )
+    return patterns[purchase_limit.reason].format(owner=purchase_limit.owner, resource=unit, limit=limit)
 
 
 PURCHASE_WORDINGS: dict[Reason, Callable[[Any, Case], Words]] = {
@@ -131,5 +134,5 @@ PURCHASE_WORDINGS: dict[Reason, Callable[[Any, Case], Words]] = {
     Reason.NO_SUPPLY: _other_scheduler,
     Reason.EXPENDABLE: _expendable,
     Reason.SCALE_UP_DELAY: _too_young,
-    **dict.fromkeys(BUDGET_REASONS, _budget),
+    **dict.fromkeys(LIMIT_REASONS, _over_limit),
 }

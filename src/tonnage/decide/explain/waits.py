@@ -16,7 +16,7 @@ from tonnage.decide.explain.wording import describe, tally
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
 from tonnage.decide.fit.topology import PLANNED
-from tonnage.decide.offerings.limits import BUDGET_REASONS
+from tonnage.decide.offerings.limits import LIMIT_REASONS
 from tonnage.decide.offerings.nodegroups.sources import why_inactive
 from tonnage.decide.placement.draft import Draft
 from tonnage.model.plan import Placement, Reason, Wait
@@ -49,11 +49,11 @@ def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[
         others = draft.offerings.ties.finders[ask.key], *draft.fleet.census.terms_against(ask.pod)
         alike.setdefault((ask.shape, ask.pod.volume_claims, others), []).append(ask)
     findings = [(group, *_diagnose(draft, group[0])) for group in alike.values()]
-    # One figure for all who wait on a budget: any less, and others would take the room that it adds.
+    # One figure for all who wait on a limit: any less, and others would take the room that it adds.
     lacking = np.zeros_like(draft.left)
     for group, block, _ in findings:
-        if block and block.check.reason in BUDGET_REASONS:
-            lacking += _budgets_for(draft, group, block.candidates.rows)
+        if block and block.check.reason in LIMIT_REASONS:
+            lacking += _draws_for(draft, group, block.candidates.rows)
     inactive = "".join(f". Node group {each}" for each in _inactive(view)) if findings else ""
     for group, block, on_nodes in findings:
         if block is None:
@@ -63,8 +63,8 @@ def explain_unplaced(draft: Draft, asks: Sequence[Ask], view: View) -> Iterator[
             reason, (message, fix) = block.check.reason, describe(block.check, case)
             message += on_nodes + inactive
         limit = ""
-        if block and reason in BUDGET_REASONS and isinstance(number := block.check.clause, int):
-            limit = draft.offerings.allowance.budgets[number].owner
+        if block and reason in LIMIT_REASONS and isinstance(number := block.check.clause, int):
+            limit = draft.offerings.allowance.limits[number].owner
         yield from (Wait(ask.key, reason, message, fix, limit=limit) for ask in group)
 
 
@@ -84,7 +84,7 @@ def _diagnose(draft: Draft, ask: Ask) -> tuple[_Block | None, str]:
     ]
     node_block = _block(on_nodes, Candidates(fleet.table, nodes, None))
     best = max(filter(None, blocks), key=lambda block: (_share_held(ask, block), block.passed), default=None)
-    # Nodes are the story when only they have the labels or the volume that the pod asks for.
+    # Blame the nodes when only they have the labels or the volume that the pod asks for.
     if node_block and (best is None or (_is_selection(best.check) and not _is_selection(node_block.check))):
         best = node_block
     if best and nodes.any() and (best.candidates.pool or not np.array_equal(best.candidates.rows, nodes)):
@@ -100,7 +100,7 @@ def _share_held(ask: Ask, block: _Block) -> float:
     return share / 2 if _is_selection(block.check) else share
 
 
-def _budgets_for(draft: Draft, group: Sequence[Ask], offers: Mask) -> Ints:
+def _draws_for(draft: Draft, group: Sequence[Ask], offers: Mask) -> Ints:
     """What the cheapest nodes of one size for these pods would draw."""
     offerings, spec, rows = draft.offerings, group[0].spec, np.flatnonzero(offers)
     needs = offerings.choices(group[0]).needs
@@ -123,8 +123,8 @@ def _purchase_checks(draft: Draft, ask: Ask) -> Iterator[Check]:
     for check in (*sharing_checks(ask, draft.fleet), *draft.fit.topology.checks(ask, PLANNED)):
         yield Check(check.reason, check.clause, check.passed[template_of])
     yield Check(Reason.MIN_VALUES, None, offerings.choices(ask).able)
-    for number, budget in enumerate(offerings.allowance.budgets):
-        yield Check(budget.reason, number, offerings.allowance.cost[number] <= draft.left[number])
+    for number, limit in enumerate(offerings.allowance.limits):
+        yield Check(limit.reason, number, offerings.allowance.cost[number] <= draft.left[number])
 
 
 def _block(checks: Iterable[Check], candidates: Candidates) -> _Block | None:
@@ -147,7 +147,7 @@ def _first_failures(checks: Iterable[Check], rows: Mask) -> Counter[tuple[Reason
 
 
 def _inactive(view: View) -> list[str]:
-    """A group that has no offers might have been the one for the pod."""
+    """Describes the groups that have no offers, as one of them might have suited the pod."""
     faults = [f"{name} {why}" for name, group in sorted(view.groups.items()) if (why := why_inactive(group))]
     return faults[:_MOST_INACTIVE]
 

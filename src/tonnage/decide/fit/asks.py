@@ -94,7 +94,7 @@ def prefilter(pods: Iterable[Pod], storage: Storage) -> tuple[list[Ask], list[Wa
 
 
 def follows_others(spec: PodSpec) -> bool:
-    """Such a pod is placed after those that it may want to be near."""
+    """Whether the pod has affinity, and so is placed after those that it may want to be near."""
     return bool(spec.affinity or spec.preferred_affinity)
 
 

@@ -37,7 +37,7 @@ class Totals:
         self._by_code: dict[int, int] = {}
 
     def read(self, counts: Counts, domains: Domains) -> dict[int, int]:
-        """Holds no zeros. A node may have come, gone or changed since the last call only while empty."""
+        """Returns nonzero totals by domain. Between calls, only empty nodes may come, go or change."""
         behind, added = counts.changes - self._changes, counts.added
         if domains.column is not self._column or (behind and not (behind == 1 and added)):
             self._by_code = self._summed(counts, domains)
@@ -76,7 +76,7 @@ class Limit(Struct, frozen=True, gc=False):
         return max(total - self.most, self.least - total, 0) + (self.needs_key and not code)
 
     def excess(self) -> Ints:
-        """The same for every row."""
+        """Returns `excess_at` for every row."""
         column = self.domains.column
         excess = np.full(len(column.values), self.least)
         if self.totals:

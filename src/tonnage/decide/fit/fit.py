@@ -40,7 +40,7 @@ class NodeFilter(Struct, frozen=True, gc=False):
 
 
 class Fit:
-    """Valid while the cluster's own nodes stay as they are; pods and planned nodes may come and go."""
+    """Checks pods against a fleet. Pods and planned nodes may come and go, but real nodes may not."""
 
     def __init__(self, fleet: Fleet, *, preferences: bool) -> None:
         self.fleet = fleet
@@ -56,7 +56,7 @@ class Fit:
         yield from self.topology.checks(ask, lens)
 
     def node_filter(self, ask: Ask, lens: Lens) -> NodeFilter:
-        """The same rules but for room, which a node that is yet to be bought has no fixed amount of."""
+        """Returns `neighbour_checks` without room, which is not fixed on a node yet to be bought."""
         return NodeFilter(list(sharing_checks(ask, self.fleet)), self.topology.limits(ask, lens))
 
     def likeness(self, ask: Ask) -> Hashable:
@@ -91,14 +91,14 @@ class Fit:
     def bindable(self, ask: Ask) -> Mask:
         """The nodes that kube-scheduler would accept right now, and where the pod is in no held pod's way."""
         ready: Mask = self.roomy(ask) & (self.fleet.stage == Stage.READY.value)
-        return self.binding_gate(ask).among(ready) if ready.any() else ready
+        return self.binding_filter(ask).among(ready) if ready.any() else ready
 
     def may_bind(self, ask: Ask, row: int) -> bool:
         """`bindable`, for one row."""
         is_ready = self.fleet.stage.item(row) == Stage.READY
-        return is_ready and self._has_room(ask, row) and self.binding_gate(ask).admits(row)
+        return is_ready and self._has_room(ask, row) and self.binding_filter(ask).admits(row)
 
-    def binding_gate(self, ask: Ask) -> NodeFilter:
+    def binding_filter(self, ask: Ask) -> NodeFilter:
         topology = self.topology
         limits = [*topology.repulsions(ask, PLANNED), *topology.spreads(ask, NOW)]
         if ask.spec.affinity:

@@ -42,7 +42,7 @@ def wishes(ask: Ask, topology: Topology, lens: Lens) -> list[Limit]:
 
 
 def missed_among_pods(limits: Iterable[Limit], rows: int) -> Ints:
-    """Crowding counts per pod, so that replicas that cannot all be apart still spread evenly."""
+    """Returns the weight missed by row. It counts per pod, so crowded replicas still spread evenly."""
     return sum((limit.weight * limit.excess() for limit in limits), np.zeros(rows, dtype=np.int64))
 
 

@@ -72,11 +72,11 @@ def sharing_checks(ask: Ask, fleet: Fleet) -> Iterator[Check]:
         rows = [row for held, rows in fleet.exclusives.rows.items() if held.clashes(wanted) for row in rows]
         yield Check(Reason.HOST_PORT, wanted, ~fleet.only(rows))
     for claim in ask.sole_claims:
-        if claim in fleet.claims.rows:
+        if claim in fleet.volume_claims.rows:
             yield Check(Reason.VOLUME_IN_USE, claim, fleet.only([]))
     for claim in ask.one_node_claims:
-        if claim in fleet.claims.rows:
-            yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(fleet.claims.rows[claim]))
+        if claim in fleet.volume_claims.rows:
+            yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(fleet.volume_claims.rows[claim]))
     for claim, served, _ in _match_volumes(ask, fleet) if ask.open_claims else ():
         yield Check(Reason.VOLUME_TOPOLOGY, claim, served)
 

@@ -35,12 +35,12 @@ from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import CEILING, Ints, Mask, Row
 from tonnage.state.view import View
 
-# Regret ranks placements: a lighter pool outweighs any number of missed preferences.
+# Penalties rank placements: a lighter pool outweighs any number of missed preferences.
 LIGHTER_POOL = 2**32
 
 
 class Preference(Struct, frozen=True, eq=False):
-    """What a pod makes of each offer, whatever its size. Pods of equal taste share one."""
+    """How well each offer suits a pod, whatever its size. Pods that agree share one instance."""
 
     welcome: Mask
     penalty: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
@@ -49,10 +49,10 @@ class Preference(Struct, frozen=True, eq=False):
 class Choices(Struct, frozen=True, kw_only=True, gc=False):
     """What a pod of one shape could have if it were alone. Shapes share these arrays."""
 
-    amounts: tuple[int, ...]  # What it needs, by the shop's resources.
+    amounts: tuple[int, ...]  # What it needs, in the order of `Offerings.resources`.
     preference: Preference
-    able: Mask  # By offer, whatever the budgets.
-    buyable: Mask  # By offer: able, and within the budgets.
+    able: Mask  # By offer, whatever the limits.
+    buyable: Mask  # By offer: able, and within the limits.
     lens: Lens  # Counts the domains in which a node could be bought for it.
 
     @property
@@ -118,7 +118,7 @@ class Offerings:
         self.offers, self.ties, self.preferences = offers, ties, preferences
         self.policy = offers.stock.policy
         self.allowance = allowance(view, market, offers, len(ties.asks), outlook)
-        self.within_budgets: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
+        self.within_limits: Mask = np.logical_and.reduce(self.allowance.cost <= self.allowance.left[:, None])
         self.resources = sorted({PODS}.union(*(shape.needs for shape in {ask.shape for ask in ties.asks})))
         self.rooms = offers.rooms(self.resources)
         self.room = self.rooms.by_resource
@@ -155,7 +155,7 @@ class Offerings:
         ]
 
     def choices(self, ask: Ask) -> Choices:
-        """Thousands of shapes make few classes, and each class is worked out once."""
+        """Returns what the pod could buy alone. It is cached by class, as many shapes share one."""
         shape = ask.shape
         if (choices := self._choices.get(shape)) is None:
             amounts = tuple(shape.needs.get(name, 0) for name in self.resources)
@@ -192,7 +192,7 @@ class Offerings:
         return row
 
     def resize(self, fleet: Fleet, row: int, room: Ints) -> None:
-        """An upper bound is enough: whether some size really holds the pods is checked against the offers."""
+        """Sets a planned row's room. An upper bound will do, as sizes are checked against the offers."""
         fleet.table.resize(row, dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True)))
 
     def _bars_from_groups(self, ask: Ask) -> Iterator[Reason]:
@@ -227,7 +227,7 @@ class Offerings:
             welcome, able = welcome & ~offers.regional, able & ~offers.regional
         if offers.has_min_values:
             able[able] = offers.flexible(np.flatnonzero(able))
-        buyable = able & self.within_budgets
+        buyable = able & self.within_limits
         penalty = self._rank * LIGHTER_POOL
         if self.preferences:
             penalty += missed_on_node(ask.spec, offers.table)
@@ -241,7 +241,7 @@ class Offerings:
         return Choices(amounts=(), preference=preference, able=able, buyable=buyable, lens=lens)
 
     def _build_columns(self) -> None:
-        """Or each draft would build its own."""
+        """Builds the table's columns once, so that each draft need not build its own."""
         for resource in (*self.resources, *GPUS):
             self.fleet.table.free(resource)
         for key in (*self.topology_keys, HOSTNAME) if self.ties.rules else ():

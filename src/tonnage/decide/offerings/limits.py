@@ -1,4 +1,4 @@
-"""Every limit, and Azure quota, as one set of budgets that each purchase draws on."""
+"""Pool limits, group maximums, caps and Azure quota, as one set of limits that purchases draw on."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -22,14 +22,14 @@ from tonnage.state.fleet import Stage
 from tonnage.state.table import CEILING, Ints, Mask
 from tonnage.state.view import View
 
-BUDGET_REASONS = (Reason.POOL_LIMIT, Reason.GROUP_MAX, Reason.CLUSTER_LIMIT, Reason.AZURE_QUOTA)
-# What a budget can count, besides the resources of a node.
+LIMIT_REASONS = (Reason.POOL_LIMIT, Reason.GROUP_MAX, Reason.CLUSTER_LIMIT, Reason.AZURE_QUOTA)
+# What a limit can count, besides the resources of a node.
 MICRODOLLARS, SPOT_SHARE, SPOKEN_FOR = "microdollars an hour", "spot share", "spoken for"
 PER_SCALE_UP = "--max-nodes-per-scaleup"
 
 
 class PurchaseLimit(Struct, frozen=True):
-    reason: Reason  # One of BUDGET_REASONS.
+    reason: Reason  # One of LIMIT_REASONS.
     owner: str  # The pool, the group, the flag, or the quota's name.
     resource: str
     limit: int
@@ -37,9 +37,9 @@ class PurchaseLimit(Struct, frozen=True):
 
 
 class Allowance(Struct, frozen=True):
-    budgets: tuple[PurchaseLimit, ...]
-    left: Ints  # By budget.
-    cost: Ints  # By budget and offer.
+    limits: tuple[PurchaseLimit, ...]
+    left: Ints  # By limit.
+    cost: Ints  # By limit and offer.
 
 
 class Outlook(Struct, frozen=True):
@@ -47,7 +47,7 @@ class Outlook(Struct, frozen=True):
 
     growth: Mapping[str, int] = EMPTY  # By pool: the millicores that the plan will add.
     owed: Mapping[PurchaseLimit, int] = {}  # What is kept back for other pods.
-    spoken_for: Mask | None = None  # By offer: it draws on a budget that has too little for them.
+    spoken_for: Mask | None = None  # By offer: it draws on a limit that has too little for them.
 
 
 AS_IT_IS = Outlook()
@@ -56,7 +56,7 @@ AS_IT_IS = Outlook()
 def allowance(
     view: View, market: Market, offers: Offers, most_nodes: int, outlook: Outlook = AS_IT_IS
 ) -> Allowance:
-    """Only the budgets that `most_nodes` purchases could exhaust."""
+    """Returns the limits that `most_nodes` purchases could exhaust, and what each offer draws on them."""
     entries = _pool_limits(view, offers) + _group_limits(view, offers) + _quotas(view, market, offers)
     entries += _caps(view, market, offers, outlook.growth)
     entries = [(structs.replace(b, used=b.used + outlook.owed.get(b, 0)), cost) for b, cost in entries]
@@ -67,8 +67,8 @@ def allowance(
         (b, cost) for b, cost in entries if max(b.limit - b.used, 0) < most_nodes * int(cost.max(initial=0))
     ]
     return Allowance(
-        tuple(budget for budget, _ in tight),
-        np.array([min(max(budget.limit - budget.used, 0), CEILING) for budget, _ in tight], dtype=np.int64),
+        tuple(each for each, _ in tight),
+        np.array([min(max(each.limit - each.used, 0), CEILING) for each, _ in tight], dtype=np.int64),
         np.array([cost for _, cost in tight], dtype=np.int64).reshape(len(tight), len(offers)),
     )
 
@@ -76,7 +76,7 @@ def allowance(
 def _caps(
     view: View, market: Market, offers: Offers, growth: Mapping[str, int]
 ) -> Iterator[tuple[PurchaseLimit, Ints]]:
-    """As with a pool's limits, a node that is being deleted has made way already."""
+    """Yields the cluster's caps. As with a pool's limits, nodes that are being deleted do not count."""
     caps = offers.stock.caps
     if (caps.nodes, caps.usd_per_hour, caps.spot_share) == (None, None, None):
         return
@@ -103,8 +103,8 @@ def _pool_limits(view: View, offers: Offers) -> list[tuple[PurchaseLimit, Ints]]
     for pool_id, (pool, _) in enumerate(offers.stock.pools):
         if not pool.limits:
             continue
-        for budget in limits_of(view, pool):
-            entries.append((budget, offers.capacity(budget.resource) * (offers.pool_ids == pool_id)))
+        for limit in limits_of(view, pool):
+            entries.append((limit, offers.capacity(limit.resource) * (offers.pool_ids == pool_id)))
     return entries
 
 
@@ -134,10 +134,10 @@ def _group_limits(view: View, offers: Offers) -> list[tuple[PurchaseLimit, Ints]
     for total in totals(policy):
         cost = one_each.copy()
         cost[offers.in_group] = [min(total.share(o.labels, o.capacity), CEILING) for o in grouped]
-        budget = PurchaseLimit(
+        limit = PurchaseLimit(
             Reason.CLUSTER_LIMIT, total.flag, total.resource, total.most, total.used(machines)
         )
-        entries.append((budget, cost))
+        entries.append((limit, cost))
     if most := policy.max_nodes_per_scaleup:
         entries.append((PurchaseLimit(Reason.CLUSTER_LIMIT, PER_SCALE_UP, NODES, most, 0), one_each))
     return entries

@@ -1,4 +1,4 @@
-"""Plans are made side by side on snapshots, and each may count on the same room under a limit."""
+"""Rechecks purchase limits, as concurrent plans may each count on the same room under one."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -36,5 +36,5 @@ def still_affordable(
             return False
         rows.append(int(same.argmax()))
         growth[launch.pool] += launch.claim.capacity.get(CPU, 0)
-    budgets = allowance(view, market, offers, len(rows), Outlook(growth))
-    return bool(np.all(budgets.cost[:, rows].sum(axis=1) <= budgets.left))
+    allowed = allowance(view, market, offers, len(rows), Outlook(growth))
+    return bool(np.all(allowed.cost[:, rows].sum(axis=1) <= allowed.left))

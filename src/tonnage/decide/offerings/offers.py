@@ -92,9 +92,8 @@ class Offers:
             offers = list(map(_extended, offers, overlaid.capacity))
             usd, self.warnings = overlaid.usd_per_hour.tolist(), overlaid.warnings
         prices = [_micro(amount + stock.surcharge_usd_per_hour) for amount in usd]
-        pool_order = {
-            id(pool): place for place, (pool, _) in enumerate(stock.pools)
-        }  # A group may share a name.
+        # By identity, as a group may share a pool's name.
+        pool_order = {id(pool): place for place, (pool, _) in enumerate(stock.pools)}
         order = sorted(range(len(offers)), key=lambda at: (prices[at], _tie_break(offers[at], pool_order)))
 
         self.all = [offers[at] for at in order]
@@ -171,11 +170,11 @@ class Offers:
 
     @cached_property
     def daemon_checks(self) -> list[Check]:
-        """A size that cannot hold its DaemonSets is bought for no pod, however little that requests."""
+        """Checks that each size holds its DaemonSets, however little the pod itself requests."""
         return [Check(Reason.RESOURCES, name, self.table.free(name) >= 0) for name in (CPU, MEMORY)]
 
     def on_sale_to(self, shape: Shape) -> Mask:
-        """A regional node is bought only when asked for, or if a size has no zones and none is needed."""
+        """Masks out regional offers, unless asked for, or the size has no zones and none is needed."""
         spec = shape.spec
         selectors = [equal_to(spec.node_selector), *(spec.node_affinity or ())]
         selectors += [wish.selector for wish in spec.preferred_nodes]

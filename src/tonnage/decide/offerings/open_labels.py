@@ -21,7 +21,7 @@ _COMPARISONS = (Operator.GT, Operator.LT, Operator.GTE, Operator.LTE)
 
 
 def label_variants(pool: NodePool, market: Market, specs: Sequence[PodSpec]) -> tuple[Labels, ...]:
-    """The first is the pool's default. Empty if its requirements contradict each other."""
+    """Returns the label sets worth buying, the default first. Empty if the requirements conflict."""
     rules: dict[str, list[Requirement]] = {}
     for requirement in (*market.choices, *pool.requirements):
         rules.setdefault(requirement.key, []).append(requirement)

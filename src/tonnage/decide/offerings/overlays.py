@@ -21,7 +21,7 @@ class Overlaid(Struct):
 def apply_overlays(
     overlays: Sequence[NodeOverlay], table: NodeTable, size_ids: Ints, usd: Sequence[float]
 ) -> Overlaid:
-    """The heaviest overlay wins. Of two equally heavy ones that collide, the later name stays."""
+    """Applies overlays, heaviest first. Of two equally heavy ones that collide, the later name wins."""
     listed = np.array(usd, dtype=np.float64)
     result = Overlaid(listed.copy(), [{} for _ in usd], [])
     kept: list[tuple[NodeOverlay, dict[str, Mask]]] = []
@@ -31,11 +31,11 @@ def apply_overlays(
         touched = dict.fromkeys(overlay.capacity, whole_sizes)
         if (repriced := _reprice(overlay, listed)) is not None:
             touched[_PRICE] = matched
-        if rival := next(
+        if other := next(
             (o for o, theirs in kept if o.weight == overlay.weight and _collide(touched, theirs)), None
         ):
             result.warnings.append(
-                f"NodeOverlay/{overlay.name} is not applied: it collides with {rival.name}, which has the "
+                f"NodeOverlay/{overlay.name} is not applied: it collides with {other.name}, which has the "
                 "same weight. Give one of them a higher weight."
             )
             continue

@@ -6,7 +6,7 @@ it, Farley's bound follows.
 Give each item any non-negative value. If no way of filling any bin is worth more than `r` times the bin's
 price, every packing costs at least the items' total value over `r`. The values come from column generation,
 but its objective is no bound, as it has seen only some patterns; the proof is the knapsack ceiling for each
-bin. Budgets enter through their duals, as in a Lagrangian relaxation.
+bin. Limits enter through their duals, as in a Lagrangian relaxation.
 
 Where every pattern can be listed, the integer program's own floor is a bound, and a tighter one.
 """
@@ -30,7 +30,7 @@ _SOLVER_SLACK = 1e-6  # HiGHS proves its ceilings to about a tenth of this.
 
 
 def lower_bound(problem: Problem, copies: Copies, known: float) -> float:
-    """`known` is the price of some packing. The work stops once the bound is close to it."""
+    """Returns a lower bound on the price, stopping once it is close to `known`, some packing's price."""
     problem, copies, _ = reduced(problem, copies)
     if not len(problem.price):
         return 0.0
@@ -85,4 +85,4 @@ def _farley(master: Master) -> tuple[float, list[Pattern]]:
         ratio = max(ratio, ceiling)
         patterns += [pattern] if pattern else []
     worth = float(value @ problem.count) / (ratio * (1 + _SOLVER_SLACK))
-    return worth - float(master.budget_value @ problem.budget), patterns
+    return worth - float(master.limit_value @ problem.limit), patterns

@@ -33,7 +33,7 @@ class Copies(Struct, frozen=True):
 
 
 class Seating(Struct, frozen=True):
-    """A node is a bin that is bought."""
+    """Which bins are bought, as nodes, and which node each copy is on."""
 
     bins: Ints  # By node.
     node: Ints  # By copy, or NOWHERE.
@@ -43,7 +43,7 @@ class Seating(Struct, frozen=True):
         return cls(np.zeros(0, dtype=np.int64), np.full(copies, NOWHERE))
 
     def only(self, nodes: Mask) -> "Seating":
-        """The copies on other nodes lose their places."""
+        """Keeps only these nodes. The copies on the others lose their places."""
         numbers = np.append(np.where(nodes, nodes.cumsum() - 1, NOWHERE), NOWHERE)
         return Seating(self.bins[nodes], numbers[self.node])
 
@@ -64,8 +64,8 @@ class Seating(Struct, frozen=True):
         skipped = problem.skip_cost[copies.item[~seated]]
         return float(problem.price[self.bins].sum() + penalties.sum() + skipped.sum())
 
-    def budget_left(self, problem: Problem) -> Floats:
-        left: Floats = problem.budget - problem.draws[:, self.bins].sum(axis=1)
+    def limit_left(self, problem: Problem) -> Floats:
+        left: Floats = problem.limit - problem.draws[:, self.bins].sum(axis=1)
         return left
 
 
@@ -85,14 +85,14 @@ def restricted(problem: Problem, copies: Copies) -> tuple[Problem, Copies]:
 
 
 def averaged(problem: Problem, copies: Copies) -> Problem:
-    """A packing of it nearly holds the copies."""
+    """Returns the problem with items at their mean size. A packing of it nearly holds the copies."""
     return structs.replace(
         problem, size=np.ceil(copies.by_item(np.add, copies.size) / problem.count[:, None])
     )
 
 
 def rounded_up(problem: Problem, copies: Copies) -> Problem:
-    """A packing of it holds the copies, whichever of them goes where."""
+    """Returns the problem with items at their largest size. Any packing of it holds the copies."""
     members = np.bincount(copies.family)[copies.family]
     caps = np.where(members > copies.per_bin, copies.per_bin, len(copies)).astype(np.float64)
     per_bin = np.minimum(problem.per_bin, copies.by_item(np.minimum, caps).astype(np.int64))
@@ -116,8 +116,8 @@ def reduced(problem: Problem, copies: Copies) -> tuple[Problem, Copies, Ints]:
         beaten &= ~(packed[rest] & ~packed[best]).any(axis=1)
         beaten &= (problem.draws[:, rest] >= problem.draws[:, [best]]).all(axis=0)
         if problem.penalty[best].any():
-            rivals = rest[beaten]
-            beaten[beaten] = ((problem.penalty[rivals] >= problem.penalty[best]) | ~allowed[rivals]).all(
+            others = rest[beaten]
+            beaten[beaten] = ((problem.penalty[others] >= problem.penalty[best]) | ~allowed[others]).all(
                 axis=1
             )
         candidates = rest[~beaten]
@@ -137,7 +137,7 @@ def reduced(problem: Problem, copies: Copies) -> tuple[Problem, Copies, Ints]:
 
 
 def _scarce_resources(smallest: Floats, largest: Floats, capacity: Floats, wanted: Ints) -> Mask:
-    """A resource is not scarce if all copies fit in it, or if another one always runs out first."""
+    """Marks the resources that can run out: not those that all copies fit in, or that never run out first."""
 
     def shares(size: Floats, resource: int) -> Floats:
         return np.where(wanted > 0, size[:, resource] / np.maximum(capacity[:, [resource]], 1), 0)

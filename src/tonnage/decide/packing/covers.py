@@ -34,8 +34,8 @@ def covers(price: Floats, mix: Mix, start: Ints, ceiling: float, *, wanted: int,
 
 def _search(price: Floats, mix: Mix, start: Ints, ceiling: float, wanted: int, beam: int) -> Covers:
     gives, need, worth = mix.give[:, mix.rows], mix.need[mix.rows], mix.worth[mix.rows]
-    is_budget = gives.min(axis=0) < 0
-    least = np.where(is_budget, -np.inf, 0)
+    is_limit = gives.min(axis=0) < 0
+    least = np.where(is_limit, -np.inf, 0)
     excess = np.maximum(price - gives @ worth, 0)
     order = np.argsort(-price, kind="stable")
     order = order[excess[order] <= ceiling - mix.price]
@@ -58,7 +58,7 @@ def _search(price: Floats, mix: Mix, start: Ints, ceiling: float, wanted: int, b
             np.maximum(left[parent] - times[:, None] * give, least),
         )
         estimate = spent + ((left - TOLERANCE) @ duals / yields[level + 1]).max(axis=1).clip(0)
-        alive = np.flatnonzero((estimate < ceiling) & (left[:, is_budget] <= TOLERANCE).all(axis=1))
+        alive = np.flatnonzero((estimate < ceiling) & (left[:, is_limit] <= TOLERANCE).all(axis=1))
         alive = alive[np.argsort(estimate[alive], kind="stable")]
         dropped = min(dropped, estimate[alive[beam:]].min(initial=np.inf))
         alive = alive[:beam]

@@ -23,7 +23,7 @@ NEAR = 0.015  # Within this of what the demands cost, patterns are not worth the
 
 
 class Mix(Struct, frozen=True):
-    """The cheapest fractional numbers of bins. A row is a demand, or a budget negated."""
+    """The cheapest fractional numbers of bins. A row is a demand, or a limit negated."""
 
     bins: Floats
     give: Floats  # By bin and row.
@@ -62,13 +62,13 @@ class Demands:
         self._counts = np.concatenate([problem.count, problem.count @ larger])
 
     def mix(self, slack: float = 0) -> Mix | None:
-        """With a share of each bin kept free. None if the budgets do not allow it."""
+        """Returns the cheapest mix with a share of each bin kept free, or None if the limits forbid it."""
         problem = self._problem
         grains = problem.capacity // self._grain
         room = self._measured((grains - np.floor(grains * slack)) * self._grain)
         measured = np.minimum(self._usable, room[:, None]).reshape(len(room), -1)
         give = np.hstack([measured, self._places, -problem.draws.T])
-        need = np.concatenate([self._need, self._counts, -problem.budget])
+        need = np.concatenate([self._need, self._counts, -problem.limit])
         scale = np.abs(give).max(axis=0).clip(1)
         mix = Mix(np.zeros(len(room)), give / scale, need / scale, np.zeros(len(need)), self._rows)
         return mix if _cheapen(mix, problem.price) else None

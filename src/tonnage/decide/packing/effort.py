@@ -33,7 +33,7 @@ _budget: ContextVar[WorkBudget | None] = ContextVar("budget", default=None)
 
 
 def checkpoint() -> None:
-    """Belongs in each loop in which a decision can spend long. It never changes what is decided."""
+    """Raises if the work was withdrawn. Call it in every long loop; it never changes a decision."""
     if (budget := _budget.get()) and budget.is_withdrawn:
         raise WorkWithdrawn
 

@@ -47,7 +47,7 @@ class Program:
 
     @property
     def work(self) -> float:
-        """Of the last solve, in the units of `Effort`."""
+        """The work of the last solve, in the units of `Effort`."""
         highs = self._highs
         return highs.getInfo().simplex_iteration_count * (20 + highs.getNumNz() / 400 + highs.getNumRow() / 2)
 

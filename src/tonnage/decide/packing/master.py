@@ -13,15 +13,15 @@ _WORTH_ADDING = 1e-4  # A pattern must beat its price by this share.
 
 
 class Master:
-    """Rows: one per item, then one per budget. Columns: leaving each item out, then the patterns."""
+    """Rows: one per item, then one per limit. Columns: leaving each item out, then the patterns."""
 
     def __init__(self, problem: Problem, patterns: Iterable[Pattern], effort: Effort) -> None:
         self.problem, self.effort = problem, effort
         self.most = problem.most_copies()
         self.patterns: dict[Pattern, None] = {}
         self._items = len(problem.count)
-        lower = np.concatenate([problem.count, np.full(len(problem.budget), -INFINITY)])
-        self._program = Program(lower, np.concatenate([np.full(self._items, INFINITY), problem.budget]))
+        lower = np.concatenate([problem.count, np.full(len(problem.limit), -INFINITY)])
+        self._program = Program(lower, np.concatenate([np.full(self._items, INFINITY), problem.limit]))
         self._program.add_columns(
             problem.skip_cost.tolist(), [([item], [1.0]) for item in range(self._items)]
         )
@@ -42,12 +42,12 @@ class Master:
         self.effort.spend(self._program.work)
         self.mix = values[self._items :]
         self.item_value = np.maximum(duals[: self._items], 0)
-        self.budget_value = np.maximum(-duals[self._items :], 0)
+        self.limit_value = np.maximum(-duals[self._items :], 0)
 
     @property
     def bin_cost(self) -> Floats:
-        """Prices, with what the budgets that a bin draws on are worth."""
-        return self.problem.price + self.budget_value @ self.problem.draws
+        """Prices, with what the limits that a bin draws on are worth."""
+        return self.problem.price + self.limit_value @ self.problem.draws
 
     def improve(self, rounds: int, *, patience: int, gain: float, reserve: float = 0) -> None:
         """Adds patterns until `patience` rounds in a row have each saved less than the share `gain`.
@@ -84,10 +84,10 @@ class Master:
 
     def _column(self, pattern: Pattern) -> Entries:
         draws = self.problem.draws[:, pattern.bin]
-        budgets = np.flatnonzero(draws)
-        return [*pattern.items, *(self._items + budgets).tolist()], [
+        limits = np.flatnonzero(draws)
+        return [*pattern.items, *(self._items + limits).tolist()], [
             *pattern.copies,
-            *draws[budgets].tolist(),
+            *draws[limits].tolist(),
         ]
 
 

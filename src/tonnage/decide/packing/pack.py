@@ -2,7 +2,7 @@
 
 Where a node holds many copies, choosing the nodes is nearly all there is to it: the cheapest that offer
 enough in sum can be filled almost to the brim. That is tried first. Patterns are slower, and are for what is
-left: few copies to a node, conflicts, penalties, and budgets that leave copies out.
+left: few copies to a node, conflicts, penalties, and limits that leave copies out.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ _DEPTH = 3
 
 
 def pack(problem: Problem, copies: Copies, *, quick: bool = False) -> Seating:
-    """No copy is seated against a rule, and the budgets hold. `quick` takes a fraction of the work."""
+    """Seats the copies cheaply, within all rules and limits. `quick` takes a fraction of the work."""
     return _Packer(quick).pack(problem, copies, _DEPTH)
 
 
@@ -69,8 +69,10 @@ class _Packer:
             problem.penalty[seating.bins[seating.node[seated]], copies.item[seated]],
         )
         no_worse = structs.replace(problem, allowed=problem.allowed & (problem.penalty <= worst))
-        rival = self._finished(problem, copies, *swapped(no_worse, copies, [seating], self._rng)[0], depth)
-        return rival if rival.total(problem, copies) < total else best
+        candidate = self._finished(
+            problem, copies, *swapped(no_worse, copies, [seating], self._rng)[0], depth
+        )
+        return candidate if candidate.total(problem, copies) < total else best
 
     def _by_covers(self, problem: Problem, copies: Copies, depth: int) -> tuple[Seating, float]:
         """Keeps more and more of each bin free, until the copies go in. Returns a floor too."""
@@ -112,24 +114,24 @@ class _Packer:
         if not unsound.any():
             return kept
         rest = np.flatnonzero(kept.node == NOWHERE)
-        remaining = structs.replace(problem, budget=kept.budget_left(problem))
+        remaining = structs.replace(problem, limit=kept.limit_left(problem))
         return kept.plus(rest, self.pack(remaining, copies[rest], depth - 1))
 
 
 def _sums_mislead(problem: Problem, nodes: float) -> bool:
-    """Nodes hold few copies; or one family's cap sets their number, so that most of them are tiny."""
+    """Whether sums are a poor guide: nodes hold few copies, or one family's cap sets their number."""
     forced = np.ceil(problem.count / problem.per_bin).max()
     return bool(problem.count.sum() < _FEW_COPIES * nodes or nodes < _STRETCHED * forced)
 
 
 def _start(mix: Mix) -> Ints:
-    """Of a large mix, only the last few nodes are searched."""
+    """Returns the bins to take as given, so that only the last few of a large mix are searched."""
     start: Ints = (np.floor(mix.bins) - 1).clip(0).astype(np.int64) * (mix.bins.sum() > _FEW_NODES)
     return start
 
 
 def _economised(problem: Problem, copies: Copies, seating: Seating) -> Seating:
-    """Gives each node the cheapest bin that holds its copies and draws no more on any budget."""
+    """Gives each node the cheapest bin that holds its copies and draws no more on any limit."""
     held = np.zeros((len(seating.bins) + 1, len(problem.count)), dtype=np.float32)
     np.add.at(held, (seating.node, copies.item), 1)
     holds = (seating.summed(copies.size)[:, None] <= problem.capacity).all(axis=2)

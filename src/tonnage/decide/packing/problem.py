@@ -27,8 +27,8 @@ class Problem(Struct, frozen=True, kw_only=True):
     price: Floats  # By bin.
     allowed: Mask  # By bin and item.
     penalty: Floats  # By bin and item: added to the price for each copy.
-    draws: Floats  # By budget and bin.
-    budget: Floats
+    draws: Floats  # By limit and bin.
+    limit: Floats
     skip_cost: Floats  # By item: the price of leaving one copy out.
 
     def cost(self, pattern: Pattern) -> float:
@@ -44,11 +44,11 @@ class Problem(Struct, frozen=True, kw_only=True):
 
     def without(self, packing: Packing) -> "Problem":
         """What remains once these bins are bought."""
-        count, budget = self.count.copy(), self.budget.copy()
+        count, limit = self.count.copy(), self.limit.copy()
         for pattern, times in packing:
             count[list(pattern.items)] -= np.array(pattern.copies) * times
-            budget -= self.draws[:, pattern.bin] * times
-        return structs.replace(self, count=count, budget=budget)
+            limit -= self.draws[:, pattern.bin] * times
+        return structs.replace(self, count=count, limit=limit)
 
     def only(self, items: Ints) -> "Problem":
         by_item = {name: getattr(self, name)[items] for name in ("size", "count", "per_bin", "skip_cost")}
@@ -56,7 +56,7 @@ class Problem(Struct, frozen=True, kw_only=True):
         return structs.replace(self, conflict=self.conflict[np.ix_(items, items)], **by_item, **by_bin)
 
     def affordable(self) -> Mask:
-        return (self.draws <= self.budget[:, None]).all(axis=0)  # type: ignore[return-value]
+        return (self.draws <= self.limit[:, None]).all(axis=0)  # type: ignore[return-value]
 
     def most_copies(self) -> Ints:
         """By bin and item, how many copies the bin could take if it held nothing else."""
@@ -67,7 +67,7 @@ class Problem(Struct, frozen=True, kw_only=True):
         return most
 
     def take(self, wanted: Packing) -> Packing:
-        """As much of `wanted` as there are copies and budget for."""
+        """As much of `wanted` as there are copies for, within the limits."""
         problem = self
         taken: Packing = []
         for pattern, times in wanted:
@@ -75,7 +75,7 @@ class Problem(Struct, frozen=True, kw_only=True):
                 draws = problem.draws[:, fitted.bin]
                 limits = [
                     problem.count[list(fitted.items)] // fitted.copies,
-                    problem.budget[draws > 0] // draws[draws > 0],
+                    problem.limit[draws > 0] // draws[draws > 0],
                 ]
                 repeats = int(min(times, *np.concatenate(limits)))
                 taken.append((fitted, repeats))
@@ -88,7 +88,7 @@ class Problem(Struct, frozen=True, kw_only=True):
         copies = np.minimum(pattern.copies, self.count[items])
         items, copies = items[copies > 0], copies[copies > 0]
         holds = (self.capacity >= copies @ self.size[items]).all(axis=1) & self.allowed[:, items].all(axis=1)
-        if len(self.budget):
+        if len(self.limit):
             holds &= self.affordable() & (
                 holds[pattern.bin] & (self.draws <= self.draws[:, [pattern.bin]]).all(axis=0)
             )

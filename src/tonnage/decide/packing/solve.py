@@ -1,6 +1,6 @@
 """Whole bins from the fractional mix: dive, then repack the bins that waste most.
 
-A problem small enough to list every pattern is solved outright. When the budget of work runs out, the
+A problem small enough to list every pattern is solved outright. When the work budget runs out, the
 rest is packed greedily.
 """
 
@@ -29,7 +29,7 @@ def solve_outright(problem: Problem) -> Packing | None:
 
 
 def solve(problem: Problem, to_beat: float, *, quick: bool = False) -> Packing:
-    """Every copy appears at most once, and the budgets hold. `quick` takes a fraction of the work."""
+    """Packs each copy at most once, within the limits. `quick` takes a fraction of the work."""
     units = float(np.clip(_PER_COPY * problem.count.sum(), _LEAST_EFFORT, _EFFORT)) / (4 if quick else 1)
     effort = Effort(units)
     first = greedy_packing(problem, Effort(_EFFORT))

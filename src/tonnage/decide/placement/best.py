@@ -33,7 +33,7 @@ class Arrangement:
             self.best = self._settled(self._first_fit_for_rest().layout())
         else:
             self.best = min(self._candidates(), key=lambda draft: draft.score(asks))
-            while not self.proven and any(map(self._adopt, self._rivals())):
+            while not self.proven and any(map(self._adopt, self._alternatives())):
                 pass
 
     def baseline(self, beyond: tuple[int, int] | None = None) -> Draft:
@@ -64,7 +64,7 @@ class Arrangement:
         if len(waiting) <= (_MOST_PODS_QUICKLY if self._quick else MOST_PODS):
             # With few pods in all, who gets the room that exists is searched too.
             whole = len(hopeful) <= MOST_PODS and not self._quick
-            start = Draft(offerings, budgets=False) if whole else base.copy(budgets=False)
+            start = Draft(offerings, limited=False) if whole else base.copy(limited=False)
             found = search(start, hopeful if whole else waiting)
             draft = self._settled(found.layout)
             self.proven = found.exhaustive and found.layout.same_outcome(draft.layout())
@@ -74,24 +74,26 @@ class Arrangement:
         apart = offerings.ties.separations(preferences=offerings.preferences)
         yield (draft := self._settled(optimise(base, self._rest, apart, quick=self._quick)))
         hard = offerings.ties.separations(preferences=False)
-        if offerings.allowance.budgets and hard != apart and draft.unplaced(waiting):
-            # Placing pods outranks preferences, and keeping pods apart may be what exhausts the budgets.
+        if offerings.allowance.limits and hard != apart and draft.unplaced(waiting):
+            # Placing pods outranks preferences, and keeping pods apart may be what exhausts the limits.
             yield self._settled(optimise(base, self._rest, hard, quick=self._quick))
 
-    def _rivals(self) -> Iterator[Draft]:
-        """If the best places all that can be, first fit need only run until it has cost more."""
+    def _alternatives(self) -> Iterator[Draft]:
+        """Yields first-fit drafts to compare. If the best places all it can, they stop once dearer."""
         best = self.best
         beyond = (best.penalty, best.price) if self._hopeless.issuperset(best.unplaced(self._asks)) else None
-        yield (rival := self._first_fit_for_rest(beyond))
-        if not (beyond and set(rival.old_seats()) == set(best.old_seats()) and rival.is_beyond(beyond)):
+        yield (candidate := self._first_fit_for_rest(beyond))
+        if not (
+            beyond and set(candidate.old_seats()) == set(best.old_seats()) and candidate.is_beyond(beyond)
+        ):
             yield self.baseline(beyond)
 
-    def _adopt(self, rival: Draft) -> bool:
+    def _adopt(self, candidate: Draft) -> bool:
         """Takes over a draft that is better, and still is once verified."""
         to_beat = self.best.score(self._asks)
         if (
-            rival.score(self._asks) < to_beat
-            and (draft := self._settled(rival.layout())).score(self._asks) < to_beat
+            candidate.score(self._asks) < to_beat
+            and (draft := self._settled(candidate.layout())).score(self._asks) < to_beat
         ):
             self.best = draft
             return True

@@ -21,7 +21,7 @@ from tonnage.state.table import Ints, Mask
 def problem_of(
     offerings: Offerings, items: Sequence[Item], price: Floats, rules: Sequence[Rule]
 ) -> tuple[Problem, Copies, list[Unit]]:
-    """Every offer is a bin and every unit a copy. The rules are those about hosts. It has no budgets."""
+    """Builds the problem, with no limits: offers are bins, units are copies, `rules` are about hosts."""
     broods = [brood for item in items for brood in item.broods]
     item_of = np.repeat(np.arange(len(items)), [len(item.broods) for item in items])
     members = np.array([len(brood.units) for brood in broods])
@@ -62,7 +62,7 @@ def problem_of(
         allowed=np.array([item.able for item in items]).T,
         penalty=np.broadcast_to(0.0, (len(price), len(items))),
         draws=np.zeros((0, len(price))),
-        budget=np.zeros(0),
+        limit=np.zeros(0),
         skip_cost=np.full(len(items), 4 * float(price.max()) + 1),
     )
     return problem, copies, [units[at] for at in order.tolist()]

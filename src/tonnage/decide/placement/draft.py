@@ -59,31 +59,31 @@ class Layout(Struct, frozen=True):
 
 
 class Draft:
-    def __init__(self, offerings: Offerings, *, budgets: bool = True) -> None:
+    def __init__(self, offerings: Offerings, *, limited: bool = True) -> None:
         checkpoint()
         self.offerings = offerings
         self.fleet = offerings.fleet.copy()
         self.fit = Fit(self.fleet, preferences=offerings.preferences)
         self.steps: list[Step] = []
         self.nodes: dict[int, NewNode] = {}  # By row.
-        self.budgets = budgets and bool(offerings.allowance.budgets)
+        self.limited = limited and bool(offerings.allowance.limits)
         self.left = offerings.allowance.left.copy()
         self.price = self.penalty = 0
-        self._is_pinched = False  # Whether the budgets have kept some node from its best offer.
+        self._is_pinched = False  # Whether the limits have kept some node from its best offer.
         self.has_old_nodes = bool((self.fleet.stage <= Stage.COMING.value).any())
         self._cell_of_template = {row: cell for cell, row in enumerate(offerings.templates)}
         self._alone: dict[object, NewNode | None] = {}
-        # By row that has turned a pod away: the most that any offer within the budgets has left for one.
+        # By row that has turned a pod away: the most that any offer within the limits has left for one.
         self._ceilings: dict[int, list[int]] = {}
         self._shrunk: set[int] = set()  # Rows whose room is less than their cell's, as their pods limit it.
 
-    def copy(self, *, budgets: bool = True) -> Self:
+    def copy(self, *, limited: bool = True) -> Self:
         checkpoint()
         twin = copy.copy(self)
         twin.fleet = self.fleet.copy()
         twin.fit = Fit(twin.fleet, preferences=self.offerings.preferences)
         twin.steps, twin.nodes, twin.left = self.steps.copy(), self.nodes.copy(), self.left.copy()
-        twin.budgets = budgets and bool(self.offerings.allowance.budgets)
+        twin.limited = limited and bool(self.offerings.allowance.limits)
         twin._alone, twin._ceilings, twin._shrunk = {}, {}, self._shrunk.copy()
         return twin
 
@@ -148,7 +148,7 @@ class Draft:
             empty = NewNode.empty(self.offerings, cell)
             node = self._joined(structs.replace(empty, among=empty.among & only), ask, row, stay=False)
         else:
-            if self.budgets or (ask.shape, cell) not in self._alone:
+            if self.limited or (ask.shape, cell) not in self._alone:
                 self._alone[ask.shape, cell] = self._joined(
                     NewNode.empty(self.offerings, cell), ask, row, stay=False
                 )
@@ -158,7 +158,7 @@ class Draft:
         return Move(ask, row, node, missed) if node else None
 
     def cost(self, move: Move) -> tuple[int, int]:
-        """What a move adds to the regret and to the price."""
+        """What a move adds to the penalty and to the price."""
         if move.node is None:
             return 0, 0
         price = self.offerings.offers.price
@@ -221,7 +221,7 @@ class Draft:
                     self.price += sign * self.offerings.offers.price.item(entry.offer)
                     if len(had):
                         self.left = self.left - sign * self.offerings.allowance.cost[:, entry.offer]
-            if self.budgets and (self.left > had).any():
+            if self.limited and (self.left > had).any():
                 self._ceilings.clear()
         if node is None:
             del self.nodes[row]
@@ -234,13 +234,13 @@ class Draft:
             self.set_node(row, self._priced(node) or node)
 
     def affordable(self, node: NewNode, offers: Ints) -> Mask:
-        """Which of the offers the budgets allow in place of the one that it has."""
+        """Which of the offers the limits allow in place of the one that it has."""
         cost = self.offerings.allowance.cost
         left = self.left + cost[:, node.offer] if node.offer >= 0 else self.left
         return (cost[:, offers] <= left[:, None]).all(axis=0)  # type: ignore[return-value]
 
     def hopeful(self, asks: Iterable[Ask]) -> list[Ask]:
-        """Those that some node, old or new, has room for."""
+        """Returns the asks that some node, old or new, has room for."""
         verdicts: dict[Shape, bool] = {}
 
         def has_room(ask: Ask) -> bool:
@@ -258,7 +258,7 @@ class Draft:
         return [(step.ask, step.row) for step in self.steps if step.row not in self.nodes]
 
     def is_beyond(self, mark: tuple[int, int]) -> bool:
-        """Whether it is worse than that regret and price, and will stay so whatever pods are added."""
+        """Whether it is worse than that penalty and price, and will stay so whatever pods are added."""
         return (self.penalty, self.price) > mark and not self._is_pinched
 
     def unplaced(self, asks: Iterable[Ask]) -> list[Ask]:
@@ -288,11 +288,11 @@ class Draft:
         if row in self.nodes:
             self._shrunk.add(row)
             self.offerings.resize(self.fleet, row, room.max(axis=1, initial=0))
-        within = room[:, self.affordable(node, able)] if self.budgets else room
+        within = room[:, self.affordable(node, able)] if self.limited else room
         self._ceilings[row] = (within.max(axis=1, initial=-1) - node.load).tolist()
 
     def _joined(self, before: NewNode, ask: Ask, row: int, *, stay: bool) -> NewNode | None:
-        """The best offer remains so for a pod that it holds without regret. With `stay`, holding will do."""
+        """Adds a pod to a new node. Its offer stays if it fits at no penalty or, with `stay`, at any."""
         choices = self.offerings.choices(ask)
         load = list(map(add, before.load, choices.amounts))
         for attachment in ask.attachments:
@@ -304,15 +304,15 @@ class Draft:
         return self._priced(node)
 
     def _priced(self, node: NewNode) -> NewNode | None:
-        """Without budgets, an offer is still out of the question if one purchase of it would break them."""
+        """Gives the node its best offer. One that alone breaks a limit is barred in any draft."""
         able, offerings = node.able, self.offerings
-        if offerings.allowance.budgets:
-            able = able[offerings.within_budgets[able]]
+        if offerings.allowance.limits:
+            able = able[offerings.within_limits[able]]
         if not len(able):
             return None
         penalties = node.penalties_on(able)
         best = able[[penalties.argmin()]]
-        if self.budgets and not self.affordable(node, best)[0]:
+        if self.limited and not self.affordable(node, best)[0]:
             self._is_pinched, within = True, self.affordable(node, able)
             if not within.any():
                 return None

@@ -3,7 +3,7 @@
 Pods go largest first onto the emptiest new node that can still grow to hold them, and price plays no part
 until each node takes the cheapest size that holds what it ended up with. To compare like with like, it
 keeps the packer's order: a pod joins a node only if that costs it no pool weight and no preference, and
-under tight budgets priority goes first.
+under tight limits priority goes first.
 """
 
 import heapq
@@ -32,11 +32,11 @@ _POD = 2**32  # A node's place in line is this much for each of its pods, plus i
 def first_fit(
     draft: Draft, asks: Sequence[Ask], *, old_nodes: bool = True, beyond: tuple[int, int] | None = None
 ) -> None:
-    """It gives up once it is sure to end `beyond` that regret and price."""
+    """Places the asks by first fit, giving up once it is sure to end `beyond` that penalty and price."""
 
     def order(ask: Ask) -> tuple[int, bool, int, int, float, str]:
         requests = ask.spec.requests
-        priority = ask.spec.priority if draft.budgets else 0
+        priority = ask.spec.priority if draft.limited else 0
         size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)
         return -priority, follows_others(ask.spec), *size, ask.pod.created_at or 0, ask.key
 
@@ -103,7 +103,7 @@ class _FirstFit:
         return True
 
     def _join(self, ask: Ask, node_filter: NodeFilter, wishes: list[Limit]) -> Move | None:
-        """A node that turns the pod away leaves the line. What holds for a whole cell may yet change."""
+        """Finds a new node to join. One that refuses leaves the line, unless its whole cell does."""
         draft, templates = self.draft, self.draft.offerings.templates
         most_penalty: float | None = None
 

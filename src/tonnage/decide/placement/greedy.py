@@ -31,7 +31,7 @@ class Dealer:
         self._too_large: set[Shape] = set()  # For every old node.
 
     def deal(self, ask: Ask) -> bool:
-        """To an old node if that may be, or else to the cell whose new node would suit it best."""
+        """Puts the pod on an old node if possible, or else in the cell whose new node would suit it best."""
         draft, choices = self._draft, self._draft.offerings.choices(ask)
         if draft.has_old_nodes and ask.shape not in self._too_large:
             if not (ask.attachments or draft.fit.roomy(ask).any()):
@@ -114,7 +114,7 @@ def place_all(draft: Draft, asks: Sequence[Ask], scope: Scope = ANYWHERE) -> Non
 
 
 def place_group(draft: Draft, group: Sequence[Ask], scope: Scope = ANYWHERE) -> None:
-    """The first member decides for the rest, so each domain that it could choose is tried in turn."""
+    """Places pods that must be together, trying each domain that the first of them could choose."""
     if len(group) == 1:
         place_all(draft, group, scope)
         return

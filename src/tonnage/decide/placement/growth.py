@@ -1,4 +1,4 @@
-"""A share of a pool depends on how large the pool will be, which only the plan itself can tell."""
+"""Solves under the spot share cap, which depends on the size that the plan itself gives a pool."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def with_growth(solve: Callable[[Outlook], T], draft_of: Callable[[T], Draft], b
     safe = solve(base)
     first = draft_of(safe)
     offerings, asks = first.offerings, first.offerings.ties.asks
-    pools = {budget.owner for budget in offerings.allowance.budgets if budget.resource == SPOT_SHARE}
+    pools = {limit.owner for limit in offerings.allowance.limits if limit.resource == SPOT_SHARE}
     if not pools or not (first.unplaced(asks) or _pays_for_spreading(first)):
         return safe
     guess = _requested(first)
@@ -43,7 +43,7 @@ def with_growth(solve: Callable[[Outlook], T], draft_of: Callable[[T], Draft], b
 
 
 def _pays_for_spreading(draft: Draft) -> bool:
-    """Among many sizes of like value, spreading costs too little to be worth solving again."""
+    """Whether spreading costs enough to solve again. Among many sizes of like value it does not."""
     bought = [draft.offerings.offers.all[node.offer] for node in draft.nodes.values()]
     per_core = [offer.offering.usd_per_hour / max(offer.capacity.get(CPU, 0), 1) for offer in bought]
     on_demand = any(offer.offering.capacity_type != SPOT for offer in bought)

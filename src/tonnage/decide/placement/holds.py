@@ -29,7 +29,7 @@ class HoldReview(Struct):
 
 
 def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) -> HoldReview:
-    """Leaves the fit's fleet as the review says. Another scheduler's pod is kept for it to bind."""
+    """Binds, keeps or releases each hold in the fit's fleet. Another scheduler's pod is never bound."""
     review = HoldReview()
     awaited = _awaited_beside(view, fit, keys)
     with fit.fleet.without(pod.key for pods in awaited.values() for pod in pods):
@@ -51,7 +51,7 @@ def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) 
 
 
 def start_binding(fit: Fit, ask: Ask, row: int) -> Placement:
-    """Until its volumes are bound the pod only holds room, so that no pod is bound in reliance on it."""
+    """Seats a pod to bind. Until its volumes are bound it only holds room, so no pod relies on it."""
     resident = fit.seat(ask, row, bound=not ask.awaits_volumes)
     return Placement(ask.key, fit.fleet.table[row].name, resident.volumes)
 
@@ -123,7 +123,7 @@ def suits_when_empty(view: View, pod: Pod, node: str) -> bool:
 
 
 class _Binding:
-    """Admission is checked once more, against bound pods alone: the queues may have changed meanwhile."""
+    """Binds held pods, rechecking quota against bound pods alone, as the queues may have changed."""
 
     def __init__(self, view: View, fit: Fit, review: HoldReview, settings: Settings) -> None:
         self._view, self._fit, self._review, self._blind = view, fit, review, settings.blind
@@ -159,7 +159,7 @@ class _Binding:
         self._settle([ask for ask in members if ask.key in core or not core], stand_ins)
 
     def _settle(self, asks: list[Ask], stand_ins: Sequence[Pod] = ()) -> bool:
-        """Binds or releases them, unless they are to wait on. Their stand-ins need quota too."""
+        """Binds or releases the pods, or returns False if they must wait. Stand-ins need quota too."""
         fit, application = self._fit, self._view.ledger.application(asks[0].pod)
         if not all(_is_open_to(fit, ask) for ask in asks):
             return False
@@ -197,7 +197,7 @@ def _check_room(view: View, fit: Fit, keys: Sequence[str], review: HoldReview) -
 
 
 def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
-    """Affinity and spread are left out: they may be met only once other held pods are bound."""
+    """Whether a held pod still fits, ignoring affinity and spread, which may await other holds."""
     fleet = fit.fleet
     checks = [*room_checks(ask, fleet.table, fleet), *sharing_checks(ask, fleet)]
     if not fit.suitable(ask.shape)[row]:

@@ -59,7 +59,7 @@ class Item(Struct):
 def items_of(
     offerings: Offerings, units: Sequence[Unit], rules: Sequence[Rule], *, relaxed: bool = False
 ) -> list[Item]:
-    """`rules` are those about hosts to honour. An item can have the offers that all its pods can, or any."""
+    """Groups units into items under the host `rules`. If `relaxed`, an offer need suit only one unit."""
     kinds: dict[Hashable, dict[tuple[int, ...], list[Brood]]] = {}
     for brood in _broods(offerings, units, rules):
         kinds.setdefault(brood.kind, {}).setdefault(brood.needs, []).append(brood)
@@ -92,7 +92,7 @@ def _clustered(groups: list[list[Brood]], by_kind: list[int]) -> list[Ints]:
 
 
 def _broods(offerings: Offerings, units: Sequence[Unit], rules: Sequence[Rule]) -> Iterator[Brood]:
-    """Most apps keep only their own replicas apart. That is just a cap per node, so such apps merge."""
+    """Groups identical units. An app that only keeps its own replicas apart needs just a cap per node."""
     finders, honoured = offerings.ties.finders, set(rules)
     finding: dict[PodQuery, list[Rule]] = {}
     for rule in rules:

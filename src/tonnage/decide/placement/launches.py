@@ -33,7 +33,7 @@ _FALLBACK_SIZES = 20  # More where minValues needs them.
 
 
 def launches(draft: Draft, view: View) -> dict[int, Launch]:
-    """By the draft's rows; in order of pool, then dearest first. Similar groups are levelled in the draft."""
+    """Returns launches by row, by pool and then dearest first. It balances similar groups in the draft."""
     balance(draft, view)
     offers = draft.offerings.offers
     asks_on: dict[int, list[Ask]] = {row: [] for row in draft.nodes}
@@ -76,7 +76,7 @@ def free_names(pool: str, view: View) -> Iterator[str]:
 
 
 def _emptiest_zone(draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str]) -> int:
-    """Where no rule picks the zone, nodes take turns, so that losing one zone does not lose them all."""
+    """Returns the equivalent offer in the emptiest zone, so that one outage does not take every node."""
     offers = draft.offerings.offers
     chosen = offers.all[node.offer]
     able = able[offers.price[able] == offers.price[node.offer]]

@@ -18,7 +18,7 @@ class NewNode(Struct, frozen=True, gc=False):
     among: Mask  # The offers that it could be when empty.
     load: tuple[int, ...]
     preferences_of: Mapping[Preference, int]  # How many of its pods have each.
-    offer: int = -1  # The best one that the budgets allow.
+    offer: int = -1  # The best one that the limits allow.
     penalty: int = 0  # On that offer.
 
     @classmethod

@@ -19,7 +19,7 @@ from tonnage.decide.placement.units import units_of
 from tonnage.state.table import Ints, Mask
 
 _NODE_TIE_BREAK = 2e-5  # Dollars an hour: at equal prices, fewer nodes win.
-# Under tight budgets the objective's order is approximated by weights, as multiples of the dearest bin.
+# Under tight limits the objective's order is approximated by weights, as multiples of the dearest bin.
 _PER_PENALTY, _PER_POD, _PER_ADMITTED_POD = 4.0, 400.0, 2e5
 _MOST_PRIORITY_LEVELS = 6
 
@@ -27,7 +27,7 @@ _MOST_PRIORITY_LEVELS = 6
 def optimise(base: Draft, asks: Sequence[Ask], keep_apart: Sequence[Rule], *, quick: bool = False) -> Layout:
     """Extends a draft that has bought nothing. `keep_apart` are the rules about hosts to honour."""
     offerings = base.offerings
-    greedy = base.copy(budgets=False)
+    greedy = base.copy(limited=False)
     units = list(units_of(greedy, asks))
     items = items_of(offerings, units, keep_apart)
     layout = Layout([(step.ask, step.row) for step in greedy.steps], [])
@@ -68,25 +68,25 @@ def _flexible(offerings: Offerings, problem: Problem, copies: Copies) -> Mask:
 def _pack(
     offerings: Offerings, items: Sequence[Item], problem: Problem, copies: Copies, quick: bool
 ) -> Seating:
-    """Gives every item its best pool and preferences. Only if that breaks a budget is there more to weigh."""
+    """Gives every item its best pool and preferences. Only if that breaks a limit is there more to weigh."""
     penalties = np.array([item.penalty for item in items]).T
     least = np.where(problem.allowed, penalties, np.iinfo(np.int64).max).min(axis=0)
     best_only = structs.replace(problem, allowed=problem.allowed & (penalties == least))
     seating = _solved(best_only, copies, quick)
-    budgeted = structs.replace(
+    limited = structs.replace(
         problem,
         draws=offerings.allowance.cost.astype(np.float64),
-        budget=offerings.allowance.left.astype(np.float64),
+        limit=offerings.allowance.left.astype(np.float64),
     )
-    if (seating.budget_left(budgeted) >= 0).all():
+    if (seating.limit_left(limited) >= 0).all():
         return seating
     dearest = float(problem.price[problem.allowed.any(axis=1)].max())
     penalty = _penalty_steps(np.where(problem.allowed, penalties - least, 0)) * (_PER_PENALTY * dearest)
-    return _by_priority(items, structs.replace(budgeted, penalty=penalty), copies, dearest, quick)
+    return _by_priority(items, structs.replace(limited, penalty=penalty), copies, dearest, quick)
 
 
 def _penalty_steps(penalty: Ints) -> Floats:
-    """Regret on a scale that an LP can bear: up to 1 for preferences, 2 for each lighter pool."""
+    """Penalties on a scale that an LP can bear: up to 1 for preferences, 2 for each lighter pool."""
     pools = (penalty + LIGHTER_POOL // 2) // LIGHTER_POOL
     missed = penalty - pools * LIGHTER_POOL
     steps: Floats = 2.0 * pools + missed / max(1, np.abs(missed).max())
@@ -119,6 +119,6 @@ def _solved(problem: Problem, copies: Copies, quick: bool) -> Seating:
     seating, items = Seating.empty(len(copies)), np.unique(copies.item)
     for part in np.array_split(items, -(-len(items) // MOST_ITEMS) or 1):
         chosen = np.flatnonzero(np.isin(copies.item, part))
-        remaining = structs.replace(problem, budget=seating.budget_left(problem))
+        remaining = structs.replace(problem, limit=seating.limit_left(problem))
         seating = seating.plus(chosen, pack(remaining, copies[chosen], quick=quick))
     return seating

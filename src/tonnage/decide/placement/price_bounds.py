@@ -21,7 +21,7 @@ from tonnage.state.table import Ints, attach_driver
 
 
 def price_bounds(arrangement: Arrangement) -> tuple[PriceBounds, PriceBounds]:
-    """In catalogue prices, and in effective ones."""
+    """Returns the bounds in catalogue prices, and in effective ones."""
     best, offers = arrangement.best, arrangement.offerings.offers
     launched = best.launched()
     if not launched:
@@ -66,14 +66,14 @@ def _floor(best: Draft, prices: Ints, price: int) -> int:
     if max(Counter(a for step in steps for a in step.ask.attachments).values(), default=0) > 1:
         # Pods that share a volume share its slot, so adding up their slots would overstate the need.
         copies.size[:, [n for n, name in enumerate(offerings.resources) if attach_driver(name)]] = 0
-    # The budgets for spot shares are stricter than the rule, so a floor under them would be none.
-    exact = [n for n, budget in enumerate(offerings.allowance.budgets) if budget.resource != SPOT_SHARE]
-    budgeted = structs.replace(
+    # The limits for spot shares are stricter than the rule, so a floor under them would be none.
+    exact = [n for n, limit in enumerate(offerings.allowance.limits) if limit.resource != SPOT_SHARE]
+    limited = structs.replace(
         problem,
         draws=offerings.allowance.cost[exact].astype(np.float64),
-        budget=offerings.allowance.left[exact].astype(np.float64),
+        limit=offerings.allowance.left[exact].astype(np.float64),
     )
-    return int(lower_bound(budgeted, copies, price / MICRO) * MICRO + 1e-6)
+    return int(lower_bound(limited, copies, price / MICRO) * MICRO + 1e-6)
 
 
 def _rules_kept(best: Draft) -> list[Rule]:

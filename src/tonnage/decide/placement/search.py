@@ -35,7 +35,7 @@ class _Cost(NamedTuple):
 
 
 def search(draft: Draft, asks: Sequence[Ask]) -> Found:
-    """Adds the asks to a draft that ignores budgets: offers are chosen within them for all nodes at once."""
+    """Adds the asks to a draft that ignores limits: offers are chosen within them for all nodes at once."""
     return _Search(draft, asks).run()
 
 
@@ -154,13 +154,13 @@ class _Search:
         )
 
     def _choose_offers(self) -> tuple[int, int, list[int]] | None:
-        """The least regret and price at which the budgets allow all new nodes, with the offers."""
+        """The least penalty and price at which the limits allow all new nodes, with the offers."""
         draft = self.draft
         nodes = list(draft.nodes.values())
         if (draft.left >= 0).all():
             return draft.penalty, draft.price, [node.offer for node in nodes]
         allowance, price = draft.offerings.allowance, draft.offerings.offers.price
-        # Partial choices by what they leave of the budgets; the better of two that leave the same is kept.
+        # Partial choices by what they leave of the limits; the better of two that leave the same is kept.
         partial: dict[tuple[int, ...], tuple[int, int, list[int]]]
         partial = {
             tuple(allowance.left.tolist()): (draft.penalty - sum(node.penalty for node in nodes), 0, [])
@@ -181,11 +181,11 @@ class _Search:
         return min(partial.values(), default=None)
 
     def _worthwhile(self, node: NewNode) -> Iterator[tuple[int, int, list[int]]]:
-        """The node's offers, without those that a better one beats on every budget too."""
+        """The node's offers, without those that a better one beats on every limit too."""
         offerings, able = self.draft.offerings, node.able
         penalties = node.penalties_on(able)
         order = np.argsort(penalties, kind="stable")
-        order = order[offerings.within_budgets[able[order]]]
+        order = order[offerings.within_limits[able[order]]]
         while len(order):
             costs = offerings.allowance.cost[:, able[order]]
             yield int(able[order[0]]), int(penalties[order[0]]), costs[:, 0].tolist()

@@ -66,7 +66,7 @@ class _Knots:
         self.sought_on_hosts = {term.pods for term in terms}
         claims = Counter(claim for ask in offerings.ties.asks for claim in ask.one_node_claims)
         self.shared_claims = {
-            claim for claim, users in claims.items() if users > 1 or claim in draft.fleet.claims.rows
+            claim for claim, users in claims.items() if users > 1 or claim in draft.fleet.volume_claims.rows
         }
         self._cells: dict[object, tuple[int, ...]] = {}
         self._knots: dict[Hashable, _Knot] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 
-from tonnage.decide.admission.shares import has_claim, keeps_guarantee, shown_priority, side
+from tonnage.decide.admission.shares import is_guaranteed, keeps_guarantee, shown_priority, side
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.turns import Turn
 from tonnage.decide.preemption.victims import Victim
@@ -13,22 +13,22 @@ from tonnage.state.queues.ledger import Ledger
 
 
 class Laws:
-    """As they apply to one turn."""
+    """The preemption rules as they apply to one turn."""
 
     def __init__(self, tally: Tally, turn: Turn, now: float) -> None:
         self._tally, self._ledger, self._turn = tally, tally.ledger, turn
         self._grounds: dict[tuple[str, int, bool], str] = {}
         self._priority = min(ask.spec.priority for ask in turn.asks)
         delay = self._ledger.queue(turn.queue).policy.preemption_delay if turn.queue else 0
-        self.claims_at = None if turn.since is None or now >= turn.since + delay else turn.since + delay
+        self.guarantee_at = None if turn.since is None or now >= turn.since + delay else turn.since + delay
 
     @property
     def standing(self) -> Hashable:
         """Equal for turns of one queue that may evict the same pods."""
         path, turn = self._ledger.path(self._turn.queue), self._turn
-        reach = range(1, len(path)) if self.claims_at is None else ()
-        claims = tuple(has_claim(self._tally, path[:levels], turn.needs) for levels in reach)
-        return self._priority, is_yunikorn(ask.pod for ask in turn.asks), claims
+        reach = range(1, len(path)) if self.guarantee_at is None else ()
+        guaranteed = tuple(is_guaranteed(self._tally, path[:levels], turn.needs) for levels in reach)
+        return self._priority, is_yunikorn(ask.pod for ask in turn.asks), guaranteed
 
     def ground(self, victim: Victim) -> str:
         """Why the turn may evict the victim, or ""."""
@@ -54,8 +54,8 @@ class Laws:
         if (
             between_queues
             and lead >= 0
-            and self.claims_at is None
-            and has_claim(self._tally, ours, turn.needs)
+            and self.guarantee_at is None
+            and is_guaranteed(self._tally, ours, turn.needs)
         ):
             return GUARANTEE
         is_lower = priority < self._priority and (lead > 0 or not between_queues)

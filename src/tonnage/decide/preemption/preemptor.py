@@ -1,4 +1,4 @@
-"""Preemption over one plan, in which no pod is a victim twice and every budget is debited once."""
+"""Preemption over one plan, in which no pod is a victim twice and every PDB is debited once."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -37,7 +37,7 @@ def doomed_in(view: View) -> set[str]:
 
 
 def evictable(view: View, now: float) -> Iterator[Victim]:
-    """A gang with a member that may not be evicted now stays whole."""
+    """Yields the victims that may be evicted now. A gang with a spared member stays whole."""
     doomed, spared = doomed_in(view), view.avoided.active(Avoid.VICTIM, now)
     pods = (
         resident.pod
@@ -57,7 +57,7 @@ def _is_admitted(view: View, turn: Turn, now: float) -> bool:
 
 
 def _with_standing(view: View, turns: Sequence[Turn]) -> list[Turn]:
-    """Without a guarantee, or a priority above some running pod's, no law lets a turn evict."""
+    """Returns the turns that could preempt: those with a guarantee, or above some pod's priority."""
     lowest = min((each.pod.spec.priority for each in view.fleet.census.residents.values()), default=math.inf)
     queues = {turn.queue for turn in turns}
     guaranteed = {name for name in queues if any(queue.guaranteed for queue in view.ledger.path(name))}
@@ -102,11 +102,11 @@ class Preemptor:
         for key in () if self._is_lifted else self._leaving:
             draft.fleet.unseat(key)
         self._is_lifted = True
-        # A clearing keeps `may_lift`, so `self` in it would be a cycle that holds on to the draft.
-        pdbs, has_budgets = self._pdbs, bool(self._view.disruption_budgets)
+        # A selection keeps `may_lift`, so `self` in it would be a cycle that holds on to the draft.
+        pdbs, has_pdbs = self._pdbs, bool(self._view.disruption_budgets)
 
         def may_lift(pods: Sequence[Pod], lifted: Iterable[Pod]) -> bool:
-            is_blocked = has_budgets and pdbs.blocker([*lifted, *pods])
+            is_blocked = has_pdbs and pdbs.blocker([*lifted, *pods])
             return not is_blocked and spares_guarantees(later, turn.queue, pods)
 
         # Askers that the laws treat alike share what has been worked out about each node.
@@ -164,7 +164,7 @@ class Preemptor:
         return any(ledger.limits[account] or ledger.queue(account.queue).guaranteed for account in accounts)
 
     def _with_a_chance(self, turns: Sequence[Turn]) -> Iterator[Turn]:
-        """Spares the search where the laws allow no victim at all, as in most clusters."""
+        """Yields the turns for which the laws allow some victim. In most clusters there are none."""
         ledger, tally = self._view.ledger, Tally(self._view.ledger)
         kinds: dict[Hashable, list[Victim]] = {}
         for victim in (*self._victims, *(self._alone(each.pod) for each in self._leaving.values())):
@@ -179,8 +179,8 @@ class Preemptor:
             if not has_guarantee and turn.priority <= lowest:
                 continue
             laws = Laws(tally, turn, self._now)
-            if laws.claims_at and has_guarantee:
-                self.changes_at = min(laws.claims_at, self.changes_at or laws.claims_at)
+            if laws.guarantee_at and has_guarantee:
+                self.changes_at = min(laws.guarantee_at, self.changes_at or laws.guarantee_at)
             if (asker := self._asker(tally, turn)) not in verdicts:
                 verdicts[asker] = any(laws.ground(victim) for samples in kinds.values() for victim in samples)
             if verdicts[asker]:

@@ -1,4 +1,4 @@
-"""Victims were chosen some time ago. Are they still needed, lawful and enough?"""
+"""Rechecks that victims chosen earlier are still needed, allowed and enough."""
 
 from collections.abc import Sequence, Set
 
@@ -51,7 +51,7 @@ def needs_gone(view: View, holds: Sequence[Placement], victims: Sequence[Pod], b
 
 
 def _lacks_quota(view: View, held: Sequence[Pod], gone: Set[str]) -> bool:
-    """As at admission, a limit that is already broken counts only if these pods draw on it."""
+    """Whether the held pods lack quota once `gone` have left. Only limits that they draw on count."""
     tally = Tally(view.ledger)
     tally.charge_pods((view.pods[key] for key in {*gone, *(pod.key for pod in held)}), -1)
     return any(tally.block(view.ledger.application(pod), needs_of(held)) for pod in held[:1])

@@ -1,4 +1,4 @@
-"""Evictions that no turn asks for: for a daemon that only one node will do for, and to get under a max."""
+"""Evictions outside any turn: to fit a daemon pod on its node, or to bring a queue under its max."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ from tonnage.state.view import View
 
 
 def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Eviction]:
-    """The view already keeps each daemon's room, so a node that lacks it shows less than nothing free."""
+    """Evicts pods for daemons. The view keeps their room, so a node that lacks it has negative room."""
     fleet, pdbs = view.fleet, PdbTally(view)
     victims, done = list(evictable(view, now)), set()
     for daemon in daemons:
@@ -49,7 +49,7 @@ def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Evic
 
 
 def queues_over_max(ledger: Ledger) -> Iterator[tuple[str, float]]:
-    """Those for which quota preemption is on, each with its delay."""
+    """Yields the queues that are over their max and have quota preemption on, each with its delay."""
     for path, queue in ledger.config.queues.items() if ledger.config.quota_preemption else ():
         used = ledger.bound.get(Account(path), {})
         if queue.policy.quota_preemption_delay and any(
@@ -59,7 +59,7 @@ def queues_over_max(ledger: Ledger) -> Iterator[tuple[str, float]]:
 
 
 def to_get_under_max(view: View, path: str, now: float) -> Iterator[Eviction]:
-    """No victim is taken that would free more than the excess, so a queue may stay a little over."""
+    """Evicts a queue down towards its max. No victim frees more than the excess, so it may stay over."""
     ledger, account = view.ledger, Account(path)
     tally, pdbs, prices = Tally(ledger, bound_only=True), PdbTally(view), Prices(view)
     tally.charge_pods((pod for key, pod in view.pods.items() if _is_leaving(view, key)), -1)

@@ -24,7 +24,7 @@ MayLift = Callable[[Sequence[Pod], Iterable[Pod]], bool]  # These pods, on top o
 
 
 class VictimSelection:
-    """Works on the draft in place, for one turn after another."""
+    """Selects victims for one turn after another, changing the draft in place."""
 
     def __init__(self, draft: Draft, prices: Prices, victims: Sequence[Victim]) -> None:
         self._draft, self._prices, self._victims = draft, prices, victims
@@ -104,7 +104,7 @@ class VictimSelection:
             if not found:
                 return False
             _, row, pods = min((option[0], row, option[1]) for row, option in options.items() if option)
-            # Since it was worked out, others may have used the node, a budget or a queue's surplus.
+            # Since it was worked out, others may have used the node, a PDB or a queue's surplus.
             options[row] = fresh = self._option(ask, row)
             if fresh and fresh[1] == pods:
                 self._lift(pods)

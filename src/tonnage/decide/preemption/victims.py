@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 
 
 def victims_among(view: View, pods: Iterable[Pod]) -> Iterator[Victim]:
-    """A gang goes whole, since the rest would only hold room. Members beyond its minimum may go alone."""
+    """Groups pods into victims. A gang goes whole, but members beyond its minimum may also go alone."""
     gangs: dict[Application, list[Pod]] = {}
     for pod in pods:
         application = view.ledger.application(pod)
@@ -56,7 +56,7 @@ def victims_among(view: View, pods: Iterable[Pod]) -> Iterator[Victim]:
 
 
 class Prices:
-    """`newest_first` loses the least work. The oldest are the better ones to wait for."""
+    """Ranks victims by cost. `newest_first` loses least work; the oldest are better to wait for."""
 
     def __init__(self, view: View, *, newest_first: bool = True) -> None:
         self._view, self._sign = view, -1 if newest_first else 1

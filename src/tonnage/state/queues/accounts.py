@@ -34,7 +34,7 @@ def add(total: Amounts, amounts: Mapping[str, int], times: int = 1) -> None:
 
 
 def accounts_of(path: Sequence[Queue], user: str, groups: Sequence[str]) -> Iterator[tuple[Account, Amounts]]:
-    """Those that an application in the leaf `path[0]` draws on, each with its limit, which may be empty."""
+    """Yields the accounts of an application in the leaf `path[0]`, each with its limit, possibly empty."""
     group = _charged_group(path, groups)
     for queue in path:
         yield Account(queue.path), _with_applications(queue.max, queue.max_applications)

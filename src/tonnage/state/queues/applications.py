@@ -86,5 +86,5 @@ def identify(pod: Pod, config: QueueConfig) -> tuple[str, str, bool]:
 
 
 def age_order(pod: Pod) -> tuple[float, bool, str]:
-    """Timestamps count whole seconds, so the pod that defines a gang wins a tie."""
+    """Sorts pods by age. Timestamps are whole seconds, so the pod that defines a gang wins a tie."""
     return pod.created_at or 0, pod.submission.gang is None, pod.key

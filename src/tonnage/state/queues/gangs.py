@@ -69,7 +69,7 @@ class Gang:
         self._least_rest: int | None = None
         self.held_since: float | None = None
         self.short_since: float | None = None  # Since when it lacks some of its room.
-        self.grace = 0  # The longest that a victim of its may take to leave.
+        self.grace = 0  # The longest grace period of the pods that it preempts.
         self.started_at: float | None = None
         self.idle_since: float | None = None
         self.lapsed = False  # Its pods are ordinary ones now.
@@ -91,7 +91,7 @@ class Gang:
             add(self._asked, pod.spec.requests, change)
 
     def confirm(self, task: str, started_at: float | None) -> None:
-        """The cluster shows a member as bound. A bind that is only under way may still fail."""
+        """Records that the cluster shows a member as bound. A bind that is only under way may still fail."""
         for each in (task, None):
             self._most_served[each] = self.served(each)
         self._least_rest = self._rest()
@@ -99,7 +99,7 @@ class Gang:
             self.started_at = started_at if self.started_at is None else min(started_at, self.started_at)
 
     def give_away(self, task: str) -> None:
-        """One place is served by a pod that is not a member."""
+        """Counts one place as served by a pod that is not a member."""
         self._most_served[task] = self.served(task) + 1
 
     def members(self, *seats: Seat, task: str | None = None) -> int:
@@ -118,7 +118,7 @@ class Gang:
 
     @property
     def is_spent(self) -> bool:
-        """Nothing is left of its run, so pods that come now are a new one."""
+        """Whether the gang's run is over, so that pods that come now begin a new one."""
         if self.failed:
             return not self.is_live
         if self.evicted:
@@ -129,7 +129,7 @@ class Gang:
 
     @property
     def _is_back_in_line(self) -> bool:
-        """A PodGroup has lost members beside those that succeeded, and all of them have come again."""
+        """Whether a PodGroup lost members that had not succeeded, and all of them were recreated."""
         has_lost = self._most_served[None] > self.members(Seat.SUCCEEDED)
         seats, tasks = (Seat.SUCCEEDED, Seat.WAITING, Seat.HELD), (None, *self.terms.minima)
         is_whole = all(self.members(*seats, task=task) >= self.minimum(task) for task in tasks)
@@ -147,7 +147,7 @@ class Gang:
         return self.failed or self.evicted or not (self.lapsed or self.started)
 
     def served(self, task: str | None) -> int:
-        """Finished pods of an earlier run under the same id are told apart by there being no present run."""
+        """Counts the places that are served, ignoring finished pods of an earlier run with the same id."""
         in_run = self.terms.style is Style.POD_GROUP or self.members(Seat.BOUND) or self.has_run
         seats = (Seat.BOUND, Seat.SUCCEEDED) if in_run else (Seat.BOUND,)
         return max(self.members(*seats, task=task), self._most_served[task])
@@ -164,7 +164,7 @@ class Gang:
         return max(self.unserved(task) - self.members(Seat.WAITING, Seat.HELD, task=task), 0)
 
     def open_places(self, task: str | None) -> int:
-        """How many are neither served nor held."""
+        """Counts the places that are neither served nor held."""
         if self.lapsed or self.failed or not self.is_live:
             return 0
         held = self.members(Seat.HELD, task=task) + len(self.stand_ins.get(task or "", ()))
@@ -192,7 +192,7 @@ class Gang:
         return self.members(Seat.HELD) + sum(map(len, self.stand_ins.values()))
 
     def core(self, members: Iterable[Pod]) -> set[str]:
-        """The keys of those that make up its minimum, oldest first."""
+        """Returns the keys of the oldest members that make up the gang's minimum."""
         left, in_all = dict(self.terms.minima), self.terms.members
         core, others = set(), []
         for pod in sorted(members, key=lambda pod: (pod.created_at or 0, pod.key)):
@@ -204,14 +204,14 @@ class Gang:
         return core.union(others[: max(in_all, 0)])
 
     def new_stand_ins(self) -> Iterator[Pod]:
-        """Those that it needs and that hold no room."""
+        """Yields the stand-ins that the gang needs and that hold no room yet."""
         for index, group in enumerate(self.terms.stand_ins):
             held = self.stand_ins.get(group.name, {})
             fresh = (pod for number in count() if (pod := self.stand_in(index, number)).key not in held)
             yield from islice(fresh, max(self.absent(group.name) - len(held), 0))
 
     def stand_in(self, index: int, number: int) -> Pod:
-        """Its name is the same after a restart, so the claim that was bought for it finds it again."""
+        """Builds a stand-in. Its name survives a restart, so the claim bought for it finds it again."""
         group, name = self.terms.stand_ins[index], f"{STAND_IN}{self.tag}:{index}:{number}"
         return Pod(
             namespace=self._first.namespace,
@@ -246,5 +246,5 @@ def covers(stand_in: PodSpec, member: PodSpec) -> bool:
 
 
 def tag_of(stand_in: str) -> str:
-    """Its gang's tag, from its name or its key."""
+    """Returns the gang's tag from a stand-in's name or key."""
     return stand_in.split(":")[1]

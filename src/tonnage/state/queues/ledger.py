@@ -23,7 +23,7 @@ class Ledger(QueueTree):
         self.provisioning_requests: dict[str, ProvisioningRequest] = {}
         self.disowned: dict[str, None] = {}  # Stand-ins whose gang has changed. The view releases them.
         self._application_of: dict[str, str] = {}  # By pod.
-        self._epoch = object()  # Applications of another are shared with a copy. No gang's is.
+        self._epoch = object()  # An application of another epoch is shared with a copy. Gangs never are.
 
     def application(self, pod: Pod) -> Application | None:
         if pod.is_stand_in:
@@ -83,7 +83,7 @@ class Ledger(QueueTree):
             del self.gangs[application.gang.tag]
 
     def _refound(self, application: Application) -> None:
-        """A first pod that is deleted before anything has run decides nothing, so a mistake can be mended."""
+        """Picks a new first pod if the old one went before anything ran, so a mistake can be corrected."""
         if application.generated or application.running or (application.gang and application.gang.started):
             return
         was, pods = application.first, (pod for pod, _ in application.pods.values() if not pod.is_stand_in)
@@ -94,14 +94,14 @@ class Ledger(QueueTree):
             self._renew(application)
 
     def _retire_if_empty(self, application: Application) -> None:
-        """A booking has no first pod, and lasts as long as its object."""
+        """Forgets an application with no pods, unless it stands for a ProvisioningRequest that exists."""
         if not application.pods and (
             application.first.name or application.name not in self.provisioning_requests
         ):
             self.retire(application)
 
     def configure(self, config: QueueConfig | None) -> None:
-        """Running applications stay where they are, unless there was no configuration to speak of."""
+        """Applies a queue configuration. Running applications keep their queues, if there was one."""
         known = dict(self.queues) if self.configured and self.config.queues else {}
         self.config, self.configured = config or DEFAULT_QUEUES, config is not None
         self._place_all(self.applications, known)
@@ -124,31 +124,31 @@ class Ledger(QueueTree):
             self._renew(application)
 
     def set_provisioning_request(self, key: str) -> None:
-        provisioning_request, application = (
+        request, application = (
             self.provisioning_requests.get(key),
             self._to_change(request_key(key)),
         )
-        if provisioning_request and not application:
+        if request and not application:
             first = Pod(
-                namespace=provisioning_request.namespace,
+                namespace=request.namespace,
                 name="",
                 spec=PodSpec(),
-                created_at=provisioning_request.created_at,
+                created_at=request.created_at,
             )
             application = Application(request_key(key), key, first, generated=False, epoch=self._epoch)
             self.applications[application.key] = application
         if application:
             self._renew(application)
             self._retire_if_empty(application)
-        if provisioning_request and application and application.gang:
-            application.gang.started_at = provisioning_request.provisioned_at
-            application.gang.lapsed = provisioning_request.state in (
+        if request and application and application.gang:
+            application.gang.started_at = request.provisioned_at
+            application.gang.lapsed = request.state in (
                 RequestState.EXPIRED,
                 RequestState.FAILED,
             )
 
     def copy(self) -> Self:
-        """Each pod may be an application, so the two share them until either changes one."""
+        """Returns a copy that shares applications until either side changes one: there may be many."""
         twin = super().copy()
         self._epoch, twin._epoch = object(), object()
         for tag, application in self.gangs.items():
@@ -163,7 +163,7 @@ class Ledger(QueueTree):
         return application
 
     def _counts_alike(self, application: Application, pod: Pod, seat: Seat) -> bool:
-        """As when a bind is confirmed or a status changes."""
+        """Whether the pod's update changes no count, as when a bind is confirmed or a status changes."""
         was, had = application.pods[pod.key]
         is_same = had is seat and was.spec is pod.spec and was.submission is pod.submission
         is_plain = not (application.gang or pod.submission.provisioning_request or pod.is_daemon)
@@ -191,7 +191,7 @@ class Ledger(QueueTree):
         return self._to_change(key)
 
     def _review(self, application: Application, pod: Pod, seat: Seat) -> None:
-        """A listing comes in no order of age, so a pod may turn out to be its application's first."""
+        """Updates the application for a pod, which may prove to be its first: listings are unordered."""
         if pod.is_stand_in:
             return
         if application.gang and _may_be_a_new_run(application.gang):
@@ -206,7 +206,7 @@ class Ledger(QueueTree):
             _confirm(application.gang, pod)
 
     def _forget_last_run(self, application: Application, gang: Gang) -> None:
-        """A CronJob's next Job may name the same PodGroup while the pods of the last are still kept."""
+        """Drops the finished pods of an earlier Job, as a CronJob's next may name the same PodGroup."""
         finished = application.seated(Seat.SUCCEEDED)
         if {pod.owner for pod in finished}.isdisjoint(pod.owner for pod in application.seated(Seat.WAITING)):
             for pod in finished:
@@ -240,7 +240,7 @@ class Ledger(QueueTree):
         self._set_terms(application)
 
     def _set_terms(self, application: Application) -> None:
-        """Stand-ins of other terms count no more."""
+        """Recomputes the gang's terms, and disowns the stand-ins that were made for other terms."""
         wanted, gang = self._terms(application), application.gang
         if wanted != (gang and gang.terms):
             for pod in application.seated(Seat.HELD):
@@ -266,16 +266,16 @@ class Ledger(QueueTree):
     def _terms(self, application: Application) -> Terms | None:
         first = application.first
         if not first.name:
-            provisioning_request = self.provisioning_requests.get(application.name)
-            return terms.of_provisioning_request(provisioning_request) if provisioning_request else None
+            request = self.provisioning_requests.get(application.name)
+            return terms.of_provisioning_request(request) if request else None
         if (ref := first.submission.pod_group) and application.key == pod_group_key(ref.key(first.namespace)):
             group = self.pod_groups.get(ref.key(first.namespace))
             # In a file, the PodGroup of another scheduler's pod may simply have been left out.
             is_ours = first.is_queued or self._schedulers is not None
             return terms.of_pod_group(group, first) if group or is_ours else None
         pods = (first, *(pod for pod, _ in application.pods.values()))
-        request = next((pod.submission.gang for pod in pods if pod.submission.gang), None)
-        return terms.of_task_groups(request, first.spec) if request and self.config.gangs else None
+        declared = next((pod.submission.gang for pod in pods if pod.submission.gang), None)
+        return terms.of_task_groups(declared, first.spec) if declared and self.config.gangs else None
 
     def _count(self, application: Application, pod: Pod, seat: Seat, change: int) -> None:
         if gang := application.gang:

@@ -47,7 +47,7 @@ def place(rules: tuple[PlacementRule, ...], queues: Mapping[str, Queue], who: Ap
 
 
 def may_submit(path: str, queues: Mapping[str, Queue], user: str, groups: tuple[str, ...]) -> bool:
-    """A child cannot narrow what an ancestor grants."""
+    """Whether an ACL of the queue or of any ancestor admits the user."""
     known = (queues[each] for each in lineage(path) if each in queues)
     return any(q.submit_acl.admits(user, groups) or q.admin_acl.admits(user, groups) for q in known)
 

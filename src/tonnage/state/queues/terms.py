@@ -12,7 +12,7 @@ _MOST_PIECES = 1000
 
 
 def of_task_groups(request: GangRequest, first: PodSpec) -> Terms:
-    """Stand-ins take their urgency from the application's first pod."""
+    """Returns the terms of task groups. Stand-ins inherit the priority of the application's first pod."""
     inherited = {
         "priority": first.priority,
         "preempts": first.preempts,
@@ -46,9 +46,9 @@ def of_pod_group(group: PodGroup | None, first: Pod) -> Terms:
     )
 
 
-def of_provisioning_request(provisioning_request: ProvisioningRequest) -> Terms:
+def of_provisioning_request(request: ProvisioningRequest) -> Terms:
     counts: dict[tuple[PodSpec, FrozenMap[str]], int] = {}  # Consumers cannot tell equal pod sets apart.
-    for each in provisioning_request.pod_sets:
+    for each in request.pod_sets:
         kind = (
             structs.replace(each.spec, preempts=False, gates=(), scheduler_name=PodSpec().scheduler_name),
             each.labels,
@@ -63,8 +63,8 @@ def of_provisioning_request(provisioning_request: ProvisioningRequest) -> Terms:
         timeout=BOOKED_FOR,
         minima=FrozenMap({group.name: group.min_member for group in groups}),
         stand_ins=groups,
-        buys=provisioning_request.buys,
-        fault=provisioning_request.fault,
+        buys=request.buys,
+        fault=request.fault,
     )
 
 
@@ -88,7 +88,7 @@ def task_of(pod: Pod, terms: Terms) -> str:
 
 
 def _pieces(group: PodGroup, first: PodSpec) -> tuple[TaskGroup, ...]:
-    """minResources has no shape, so it is cut into equal pieces that are no larger than the first pod."""
+    """Cuts minResources, which has no shape, into equal pieces that are no larger than the first pod."""
     wanted = {
         name: amount for name, amount in group.min_resources.items() if amount and name in first.requests
     }

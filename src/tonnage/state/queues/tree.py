@@ -48,18 +48,20 @@ class QueueTree:
         return twin
 
     def _charge(self, application: Application, needs: Amounts, change: int, *, bound: bool) -> None:
-        """For one pod. An application counts from its first pod to its last."""
+        """Charges one pod to its accounts. An application counts from its first pod to its last."""
         add(application.used, needs, change)
         application.active += change
-        _book(self.used, application, needs, change, itself=application.active == (change > 0))
+        _add_to_accounts(self.used, application, needs, change, itself=application.active == (change > 0))
         if bound:
             add(application.bound, needs, change)
             application.running += change
-            _book(self.bound, application, needs, change, itself=application.running == (change > 0))
+            _add_to_accounts(
+                self.bound, application, needs, change, itself=application.running == (change > 0)
+            )
 
     def _charge_whole(self, application: Application, change: int) -> None:
-        _book(self.used, application, application.used, change, itself=application.active > 0)
-        _book(self.bound, application, application.bound, change, itself=application.running > 0)
+        _add_to_accounts(self.used, application, application.used, change, itself=application.active > 0)
+        _add_to_accounts(self.bound, application, application.bound, change, itself=application.running > 0)
 
     def _may_stay(self, path: str) -> bool:
         leaf, *parents = (self.queues.get(each) for each in lineage(path))
@@ -119,10 +121,10 @@ class QueueTree:
         application.queue, application.rejection, application.accounts = "", "", ()
 
 
-def _book(
-    books: dict[Account, Amounts], application: Application, needs: Amounts, change: int, *, itself: bool
+def _add_to_accounts(
+    totals: dict[Account, Amounts], application: Application, needs: Amounts, change: int, *, itself: bool
 ) -> None:
     for account in application.accounts:
-        add(books[account], needs, change)
+        add(totals[account], needs, change)
         if itself:
-            add(books[account], _ONE_APPLICATION, change)
+            add(totals[account], _ONE_APPLICATION, change)

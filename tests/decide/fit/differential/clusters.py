@@ -91,7 +91,7 @@ def _resident(rng, name):
     rules = {rule for rule, chance in _RESIDENT_RULES.items() if rng.random() < chance}
     pod = pods.make(name, rng.random(), rules)
     if rng.random() < 0.12:
-        pods.shun_the_noisy(pod, rng)
+        pods.avoid_the_noisy(pod, rng)
     pod["spec"]["nodeName"] = rng.choice(NODES)
     if (fate := rng.random()) < 0.08:
         pod["status"] = {"phase": rng.choice(["Succeeded", "Failed"])}

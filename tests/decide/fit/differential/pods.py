@@ -253,11 +253,11 @@ def first_of_its_kind(pod, rng):
 
 
 @rule
-def shunned_by_others(pod, rng):
+def avoided_by_others(pod, rng):
     pod["metadata"]["labels"]["noisy"] = "yes"
 
 
-def shun_the_noisy(pod, rng):
+def avoid_the_noisy(pod, rng):
     term = {"topologyKey": rng.choice([HOST, ZONE, RACK]), "labelSelector": {"matchLabels": {"noisy": "yes"}}}
     scope = [{}, {"namespaceSelector": {}}, {"namespaceSelector": {"matchLabels": {"team": "red"}}}]
     _add_term(pod, "podAntiAffinity", term | rng.choice(scope))

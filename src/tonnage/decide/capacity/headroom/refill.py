@@ -48,7 +48,7 @@ def room_at_hand(view: View) -> Seats:
 def refill(
     view: View, market: Market, now: float, settings: Settings, waits: Iterable[Wait], cache: OfferCache
 ) -> Refill:
-    """`waits` are those of real pods. Nothing is bought for a buffer whose last node did not suit it."""
+    """Seats and buys for buffers, after real pods' `waits`. One whose last node did not suit it buys none."""
     paused = view.avoided.active(Avoid.BUFFER, now)
     asks, unplaced = _asks(view)
     idle, waiting = idle_nodes(view), starved(view, waits)
@@ -63,7 +63,7 @@ def refill(
     message = "a node that was bought for it did not suit it", "Compare its taints and labels with its pool's"
     unplaced += [Wait(a.key, Reason.PURCHASE_FAILED, *message) for a in lacking if buffer_of(a.pod) in paused]
     if lacking := [ask for ask in lacking if buffer_of(ask.pod) not in paused]:
-        # A new node can add a domain, which undoes a spread. Gated, a pod is checked once all have joined.
+        # A new node can add a domain, which undoes a spread. So each pod is checked once all have joined.
         again = [
             a
             for a in asks
@@ -120,7 +120,7 @@ def _seats(fleet: Fleet, asks: Sequence[Ask], bought: Mapping[int, Launch]) -> S
 def _accounts(
     view: View, market: Market, seats: Seats, idle: set[str], new: Sequence[Launch], waits: Sequence[Wait]
 ) -> tuple[Headroom, ...]:
-    """A node that only buffers keep is theirs to pay for in full. Of any other they pay for their part."""
+    """Returns each buffer's seats and cost: all of a node that only buffers keep, a share of others."""
     prices, launched = PriceList(view, market), {launch.name: launch for launch in new}
     owned: defaultdict[str, list[tuple[str, Pod]]] = defaultdict(list)
     usd: defaultdict[str, float] = defaultdict(float)
@@ -153,5 +153,5 @@ def _accounts(
 
 
 def _share(requests: Resources, room: Mapping[str, int]) -> float:
-    """Of the resource that it takes most of."""
+    """Returns the largest share of a node's room that the requests take of any resource."""
     return max(amount / max(room.get(name, 0), 1) for name, amount in {**requests, PODS: 1}.items())

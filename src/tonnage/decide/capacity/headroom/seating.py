@@ -16,7 +16,7 @@ from tonnage.state.view import View
 
 
 def idle_nodes(view: View) -> set[str]:
-    """Those of pools and groups that no pod but a buffer's would keep."""
+    """Returns the nodes of groups and non-static pools that run only daemons."""
     fleet, idle = view.fleet, set()
     for name, row in fleet.row_of.items():
         pods = (fleet.census.residents[key].pod for key in fleet.pods_on[row])
@@ -28,7 +28,7 @@ def idle_nodes(view: View) -> set[str]:
 
 
 def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], avoided: Collection[str] = ()) -> Fleet:
-    """A copy of the fleet, with as many of them seated as there is room for."""
+    """Returns a copy of the fleet with as many buffer pods seated as fit."""
     fleet = view.fleet.copy()
     fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
     for name in (*view.disrupting, *avoided):
@@ -79,7 +79,7 @@ def _seated(fleet: Fleet, asks: Sequence[Ask], before: Mapping[str, int], order:
     fit, rows = Fit(fleet.copy(), preferences=False), np.array(order, dtype=np.int64)
 
     def stays(ask: Ask) -> bool:
-        """As for a running pod, spread is not judged again: it depends on order, and would not rest."""
+        """Seats the pod where it was, if it fits. Spread is not rechecked, as it would never settle."""
         if (row := before.get(ask.key)) is None or not fit.suitable(ask.shape)[row]:
             return False
         checks = fit.neighbour_checks(ask, PLANNED)

@@ -33,11 +33,11 @@ def balance(draft: Draft, view: View) -> None:
     for row, node in sorted(bought, key=lambda entry: len(entry[1].able)):  # Those with least choice first.
         able = node.able
         as_good = (node.penalties_on(able) - node.penalty) % LIGHTER_POOL == 0
-        rivals = able[as_good & offers.in_group[able] & draft.affordable(node, able)].tolist()
-        for rival in rivals:
-            if (node.offer, rival) not in similar:
-                similar[node.offer, rival] = _are_similar(offers, node.offer, rival, policy)
-        twins = [node.offer, *(rival for rival in rivals if similar[node.offer, rival])]
+        others = able[as_good & offers.in_group[able] & draft.affordable(node, able)].tolist()
+        for offer_id in others:
+            if (node.offer, offer_id) not in similar:
+                similar[node.offer, offer_id] = _are_similar(offers, node.offer, offer_id, policy)
+        twins = [node.offer, *(offer_id for offer_id in others if similar[node.offer, offer_id])]
         smallest = min(twins, key=lambda index: size[offers.all[index].pool.name])
         size[offers.all[smallest].pool.name] += 1
         draft.set_node(row, node.as_offer(smallest))

@@ -15,11 +15,11 @@ from tonnage.state.view import View
 
 
 class YoungShape(Shape, frozen=True):
-    """Unequal to the shape of the pod's older replicas, so that it gets choices of its own."""
+    """The shape of a pod too new to grow a group. It differs from older replicas', as its choices do."""
 
 
 def delay_of(pod: Pod, policy: GroupPolicy) -> float:
-    """The annotation can only lengthen the delay."""
+    """Returns the pod's scale-up delay: the flag's or its annotation's, whichever is longer."""
     own = pod.annotations.get(SCALE_UP_DELAY)
     return max(policy.new_pod_scale_up_delay, _seconds(own) if own else 0)
 

@@ -82,7 +82,7 @@ class _Batch:
         self._needs = np.array([[ask.shape.needs.get(r, 0) for r in self._resources] for ask in self._kinds])
 
     def options(self, among: Mask) -> list[_Option]:
-        """Of the groups that would take any of the pods that are left."""
+        """Returns an option for each group that would take any of the remaining pods."""
         pool_ids = self._offers.pool_ids
         options = (self._option(pool_ids == pool_id) for pool_id in np.unique(pool_ids[among]))
         return [option for option in options if option.nodes]

@@ -24,7 +24,7 @@ class GroupPool(NodePool, frozen=True, kw_only=True):
 
 
 def title(pool: NodePool, *, kind: bool = False) -> str:
-    """As a message names it. With `kind`, as the object to edit."""
+    """Names a pool or a group for a message. With `kind`, a pool is called NodePool."""
     return f"{'node group' if isinstance(pool, GroupPool) else 'NodePool' if kind else 'pool'} {pool.name}"
 
 
@@ -65,7 +65,7 @@ def group_warnings(view: View, policy: GroupPolicy) -> Iterator[str]:
 
 
 def priority_faults(view: View, policy: GroupPolicy) -> Iterator[tuple[str, str]]:
-    """Each as an event's reason and message."""
+    """Yields the faults of the priority expander's ConfigMap, each as an event's reason and message."""
     if not view.groups or Expander.PRIORITY not in policy.expanders:
         return
     priorities = next(iter(view.group_priorities.values()), None)
