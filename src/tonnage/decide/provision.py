@@ -46,7 +46,7 @@ def plan(view: View, market: Market, now: float, settings: Settings, cache: Offe
 
     # 2. Place the pending pods, and buy or preempt for those that have no room.
     result = plan_pods(filled, market, now, settings, cache)
-    result = _with_held_up(with_static_launches(result, replicas, filled), held_up, now)
+    result = _with_held_up(_with_static_launches(result, replicas, filled), held_up, now)
 
     # 3. Bring node groups up to their minimums, towards which the nodes of step 2 count.
     if short_groups(view, settings):
@@ -141,7 +141,7 @@ def project(view: View, plan: Plan) -> View:
     return after
 
 
-def with_static_launches(plan: Plan, launches: Sequence[Launch], view: View) -> Plan:
+def _with_static_launches(plan: Plan, launches: Sequence[Launch], view: View) -> Plan:
     """Adds launches that the plan saw as claims in flight, with the pods that it put on them."""
     if not launches:
         return plan

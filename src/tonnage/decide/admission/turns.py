@@ -8,7 +8,7 @@ from tonnage.decide.admission.deadlines import is_half_bound, is_ordinary
 from tonnage.decide.admission.shares import is_guaranteed, side
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.wording import missing_members, refusal
-from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.offerings.nodegroups.delay import mark_young
 from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.decide.packing.effort import checkpoint
@@ -155,7 +155,7 @@ class Turns:
             members = [structs.replace(ask, binds_together=True) for ask in asks if ask.key in core]
             yield Turn(
                 key=application.key,
-                asks=members if gang.terms.buys else [_within(ask, [_EXISTS_ALREADY]) for ask in members],
+                asks=members if gang.terms.buys else [within(ask, _EXISTS_ALREADY) for ask in members],
                 application=application,
                 needs=needs_of(ask.pod for ask in members),
                 priority=max(ask.spec.priority for ask in asks),
@@ -175,7 +175,7 @@ class Turns:
             self._guaranteed.charge(turn.application, turn.needs)
         if bars := [_outside(each) for each in turn.yields_to if each.nodes or each.sizes]:
             turn.unhindered = turn.unhindered or turn.asks
-            turn.asks = [_within(ask, bars) for ask in turn.asks]
+            turn.asks = [within(ask, *bars) for ask in turn.asks]
 
     def _is_ordered(self, turn: Turn) -> bool:
         if (application := turn.application) is None:
@@ -242,7 +242,3 @@ def _outside(reservation: RoomReservation) -> NodeSelector:
             Requirement(NODE_POOL, Operator.NOT_IN, reservation.pools),
         ),
     )
-
-
-def _within(ask: Ask, nodes: Sequence[NodeSelector]) -> Ask:
-    return structs.replace(ask, shape=structs.replace(ask.shape, reach=(*ask.shape.reach, *nodes)))

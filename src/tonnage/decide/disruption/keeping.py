@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.fit.ties import Rule, rules_of
 from tonnage.decide.fit.topology import PLANNED, Topology
 from tonnage.decide.offerings.offers import UNNAMED
@@ -42,14 +42,6 @@ def ask_for(pod: Pod, fleet: Fleet, storage: Storage, *, preferences: bool, doma
         reach.append((kept,))
     asks, _ = prefilter([structs.replace(pod, node_name="", spec=spec)], storage)
     return within(asks[0], *reach) if asks else None
-
-
-def within(ask: Ask, *nodes: NodeSelector) -> Ask:
-    return (
-        structs.replace(ask, shape=structs.replace(ask.shape, reach=(*ask.shape.reach, *nodes)))
-        if nodes
-        else ask
-    )
 
 
 def _hardened(pod: Pod, fleet: Fleet, row: int) -> PodSpec:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from tonnage.decide.disruption.candidates import Candidate
-from tonnage.decide.disruption.keeping import NO_NEW_SPOT, ask_for, within
+from tonnage.decide.disruption.keeping import NO_NEW_SPOT, ask_for
 from tonnage.decide.disruption.relocation import Relocation
 from tonnage.decide.explain.waits import explain_unplaced
-from tonnage.decide.fit.asks import Ask, prefilter
+from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.fit.ties import Ties, rules_of
 from tonnage.decide.offerings.batch import OfferCache, Offerings
 from tonnage.decide.placement.best import Arrangement

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.frozen import FrozenMap
@@ -91,6 +91,12 @@ def prefilter(pods: Iterable[Pod], storage: Storage) -> tuple[list[Ask], list[Wa
     urgency = {shape: _urgency(shape) for shape in shapes.values()}
     asks.sort(key=lambda ask: (urgency[ask.shape], ask.pod.created_at or 0, ask.key))
     return asks, waits
+
+
+def within(ask: Ask, *nodes: NodeSelector) -> Ask:
+    """Returns the ask, confined to the nodes that meet all of these selectors."""
+    reach = (*ask.shape.reach, *nodes)
+    return structs.replace(ask, shape=structs.replace(ask.shape, reach=reach)) if nodes else ask
 
 
 def follows_others(spec: PodSpec) -> bool:

@@ -8,6 +8,7 @@ from tonnage.decide.admission.tally import Tally
 from tonnage.decide.admission.turns import Turn
 from tonnage.decide.admission.wording import refusal
 from tonnage.decide.disruption.pdbs import PdbTally
+from tonnage.decide.disruption.pods import STUCK_SECONDS
 from tonnage.decide.placement.draft import Draft
 from tonnage.decide.preemption.laws import Laws, spares_guarantees
 from tonnage.decide.preemption.victim_selection import VictimSelection
@@ -21,7 +22,6 @@ from tonnage.state.queues.applications import Application
 from tonnage.state.view import View
 
 _MOST_FAILURES = 64  # Kinds of turn that are searched for in vain, in one plan.
-_STUCK_SECONDS = 60  # A pod this long past its grace period will not free its room.
 
 
 class Preempted(NamedTuple):
@@ -146,7 +146,7 @@ class Preemptor:
         return {
             key: resident
             for key, resident in view.fleet.census.residents.items()
-            if key in doomed or self._now < (resident.pod.deleted_at or -_STUCK_SECONDS) + _STUCK_SECONDS
+            if key in doomed or self._now < (resident.pod.deleted_at or -STUCK_SECONDS) + STUCK_SECONDS
         }
 
     def _asker(self, tally: Tally, turn: Turn) -> Hashable:
