@@ -6,17 +6,18 @@ import pytest
 
 from tonnage.app import probes
 from tonnage.app.autoscaler import Autoscaler
-from tonnage.app.run import _ailment
+from tonnage.app.run import _liveness_fault
 from tonnage.model.errors import InputError
 
 
 @pytest.mark.parametrize(
-    ("idle", "led_for", "ails"), [(None, 3600, False), (0, 3600, False), (3600, 3600, True), (3600, 0, False)]
+    ("idle", "led_for", "is_stuck"),
+    [(None, 3600, False), (0, 3600, False), (3600, 3600, True), (3600, 0, False)],
 )
-def test_the_health_check_fails_once_the_groups_are_no_longer_scanned(idle, led_for, ails):
+def test_the_health_check_fails_once_the_groups_are_no_longer_scanned(idle, led_for, is_stuck):
     groups = None if idle is None else SimpleNamespace(last_activity=time.time() - idle)
-    duty = SimpleNamespace(since=time.time() - led_for)
-    assert bool(_ailment(Autoscaler(), SimpleNamespace(groups=groups), duty)) == ails
+    write_guard = SimpleNamespace(since=time.time() - led_for)
+    assert bool(_liveness_fault(Autoscaler(), SimpleNamespace(groups=groups), write_guard)) == is_stuck
 
 
 def test_a_busy_port_stops_the_start_only_if_it_was_asked_for(monkeypatch, caplog):

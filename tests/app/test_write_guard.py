@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.kube.scripted import on_loop, serving, status, write_kubeconfig
-from tonnage.app.write_guard import Duty
+from tonnage.app.write_guard import WriteGuard
 from tonnage.azure.client.arm import calling, open_arm
 from tonnage.azure.settings import Account, Identity
 from tonnage.cli.flags.autoscaler import read_autoscaler
@@ -70,7 +70,7 @@ async def test_a_watch_that_stays_broken_closes_the_fence_and_a_routine_break_do
         watcher = Watcher(client, "/api/v1/pods", print)
         hub = Hub(cluster := SimpleNamespace(watchers=[watcher]), Config(), time.time)
         hub.synced.set()
-        async with (duty := Duty(hub, cluster)).fenced(fence):
+        async with (write_guard := WriteGuard(hub, cluster)).fenced(fence):
             watcher.current = True
             watcher.current = False
             await client.request("POST", "/first", {})
@@ -78,10 +78,10 @@ async def test_a_watch_that_stays_broken_closes_the_fence_and_a_routine_break_do
             watcher.current = False  # Another failure does not start its time anew.
             with pytest.raises(ApiError, match="a watch has been broken"):
                 await client.request("POST", "/second", {})
-            assert duty.standing().role is Role.STALE
+            assert write_guard.standing().role is Role.STALE
             watcher.current = True
             await client.request("POST", "/third", {})
-            assert duty.standing().role is Role.ACTIVE
+            assert write_guard.standing().role is Role.ACTIVE
         assert [each.path for each in server.requests] == ["/first", "/third"]
 
 
@@ -92,13 +92,13 @@ async def test_missing_rights_stop_only_a_run_that_asked_for_an_election(tmp_pat
         "tonnage.app.write_guard.log.warning", lambda words, *args: warned.append(words % args)
     )
     async with fenced(tmp_path, None) as (_, client):  # Its empty answers allow nothing.
-        duty = Duty(Hub(None, Config(), time.time), None)
-        await duty.prepare(client, None, read_autoscaler([("nodes", "0:1:work")]), events=True)
-        assert await duty.take_over() == []
+        write_guard = WriteGuard(Hub(None, Config(), time.time), None)
+        await write_guard.prepare(client, None, read_autoscaler([("nodes", "0:1:work")]), events=True)
+        assert await write_guard.take_over() == []
         assert "`tonnage pause` will do nothing" in warned[0]
         assert "run one replica" in warned[1]
         with pytest.raises(InputError, match=r"get, create, update leases.*/tonnage in ops"):
-            await duty.prepare(
+            await write_guard.prepare(
                 client, None, read_autoscaler([("leader-elect", "true"), ("namespace", "ops")]), events=True
             )
 

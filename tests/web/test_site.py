@@ -124,7 +124,7 @@ async def test_it_only_reads_and_every_answer_is_hardened():
 
 
 @pytest.mark.parametrize(
-    ("role", "synced", "ailment", "statuses"),
+    ("role", "synced", "liveness_fault", "statuses"),
     [
         (Role.ACTIVE, True, "", [200, 200, 200]),
         (Role.ACTIVE, False, "", [200, 503, 200]),
@@ -136,11 +136,11 @@ async def test_it_only_reads_and_every_answer_is_hardened():
     ],
 )
 @virtual
-async def test_probes(role, synced, ailment, statuses):
+async def test_probes(role, synced, liveness_fault, statuses):
     hub = World().controller.hub
     if synced:
         hub.synced.set()
-    async with site(hub, standing=lambda: Standing(role), ailment=lambda: ailment) as web:
+    async with site(hub, standing=lambda: Standing(role), liveness_fault=lambda: liveness_fault) as web:
         assert [await web.status(path) for path in PROBES] == statuses
 
 

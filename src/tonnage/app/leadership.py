@@ -23,7 +23,7 @@ Connect = Callable[[], AbstractAsyncContextManager[ApiClient]]
 
 
 class LeadershipLostError(Exception):
-    """What the process knows may be outdated by now, so it must start anew."""
+    """The Lease was lost. What the process knows may be outdated, so it must restart."""
 
 
 class Leadership:
@@ -39,7 +39,7 @@ class Leadership:
 
     @contextlib.asynccontextmanager
     async def bidding(self) -> AsyncIterator[None]:
-        """The Lease is released after the block, when nothing in it can write any more."""
+        """Campaigns for the Lease during the block, and releases it once nothing can write any more."""
         main, stop = asyncio.get_running_loop(), Future[None]()
 
         def won() -> None:
@@ -65,7 +65,7 @@ class Leadership:
             thread.join()
 
     async def guard(self, is_blind: Callable[[], bool] = lambda: False) -> None:
-        """Raises once the Lease is lost. A leader that stays blind lets it lapse, as a hung one does."""
+        """Raises once the Lease is lost. A leader whose view stays stale lets it lapse, as if hung."""
         over = asyncio.wrap_future(self._over)
         while not over.done():
             self._beat_at = self._beat_at if is_blind() else steady_clock()
@@ -77,7 +77,7 @@ class Leadership:
         raise LeadershipLostError(f"lost {candidate.terms}, as {why}")
 
     async def _hand_back(self) -> None:
-        """Outlasts an outage. A process started during one would fail, back off, and then await our Lease."""
+        """Releases the Lease once the API server is back; a restart sooner would back off and await it."""
         candidate, terms = self.candidate, self.candidate.terms
         if candidate.holder != candidate.identity:
             return

@@ -63,7 +63,7 @@ class _Handler(logging.Handler):
             return  # A full disk or a closed pipe must not stop the controllers.
 
     def _as_text(self, record: logging.LogRecord, message: str, trace: str) -> str:
-        """Names and errors from a cluster can neither forge a line nor drive the terminal."""
+        """Formats a line, escaped so that text from a cluster cannot forge one or drive the terminal."""
         head = f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%SZ} {record.levelname:<7}"
         lines = [f"{head} {message}", *(f"  {line}" for line in trace.splitlines())]
         return "\n".join(printable(line) for line in lines)
@@ -83,7 +83,7 @@ class _Handler(logging.Handler):
 
 
 def log_to_stderr(level: int, form: LogFormat = LogFormat.TEXT) -> Secrets:
-    """Returns what is being hidden, for the caller to add to. Other libraries log only their warnings."""
+    """Sets up logging, and returns the secrets to hide, for the caller to add to. Libraries only warn."""
     secrets, root, own = Secrets(os.environ), logging.getLogger(), logging.getLogger("tonnage")
     handler = _Handler(form, secrets)
     root.handlers = [*(each for each in root.handlers if not isinstance(each, _Handler)), handler]

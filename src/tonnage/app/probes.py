@@ -34,7 +34,7 @@ class Port(NamedTuple):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """An empty host stands for every interface."""
+    """Opens a listening socket. An empty host stands for every interface."""
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     try:
@@ -50,7 +50,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 @contextlib.contextmanager
 def open_port(address: tuple[str, int] | None, token_file: str | None = None) -> Iterator[Port | None]:
-    """With no address it takes the usual one, and does without if that is busy."""
+    """Opens the web port. With no address it tries the default, and yields None if that is busy."""
     token = None if token_file is None else TokenFile(token_file)
     host, number = address or USUAL_ADDRESS
     try:
@@ -71,7 +71,7 @@ async def served(
     *,
     collectors: Sequence[Collector] = (),
 ) -> AsyncIterator[None]:
-    """Enter it before the controllers start, so that the counters miss nothing."""
+    """Serves the web port. Enter it before the controllers start, so that the counters miss nothing."""
     if port is None:
         yield
         return
@@ -102,7 +102,7 @@ async def served(
 
 
 def _admit(server: web.Server) -> asyncio.Protocol:
-    """The oldest connections make room, so that callers who never hang up cannot lock out a probe."""
+    """Accepts a connection, and drops the oldest, so that idle callers cannot lock out a probe."""
     for transport in [each.transport for each in server.connections if each.transport][:-MOST_CONNECTIONS]:
         transport.abort()
     return server()

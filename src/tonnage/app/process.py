@@ -30,5 +30,5 @@ def favour_the_event_loop() -> None:
 
 
 def settle() -> None:
-    """Spares collections the libraries and the cluster as first read. What is let go is still freed."""
+    """Exempts what is loaded so far from garbage collection. Reference counting still frees it."""
     gc.freeze()

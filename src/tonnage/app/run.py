@@ -13,7 +13,7 @@ from msgspec import Struct
 from tonnage.app import probes
 from tonnage.app.autoscaler import Autoscaler
 from tonnage.app.logs import Secrets, log_decision
-from tonnage.app.write_guard import Duty
+from tonnage.app.write_guard import WriteGuard
 from tonnage.azure.nodegroups.settings import read_group_settings
 from tonnage.azure.settings import AzureSettings
 from tonnage.control.coexistence.detection import Coexistence
@@ -79,38 +79,38 @@ class Adapters(NamedTuple):
 
 
 async def serve(live: Live, ready: Callable[[], None] = lambda: None) -> None:
-    """Until cancelled, or until the Lease is lost. Every connection and task ends with it."""
+    """Runs the controllers until cancelled or the Lease is lost. Every connection and task ends with it."""
     fence = Fence()
     async with opened(live, fence) as (port, client, cluster, cloud, groups):
         hub, planner = Hub(cluster, live.config, time.time), BackgroundPlanner(live.config.settings)
         hub.journal.listeners.append(log_decision)
         controller = Controller(hub, cloud, planner, groups, think=in_background)
-        duty, rivals = Duty(hub, cluster), _rivals(live, client, hub)
+        write_guard, coexistence = WriteGuard(hub, cluster), _coexistence(live, client, hub)
         reconnect = functools.partial(connect, live.kubeconfig, live.context)
-        await duty.prepare(client, reconnect, live.autoscaler, events=live.events)
-        ailment = functools.partial(_ailment, live.autoscaler, controller, duty)
-        source = Source(hub, duty.standing, context=client.context, ailment=ailment)
+        await write_guard.prepare(client, reconnect, live.autoscaler, events=live.events)
+        liveness_fault = functools.partial(_liveness_fault, live.autoscaler, controller, write_guard)
+        source = Source(hub, write_guard.standing, context=client.context, liveness_fault=liveness_fault)
         collectors = [controller.groups.metrics.registry] if controller.groups else []
         async with (
             probes.served(port, source, collectors=collectors),
-            duty.fenced(fence) as guards,
+            write_guard.fenced(fence) as guards,
             asyncio.TaskGroup() as owner,
         ):
             for guard in guards:
                 owner.create_task(guard(), name="guard")
-            parts = await duty.take_over()
-            await rivals.first_look()
-            for part in (*parts, controller.run, rivals.run):
+            parts = await write_guard.take_over()
+            await coexistence.first_look()
+            for part in (*parts, controller.run, coexistence.run):
                 owner.create_task(part(), name=part.__qualname__)
             await hub.synced.wait()
             seen = count(len(hub.view.nodes), "node"), count(len(hub.view.pods), "pod")
-            log.info("ready: %s; %s, %s", _duties(live), *seen)
+            log.info("ready: %s; %s, %s", _describe_work(live), *seen)
             ready()
 
 
 @contextlib.asynccontextmanager
 async def opened(live: Live, fence: Fence, kind: type[KubeCluster] = KubeCluster) -> AsyncIterator[Adapters]:
-    """The settings, the port and the cluster's rights are checked. Azure has not been asked anything."""
+    """Opens the adapters and checks the settings, the port and the cluster's rights. Azure is not called."""
     flags = live.autoscaler
     asks_azure = live.with_pools and not live.without_azure
     pool_settings = AzureSettings.from_environment(live.environ) if asks_azure else None
@@ -154,24 +154,24 @@ async def _checked_cluster(client: ApiClient, live: Live, kind: type[KubeCluster
     return cluster
 
 
-def _rivals(live: Live, client: ApiClient, hub: Hub) -> Coexistence:
+def _coexistence(live: Live, client: ApiClient, hub: Hub) -> Coexistence:
     matters = {
         OtherController.KARPENTER: live.with_pools,
         OtherController.CLUSTER_AUTOSCALER: bool(live.autoscaler.specs),
     }
-    reader = SignReader(client, [rival for rival in matters if matters[rival]], live.autoscaler_objects)
+    reader = SignReader(client, [other for other in matters if matters[other]], live.autoscaler_objects)
     return Coexistence(hub, reader.read, live.ignored_controllers)
 
 
-def _ailment(flags: Autoscaler, controller: Controller, duty: Duty) -> str:
-    if controller.groups is None or duty.since is None:
+def _liveness_fault(flags: Autoscaler, controller: Controller, write_guard: WriteGuard) -> str:
+    if controller.groups is None or write_guard.since is None:
         return ""
-    idle = time.time() - max(controller.groups.last_activity, duty.since)
+    idle = time.time() - max(controller.groups.last_activity, write_guard.since)
     patience = max(flags.max_inactivity, _LEAST_INACTIVITY, 2 * flags.policy.scan_interval)
     return f"no scan of the node groups has finished for {idle:.0f} s" if idle > patience else ""
 
 
-def _duties(live: Live) -> str:
+def _describe_work(live: Live) -> str:
     names = ", ".join(sorted(live.config.settings.scheduler_names or ()))
     binds = f"binding pods of scheduler {names}" if names else "binding no pods"
     if live.autoscaler.specs:

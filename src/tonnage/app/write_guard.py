@@ -27,7 +27,7 @@ _REMEDY = "Apply the Role tonnage-leadership of `tonnage manifests rbac` there"
 Part = Callable[[], Coroutine[Any, Any, None]]
 
 
-class Duty:
+class WriteGuard:
     def __init__(self, hub: Hub, cluster: KubeCluster) -> None:
         self._hub, self._cluster = hub, cluster
         self._leadership: Leadership | None = None
@@ -35,7 +35,7 @@ class Duty:
         self.since: float | None = None  # When it took over.
 
     async def prepare(self, client: ApiClient, connect: Connect, flags: Autoscaler, *, events: bool) -> None:
-        """Roles that lack the rights earn a warning, unless --leader-elect asks for them."""
+        """Sets up the pause and the election. Missing rights only warn, unless --leader-elect is given."""
         if lacking := await preflight.lacking(client, pause.rights(flags.namespace)):
             log.warning("`tonnage pause` will do nothing: Tonnage is not allowed to %s. %s", lacking, _REMEDY)
         else:
@@ -53,7 +53,7 @@ class Duty:
 
     @contextlib.asynccontextmanager
     async def fenced(self, fence: Fence) -> AsyncIterator[list[Part]]:
-        """Yields what must run for as long as the block does."""
+        """Adds its checks to the fence, and yields the tasks that must run as long as the block does."""
         leadership = self._leadership
         fence.bars += [each.bar for each in (leadership, self._pause) if each]
         fence.bars.append(lambda method, path: self._stale())

@@ -39,7 +39,7 @@ class Controller:
         *,
         think: Thinker = at_once,
     ) -> None:
-        """`cloud` serves NodePools. With neither it nor `groups`, it only schedules, and touches no node."""
+        """Wires the parts. With no `cloud` (for NodePools) and no `groups`, it only schedules pods."""
         self.hub, self._planner = hub, Quarantine(hub, planner)
         supply = self._supply = Supply(hub, cloud) if cloud else None
         buyer = self.buyer = Buyer(hub)
@@ -92,11 +92,11 @@ class Controller:
             }
 
     async def run(self) -> None:
-        """Until cancelled, or until the watch of the cluster fails."""
+        """Runs all parts until cancelled, or until the watch of the cluster fails."""
         await supervise(self.hub, self._parts)
 
     async def market(self) -> Market:
-        """All that can be bought. Raises PortError if that or the view is in doubt, and during a pause."""
+        """Returns what can be bought. Raises PortError if that or the view is in doubt, or if paused."""
         market = await self._supply.market() if self._supply else Market()
         market = await self.groups.complete(market) if self.groups else market
         if not self.hub.may_act:

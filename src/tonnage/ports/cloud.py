@@ -66,26 +66,26 @@ class Cloud(Seller, Protocol):
         """
 
     async def find(self, claim: NodeClaim) -> Vm | None:
-        """None only if the cloud says that there is no such VM; doubt is a PortError."""
+        """Returns the claim's VM, or None if the cloud says that there is none; doubt is a PortError."""
 
     async def delete(self, claim: NodeClaim) -> bool:
-        """Moves the deletion of the claim's VM and network interface on. True once nothing is left."""
+        """Advances the deletion of the claim's VM and network interface. True once nothing is left."""
 
     async def standing(self) -> Collection[str]:
-        """From one cheap listing, the lower-case provider IDs of the VMs that are not going. It may lag."""
+        """Lists the lower-case provider IDs of the VMs not being deleted. It is cheap, and may lag."""
 
     async def outdated(self, joined: Sequence[tuple[NodeClaim, Node]]) -> Mapping[str, Condition]:
         """By claim, the Drifted condition of each node that the cloud's own settings have left behind."""
 
     async def assets(self) -> Sequence[Asset]:
-        """A complete listing, or a PortError."""
+        """Lists all VMs and lone network interfaces, or raises PortError; never a partial list."""
 
     async def discard(self, asset: Asset) -> None:
         """Starts deleting an asset, unless a direct read shows that its tags or its use have changed."""
 
 
 class GroupCloud(Protocol):
-    """Scale sets and VMs pools. One group's trouble shows in that group alone."""
+    """Reads and resizes scale sets and VMs pools. One group's failure affects no other."""
 
     @property
     def refresh_every(self) -> float:

@@ -30,7 +30,7 @@ class Cluster(Protocol):
         """Binds the pod to the node, and records that as an event. It tries once."""
 
     async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
-        """Starts binding claims that wait for a consumer, to the placement's volumes or else to new ones."""
+        """Starts binding PVCs that wait for a consumer, to the placement's volumes or to new ones."""
 
     async def mark_waiting(self, pod: Pod, wait: Wait) -> None:
         """Says why the pod is not scheduled, in its PodScheduled condition and in an event."""
@@ -45,7 +45,7 @@ class Cluster(Protocol):
         """Asks the pod to leave, within its disruption budget. A pod that is gone counts as evicted."""
 
     async def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
-        """Whatever its disruption budget. With no grace it is gone at once, without its kubelet's word."""
+        """Deletes the pod despite its disruption budget. With no grace, its kubelet is not awaited."""
 
     async def fail(self, pod: Pod, reason: str, message: str) -> None:
         """Sets a pending pod to phase Failed. Raises ConflictError if it was bound meanwhile."""
@@ -58,19 +58,19 @@ class Cluster(Protocol):
         """Sets the condition of that name. ACCEPTED also says, in `Provisioned=False`, why it waits."""
 
     async def report_buffer(self, buffer: Buffer, provisioning: Condition) -> None:
-        """Writes its status: what it comes to, and whether that room is there."""
+        """Writes the buffer's status: how many pods it stands for, and whether their room is there."""
 
     async def publish_status(self, status: str) -> None:
         """Writes Cluster Autoscaler's status ConfigMap."""
 
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
-        """Returns the stored claim, also if an earlier try had stored it."""
+        """Stores the claim and returns it, also if an earlier try had stored it."""
 
     async def read_claims(self) -> Sequence[NodeClaim]:
-        """Straight from the API server, for decisions that must not rest on a cache."""
+        """Lists claims from the API server, for decisions that must not rest on a cache."""
 
     async def read_pods_on(self, node: str) -> Sequence[Pod]:
-        """Likewise."""
+        """Lists the node's pods from the API server, bypassing the cache."""
 
     async def update(self, old: Written, new: Written) -> Written:
         """Writes what differs, and returns the result. Raises ConflictError unless `old` is current."""

@@ -12,7 +12,7 @@ Bar = Callable[[str, str], str]
 
 
 class FencedError(PortError):
-    """Nothing was sent."""
+    """The fence refused a write, so nothing was sent."""
 
 
 class Fence:
@@ -21,7 +21,7 @@ class Fence:
         self.term_left: Callable[[], float] = lambda: math.inf  # Seconds until another replica may lead.
 
     def tracing(self) -> aiohttp.TraceConfig:
-        """For a session. It sees each try of each request, whichever library makes it."""
+        """Returns a session's hooks, which check each try of each request, whichever library makes it."""
         config = aiohttp.TraceConfig()
         config.on_request_start.append(self._check)
         # Again once connected, as that takes time. Despite its name, this signal comes before the first byte.

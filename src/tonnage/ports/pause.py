@@ -22,7 +22,7 @@ class PauseSwitch:
 
     @property
     def current(self) -> Pause | None:
-        """The one in force."""
+        """The pause in force, if any."""
         return self._latest if self._latest and self._latest.until is None else None
 
     @property
@@ -35,7 +35,7 @@ class PauseSwitch:
             listener()
 
     def extended(self, began: float, deadline: float) -> float:
-        """The latest pause does not count against a time limit."""
+        """Returns the deadline, extended by the time that the latest pause took from it."""
         over = self._latest
         if over is None or over.until is None or deadline <= max(began, over.since):
             return deadline

@@ -1,1 +1,1 @@
-"""What Tonnage serves over HTTP: the admission webhook."""
+"""What Tonnage serves over HTTP: the dashboard, metrics, YuniKorn's REST API and the admission webhook."""

@@ -21,14 +21,14 @@ _HOST = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:\[\]]+))(?::\d*)?")
 
 
 class TokenFile:
-    """Looked at on each request, so that a Secret that is rotated needs no restart."""
+    """The web port's token, reread on each request so that a rotated Secret needs no restart."""
 
     def __init__(self, path: str) -> None:
         self._path, self._fault = Path(path), ""
         self._read()
 
     def admits(self, authorization: str) -> bool:
-        """Nobody, while the file holds no token: taking it away must not leave the old one valid."""
+        """Whether the header has the token. An empty file admits nobody, not even the old token."""
         try:
             token, self._fault = self._read(), ""
         except InputError as error:
@@ -62,7 +62,7 @@ class TokenFile:
 
 
 def _offered(authorization: str) -> bytes:
-    """A bearer token or, from a browser, the password of any user."""
+    """Returns the header's bearer token or, from a browser, the password of any user."""
     scheme, _, value = authorization.encode(errors="replace").strip().partition(b" ")
     if scheme.lower() == b"basic":
         try:

@@ -53,7 +53,7 @@ class Facts:
         return self._overrides.get(namespace, self.settings.routes(namespace))
 
     async def fetch_map(self, name: str) -> ConfigData | None:
-        """Not from the watch, which may lag when both maps are applied together."""
+        """Reads a ConfigMap directly, as the watch may lag when both maps are applied together."""
         try:
             path = path_of("v1", "configmaps", name, namespace=self.queue_namespace)
             return config_data(await self._client.request("GET", path))

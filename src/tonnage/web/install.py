@@ -41,7 +41,7 @@ class Installation(Struct, frozen=True, kw_only=True):
 
 
 def manifests(plan: Installation) -> str:
-    """The registrations come last, so that what they call exists before them."""
+    """Returns the manifests as YAML. The registrations come last, so that what they call exists first."""
     objects, bundle = list(_access(plan)), ""
     if not plan.certificate:
         issued = issue([urlsplit(plan.url).hostname or f"{NAME}.{plan.namespace}.svc"])
@@ -185,7 +185,7 @@ def _registrations(plan: Installation, bundle: str) -> Iterator[Json]:
 
 
 def _guard(plan: Installation) -> Iterator[Json]:
-    """The API server enforces this itself, so these namespaces never depend on the webhook."""
+    """Yields a policy against user annotations in other namespaces, which needs no running webhook."""
     stamp, before = _stamp_in("object"), _stamp_in("oldObject")
     others = [
         _namespaces(OPT_IN_LABEL, "NotIn", OPT_IN_VALUE),

@@ -20,7 +20,7 @@ class Routing(Struct, frozen=True):
 
 
 def mutate(request: Request, settings: Settings, routing: Routing, *, routed: bool) -> Answer:
-    """`routed` says whether the namespace's pods go to Tonnage. The user is stamped either way."""
+    """Stamps the user on a pod or workload and, if the namespace is `routed`, sets a pod's scheduler."""
     kind = request.kind.group, request.kind.kind
     if request.object is None:
         return Answer()
@@ -48,6 +48,6 @@ def mutate(request: Request, settings: Settings, routing: Routing, *, routed: bo
 
 
 def _is_mirror(request: Request) -> bool:
-    """Anyone can write the annotation, so only a kubelet is believed."""
+    """Whether a kubelet is creating a mirror pod. The annotation alone can be written by anyone."""
     marked = dig(request.object, "metadata", "annotations", MIRROR) is not None
     return marked and KUBELETS in request.user_info.groups

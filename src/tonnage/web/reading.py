@@ -33,7 +33,7 @@ class NodeUse(Struct, frozen=True):
 
 
 class QueueUse(Struct):
-    """With its descendants."""
+    """What a queue and its descendants wait for and run."""
 
     pending: Amounts = {}
     preempting: Amounts = {}  # By victims that have not left yet.
@@ -51,7 +51,7 @@ class Reading(Struct, frozen=True):
 
 
 class Reader:
-    """However many ask, the cluster is read by one at a time, and a large one only every few seconds."""
+    """Shares one reading of the cluster among callers. A large cluster is read only every few seconds."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub, self._lock = hub, asyncio.Lock()
@@ -112,7 +112,7 @@ async def _read(hub: Hub, pace: Pace) -> Reading:
 
 
 async def _leaves(view: View, pace: Pace) -> dict[str, QueueUse]:
-    """What is in no queue is under the empty name."""
+    """Returns each leaf queue's use. What is in no queue is under the empty name."""
     leaves, ledger = defaultdict[str, QueueUse](QueueUse), view.ledger
     async for applications in pace.through(ledger.applications.values(), 2):
         for application in applications:

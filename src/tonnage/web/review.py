@@ -42,7 +42,7 @@ class Answer(Struct, frozen=True, kw_only=True):
 
 
 def read_request(body: bytes) -> Request:
-    """Raises ValueError for anything else."""
+    """Decodes an AdmissionReview's request. Raises ValueError for anything else."""
     try:
         return msgspec.json.decode(body, type=_Review).request
     except (msgspec.DecodeError, RecursionError) as error:

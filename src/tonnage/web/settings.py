@@ -13,7 +13,7 @@ Patterns = tuple[str, ...]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    process_namespaces: Patterns = ()  # None of them: all.
+    process_namespaces: Patterns = ()  # Empty: all.
     bypass_namespaces: Patterns = ("^kube-system$",)
     bypass_auth: bool = False
     trust_controllers: bool = True

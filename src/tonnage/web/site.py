@@ -50,11 +50,11 @@ class Source:
         standing: Callable[[], Standing] | None = None,
         *,
         context: str = "",
-        ailment: Callable[[], str] = str,
+        liveness_fault: Callable[[], str] = str,
         shadow: Callable[[], Summary] | None = None,
     ) -> None:
-        """`ailment` says why the process should be restarted, or is empty."""
-        self.hub, self.context, self.ailment, self.shadow = hub, context, ailment, shadow
+        """`liveness_fault` says why the process should be restarted, or is empty."""
+        self.hub, self.context, self.liveness_fault, self.shadow = hub, context, liveness_fault, shadow
         self.standing = standing or self._alone
         self.started_at = hub.now()
 
@@ -87,7 +87,7 @@ def make_app(
     token: TokenFile | None = None,
     local_names: Collection[str] | None = (),
 ) -> web.Application:
-    """`local_names` are the port's names besides localhost. None: it is not on loopback, so any name."""
+    """Builds the web app. `local_names` are host names allowed besides localhost; None allows any."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -117,11 +117,11 @@ async def _harden(request: web.Request, response: web.StreamResponse) -> None:
 
 def _own_routes(source: Source) -> list[web.RouteDef]:
     async def health(request: web.Request) -> web.Response:
-        why = source.ailment()
+        why = source.liveness_fault()
         return web.Response(status=500 if why else 200, text=why or "OK")
 
     async def readiness(request: web.Request) -> web.Response:
-        """A standby or a paused replica is ready: a rollout and the disruption budget count on it."""
+        """Answers /readyz. A standby or paused replica is ready, as rollouts and the PDB count on it."""
         role = source.standing().role
         if role is Role.STANDBY:
             return web.Response(text="OK")

@@ -57,7 +57,7 @@ def stamp_workload(request: Request, settings: Settings) -> Answer:
 
 
 def _restamp(request: Request, path: tuple[str, ...], new: Json, old: Json, settings: Settings) -> Answer:
-    """Whoever changes what the pods run becomes their user. Any other update must not roll them."""
+    """Stamps whoever changes a pod template as its user. Any other update must not roll the pods."""
     written, before = dig(new, *_STAMP), dig(old, *_STAMP)
     if written is not None and written != before:
         return _stamp(request, path, written, settings)

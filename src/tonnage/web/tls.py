@@ -23,7 +23,7 @@ _PEM = serialization.Encoding.PEM
 
 
 class ReloadingTls:
-    """Each new connection gets what the files hold then or, if that is unusable, the last good pair."""
+    """A TLS context that reloads its files when they change, and keeps the last good pair."""
 
     def __init__(self, cert: Path, key: Path) -> None:
         self._files = cert, key
@@ -62,7 +62,7 @@ class ReloadingTls:
 
 
 class Issued(Struct, frozen=True):
-    """All in PEM. The authority's key is thrown away, so it can vouch for nothing else."""
+    """A certificate, its key and its authority, in PEM. The authority's key is discarded after signing."""
 
     authority: bytes
     cert: bytes
@@ -97,7 +97,7 @@ def issue(hosts: Sequence[str]) -> Issued:
 
 
 def certificates_in(pem: bytes) -> bytes:
-    """Only the certificates, so that a key in the same file is never published."""
+    """Returns only the certificates, so that a key in the same file is never published."""
     try:
         return b"".join(cert.public_bytes(_PEM) for cert in x509.load_pem_x509_certificates(pem))
     except ValueError:

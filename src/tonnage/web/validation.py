@@ -9,7 +9,7 @@ PARTNERS = {CONFIGS: DEFAULTS, DEFAULTS: CONFIGS}
 
 
 def validate(request: Request, partner: ConfigData | None) -> Answer:
-    """`partner` is the other of the two maps."""
+    """Validates a queue ConfigMap merged with `partner`, the other of the two maps."""
     try:
         new = config_data(request.object)
         old = None if request.old_object is None else config_data(request.old_object)

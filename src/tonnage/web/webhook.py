@@ -32,7 +32,7 @@ class Webhook(Struct, frozen=True, kw_only=True):
 
 
 async def serve(webhook: Webhook) -> None:
-    """Until cancelled. Nothing is answered before the settings are known."""
+    """Serves the webhook until cancelled. Nothing is answered before the settings are known."""
     async with connect(webhook.kubeconfig, webhook.context) as client:
         log.info("using context %s at %s", client.context, client.server)
         facts = Facts(client, webhook.queue_namespace)

@@ -56,7 +56,7 @@ def test_every_key_is_present_when_there_is_nothing_to_do(tonnage, write):
     assert tonnage("plan", "-f", write(node("n1")), "-o", "json").json.keys() >= KEYS | PRICES
 
 
-def test_the_table_shows_purchases_reasons_and_yardsticks(tonnage, mixed):
+def test_the_table_shows_purchases_reasons_and_price_bounds(tonnage, mixed):
     out = tonnage("plan", *mixed).out
     assert out.startswith("4 pending pods: 1 to bind now, 2 on new nodes, 1 waiting")
     for words in (

@@ -172,7 +172,7 @@ def test_a_kind_that_may_not_be_listed_is_a_stated_gap_but_pods_are_a_must(plane
     assert "ConfigMap yunikorn/yunikorn-configs" in warning
 
 
-def test_the_writes_of_rivals_are_told_from_our_own(plane):
+def test_the_writes_of_other_controllers_are_told_from_our_own(plane):
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
     lease["spec"] = {"renewTime": "2026-06-01T09:00:00.000000Z", "leaseDurationSeconds": 15}
     status = (

@@ -1,4 +1,4 @@
-"""Owning only some pools, keeping every node, and giving way to rivals, with the real controllers."""
+"""Owning only some pools, keeping every node, and giving way to other controllers."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ def of_pool(world, name):
 
 
 class Signs:
-    """A rival's writes: it renews each sign for as long as it is alive."""
+    """Another controller's writes: it renews each sign for as long as it is alive."""
 
     def __init__(self, world, *signs):
         self.world, self.signs, self.alive, self.failing = world, signs, True, False
@@ -65,10 +65,10 @@ class Signs:
 async def looking_out(world, *signs, ignored=()):
     await restart(world)
     source = Signs(world, *signs)
-    rivals = Coexistence(world.controller.hub, source.read, ignored)
-    await rivals.first_look()
+    coexistence = Coexistence(world.controller.hub, source.read, ignored)
+    await coexistence.first_look()
     async with asyncio.TaskGroup() as owner:
-        task = owner.create_task(rivals.run())
+        task = owner.create_task(coexistence.run())
         yield source
         task.cancel()
 
@@ -285,7 +285,7 @@ async def test_a_move_under_way_is_undone_when_karpenter_starts():
 
 
 @virtual
-async def test_a_rival_can_be_ignored_and_an_unknown_pool_is_named(caplog):
+async def test_another_controller_can_be_ignored_and_an_unknown_pool_is_named(caplog):
     caplog.set_level("WARNING", "tonnage.control")
     chosen = settings(node_pools=frozenset({"ours", "uors"}))
     async with (

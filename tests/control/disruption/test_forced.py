@@ -182,7 +182,7 @@ async def test_a_node_is_not_repaired(excuse):
 
 
 @virtual
-async def test_the_brake_holds_while_over_a_fifth_of_a_pool_is_unhealthy():
+async def test_repair_stops_while_over_a_fifth_of_a_pool_is_unhealthy():
     async with World(pool(**STILL), pods("p", 10, 1.5, **WEB), market=ONE_SIZE) as world:
         await sleep(UP)
         sick = world.nodes[:3]

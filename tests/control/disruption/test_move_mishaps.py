@@ -226,7 +226,7 @@ async def test_pods_that_must_share_a_node_move_together_or_not_at_all(budgets, 
 
 @pytest.mark.parametrize("grace", [None, 6 * HOUR])
 @virtual
-async def test_an_heir_gives_its_room_to_the_pod_that_its_budget_waits_for(grace):
+async def test_a_replacement_hold_gives_its_room_to_the_pod_that_its_budget_waits_for(grace):
     pods = [replica(name, "old", 1.5, "web") for name in "pq"]
     pool = generous(limits={"cpu": 2000}, consolidate_after=None)
     async with World(pool, bought("old", "D4"), *pods, budget("web", max_unavailable=1)) as world:

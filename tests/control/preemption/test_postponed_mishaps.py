@@ -49,7 +49,7 @@ def with_a_group(askers):
 
 
 def with_a_request():
-    """A booking has no quota. This one would need the victims' room and the one node that the pool allows."""
+    """A ProvisioningRequest has no quota. This one needs the victims' room and the pool's one node."""
     pod_set = TaskGroup(name="w", min_member=2, spec=pod("", 3, priority=9).spec)
     provisioning_request = ProvisioningRequest(
         namespace="default", name="b", buys=True, pod_sets=(pod_set,), created_at=0
@@ -59,7 +59,7 @@ def with_a_request():
 
 
 @virtual
-async def test_a_booking_neither_preempts_nor_buys_a_part_of_its_room():
+async def test_a_provisioning_request_neither_preempts_nor_buys_a_part_of_its_room():
     async with with_a_request() as world:
         await sleep(1800)
         state = world.cluster.all(ProvisioningRequest)["default/b"].state
@@ -229,7 +229,7 @@ async def test_a_preemptor_that_shares_a_victims_quota_does_not_wait_for_the_new
 
 
 @virtual
-async def test_a_preemptor_that_shuns_the_victims_does_not_wait_for_the_new_node():
+async def test_a_preemptor_with_anti_affinity_to_the_victims_does_not_wait_for_the_new_node():
     here = {"node_selector": {HOSTNAME: "m"}, "anti_affinity": (term("low", ZONE),)}
     objects = pool(), node("n", taints=(CLOSED,)), node("m", 1), low(2), urgent_alone()
     async with never_ready(World(tree(queue("a", 2), queue("b")), *objects)) as world:

@@ -8,7 +8,7 @@ import pytest
 from tests.build import node, pod, pods, pool
 from tests.control.harness import World, virtual
 from tests.sim.queueing import budget, job, member, queue, task_groups, tree
-from tonnage.control.provisioning import quarantine as failures
+from tonnage.control.provisioning import quarantine
 from tonnage.control.runtime.journal import Kind
 from tonnage.decide.admission.turns import Turns
 from tonnage.decide.fit.fit import Fit
@@ -90,8 +90,8 @@ async def test_a_pod_that_breaks_the_scheduler_holds_up_no_other(monkeypatch):
             raise ZeroDivisionError
         return bind_now(view, asked, *rest, **options)
 
-    bind_now = failures.bind_now
-    monkeypatch.setattr(failures, "bind_now", choke)
+    bind_now = quarantine.bind_now
+    monkeypatch.setattr(quarantine, "bind_now", choke)
     monkeypatch.setattr(simulation, "plan", lambda *arguments: 1 / 0)
     async with World(node("n"), pod("odd", 3), pods("p", 4), survives=Exception) as world:
         await sleep(2)
@@ -139,7 +139,7 @@ def test_only_a_server_error_leaves_a_write_in_doubt(status, is_open):
 
 @virtual
 async def test_a_bind_that_lands_after_its_tries_have_failed_finds_its_room_kept():
-    world = World(node("n", 2), pod("slow", 2, priority=9), pod("rival", 2))
+    world = World(node("n", 2), pod("slow", 2, priority=9), pod("second", 2))
 
     async def land_late(bind, subject, placement):
         if subject.name != "slow":
@@ -156,7 +156,7 @@ async def test_a_bind_that_lands_after_its_tries_have_failed_finds_its_room_kept
 
 @virtual
 async def test_a_bind_that_is_never_answered_gives_up_its_room_in_the_end():
-    world, tries = World(node("n", 2), pod("doomed", 2, priority=9), pod("rival", 2)), []
+    world, tries = World(node("n", 2), pod("doomed", 2, priority=9), pod("second", 2)), []
 
     async def ignore(bind, subject, placement):
         if subject.name != "doomed":
@@ -168,7 +168,7 @@ async def test_a_bind_that_is_never_answered_gives_up_its_room_in_the_end():
     async with world:
         await sleep(600)
         assert "FailedScheduling" in world.reasons()
-        assert world.pod("rival").started_at >= max(tries) + 135
+        assert world.pod("second").started_at >= max(tries) + 135
 
 
 @virtual

@@ -54,9 +54,9 @@ async def test_a_bind_that_keeps_failing_backs_off_frees_its_room_and_holds_up_n
         assert world.pod("small").node_name == "n"
         await sleep(3600)
         assert len(tries) < 250
-        world.cluster.put(pod("rival", 2))
+        world.cluster.put(pod("second", 2))
         await sleep(10)
-        assert world.pod("rival").node_name == "n"
+        assert world.pod("second").node_name == "n"
 
 
 @virtual

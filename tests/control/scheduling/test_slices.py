@@ -8,10 +8,10 @@ import pytest
 from tests.build import node, pod, pods, pool, spread, term
 from tests.control.harness import World, virtual
 from tests.sim.queueing import grouped, job, pod_group, queue, tree
-from tonnage.control.provisioning import quarantine as failures
+from tonnage.control.provisioning import quarantine
 from tonnage.control.scheduling import scheduler
 from tonnage.control.scheduling.binder import BindQueue
-from tonnage.decide import schedule as quick
+from tonnage.decide import schedule
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import ZONE
@@ -35,9 +35,9 @@ def looked_at(monkeypatch):
 
     def bind_now(view, given, holds, *args, **options):
         calls.append([*(each.key for each in given), *holds])
-        return quick.bind_now(view, given, holds, *args, **options)
+        return schedule.bind_now(view, given, holds, *args, **options)
 
-    monkeypatch.setattr(failures, "bind_now", bind_now)
+    monkeypatch.setattr(quarantine, "bind_now", bind_now)
     return calls
 
 
@@ -85,7 +85,7 @@ async def test_slices_give_room_to_the_same_pods_as_one_decision(seed, monkeypat
     monkeypatch.setattr(scheduler, "SLICE", 16)
     objects = contested(seed)
     view = View(objects)
-    whole = quick.bind_now(view, list(view.unplaced.values()), [], Settings(), 0)
+    whole = schedule.bind_now(view, list(view.unplaced.values()), [], Settings(), 0)
     world = World(objects, **NEVER_PLANS)
     world.intercept(world.cluster, "bind", lambda *args: sleep(1000))
     async with world:

@@ -1,4 +1,4 @@
-"""An observer beside a rival, on virtual time. The rival is the real controller, or else the test itself."""
+"""An observer on virtual time, beside an incumbent: the real controller, or else the test itself."""
 
 import asyncio
 import contextlib
@@ -32,11 +32,11 @@ class Onlooker:
 
 
 class Bench(World):
-    def __init__(self, *objects, rival=None, buys=True, settings=None, **timings):
-        """`rival` has the settings of a controller to run beside the observer."""
-        config = {"settings": Settings(**rival), "batch_idle": 0.1} if rival else {}
+    def __init__(self, *objects, incumbent=None, buys=True, settings=None, **timings):
+        """`incumbent` has the settings of a controller to run beside the observer."""
+        config = {"settings": Settings(**incumbent), "batch_idle": 0.1} if incumbent else {}
         super().__init__(*objects, market=small_market(*SIZES), **config)
-        self._has_rival, self.onlooker = bool(rival), Onlooker(self.cluster)
+        self._has_incumbent, self.onlooker = bool(incumbent), Onlooker(self.cluster)
         self.hub = Hub(self.onlooker, Config(settings=settings or Settings(), **timings), self.now)
         self.seller = SimpleNamespace(market=self.cloud.market, inspect=self.cloud.inspect, watch=_idle)
         reads = ("refresh_every", "groups", "group", "market")
@@ -45,13 +45,13 @@ class Bench(World):
 
     async def __aenter__(self):
         self._watching = asyncio.create_task(self.observer.run())
-        if self._has_rival:
+        if self._has_incumbent:
             self.start()
         await asyncio.sleep(1)
         return self
 
     async def __aexit__(self, *failure):
-        if self._has_rival:
+        if self._has_incumbent:
             await self.stop()
         self._watching.cancel()
         with contextlib.suppress(asyncio.CancelledError):

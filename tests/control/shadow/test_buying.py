@@ -24,7 +24,7 @@ NOTHING = 0, 0
 
 @virtual
 async def test_it_undercuts_first_fit_though_that_buys_before_its_own_batch_closes():
-    async with Bench(POOL, rival={"first_fit": True}) as bench:
+    async with Bench(POOL, incumbent={"first_fit": True}) as bench:
         bench.add(*pods("web", 2, 3))
         await sleep(0.5)
         assert bench.claims
@@ -40,7 +40,7 @@ async def test_it_undercuts_first_fit_though_that_buys_before_its_own_batch_clos
 
 @virtual
 async def test_it_claims_nothing_against_its_own_like():
-    async with Bench(POOL, rival={"preferences": True}) as bench:
+    async with Bench(POOL, incumbent={"preferences": True}) as bench:
         for wave in range(5):
             bench.add(*pods(f"wave{wave}", 3, 1.5))
             await sleep(40)
@@ -78,7 +78,7 @@ async def test_pods_that_stay_pending_over_many_batches_are_bought_for_once():
 
 
 @virtual
-async def test_a_node_is_not_bought_again_for_the_pod_that_the_rival_leaves_behind():
+async def test_a_node_is_not_bought_again_for_the_pod_that_the_incumbent_leaves_behind():
     async with Bench(POOL) as bench:
         bench.add(pod("a", 3), pod("b", 0.5))
         await sleep(5)
@@ -163,7 +163,7 @@ async def test_the_share_of_a_pod_that_tonnage_cannot_serve_is_no_saving(expect_
 
 
 @virtual
-async def test_it_shows_what_a_blind_rival_buys_for_work_over_its_quota():
+async def test_it_shows_what_a_blind_incumbent_buys_for_work_over_its_quota():
     async with Bench(POOL, tree(queue("a", most=7))) as bench:
         bench.add(*(job(f"j{n}", cpu=7) for n in range(3)))
         for name in "abc":
@@ -227,9 +227,9 @@ async def test_room_for_members_that_never_come_is_given_up_with_the_gangs_time_
 
 
 @virtual
-async def test_node_groups_are_compared_with_the_rivals_instances_taken_off_their_size():
+async def test_node_groups_are_compared_with_the_incumbents_instances_taken_off_their_size():
     groups = group("small", 4, 0.2, max_size=1), group("large", 8, 0.9)
-    async with Bench(*groups, rival={"first_fit": True}, batch_idle=100, batch_max=100) as bench:
+    async with Bench(*groups, incumbent={"first_fit": True}, batch_idle=100, batch_max=100) as bench:
         bench.add(pod("a", 3))
         found = (await bench.after(400)).purchases
     assert figures(found.ours) == figures(found.real) == (1, 0.2)

@@ -70,7 +70,7 @@ async def test_a_node_that_is_empty_at_one_look_only_saves_nothing():
 
 
 @virtual
-async def test_a_removal_that_the_rival_has_begun_is_its_own():
+async def test_a_removal_that_the_incumbent_has_begun_is_its_own():
     async with Bench(generous(), bought("idle", created_at=-HOUR)) as bench:
         before = (await bench.after(40)).spend
         bench.change(bench.nodes[0], taints=(DISRUPTED,))

@@ -23,7 +23,7 @@ Json = dict[str, Any]
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Asked(Offline, ClusterFlags):
     def read_all(self) -> Inputs:
-        """A cluster is read only if a flag names one. Files then add to it."""
+        """Reads the inputs: the cluster if a flag names one, and the files on top of it."""
         if self.kubeconfig is None and self.context is None:
             if not self.files:
                 remedy = "Name files with -f, or a cluster with --kubeconfig or --context"

@@ -143,7 +143,7 @@ def run(
 
 
 def _see_through(work: Coroutine[Any, Any, None], form: LogFormat, secrets: Secrets) -> None:
-    """Its last words too are in the log's format, and hold no secret."""
+    """Runs `work` until a signal. A fatal error is reported in the log's format, without secrets."""
     from tonnage.app.leadership import LeadershipLostError
 
     try:

@@ -98,7 +98,7 @@ def sandbox(
 
 
 def _passed_on(command_line: typer.Context, scale_sets: str | None) -> list[str]:
-    """Cluster Autoscaler's flags, for `run`."""
+    """Returns the Cluster Autoscaler flags to pass on to `run`."""
     autoscaler, given = autoscaler_of(command_line), given_flags(command_line)
     options.pair_groups(scale_sets, autoscaler.specs)
     for name, _ in given:

@@ -28,7 +28,7 @@ _SUBSCRIPTION_VARIABLES = "AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"
 
 
 async def observe(live: Live, output: Format) -> None:
-    """Until cancelled. It then prints what it has found."""
+    """Runs in shadow until cancelled, and then prints the report."""
     live = _for_shadow(live)
     fence = Fence(lambda method, path: "this is a shadow run")
     async with opened(live, fence, ReadOnlyCluster) as (port, client, cluster, cloud, groups):

@@ -139,7 +139,7 @@ def _read_trace(path: str, inputs: Inputs) -> Sequence[TracedPod]:
 
 
 def _start_of(inputs: Inputs) -> float:
-    """A dump is taken up where it left off."""
+    """Returns when a simulation starts: at the creation of the input's newest object."""
     times = [
         obj.created_at for obj in inputs.objects if isinstance(obj, Pod | Node | NodeClaim) and obj.created_at
     ]

@@ -14,7 +14,7 @@ _LEAST_MARGIN = 1.2
 
 
 def read_autoscaler(given: Sequence[tuple[str, str]]) -> Autoscaler:
-    """From flags' names and values, in the order written."""
+    """Parses Cluster Autoscaler's flags from their names and values, in the order written."""
     values: dict[str, Any] = {}
     for name, text in given:
         flag = FLAGS[name]

@@ -18,7 +18,7 @@ def _honoured(read: Reader, names: str) -> dict[str, Flag]:
 
 
 def _accepted(why_not: str, **names: str) -> dict[str, Flag]:
-    """Each keyword is the kind of value that its flags take."""
+    """Returns flags that are accepted and ignored. Each keyword is the kind of value that they take."""
     readers: dict[str, Reader] = {
         "switches": go.boolean,
         "integers": go.integer,

@@ -84,7 +84,7 @@ class DisruptionFlags:
     ] = None
 
     def applied(self, settings: Settings, *, repair: bool = _USUAL.repair) -> Settings:
-        """`repair` holds unless a flag says otherwise."""
+        """Returns the settings with these flags applied. `repair` is the default for --repair."""
         given = {
             "payback": _time(self.payback, "--payback"),
             "overlap": _time(self.overlap, "--move-overlap"),

@@ -96,7 +96,7 @@ def _fault(kind: Kind, settings: dict[str, str]) -> Fault:
 
 
 def _targets(kind: Kind) -> list[str]:
-    """Empty where they depend on the input."""
+    """Returns what `on` may name for this fault, or nothing where that depends on the input."""
     if kind in _WATCHES:
         return sorted(WATCHED)
     sides = (

@@ -53,7 +53,7 @@ def autoscaler_of(context: typer.Context) -> Autoscaler:
 
 
 def with_run(args: Sequence[str]) -> list[str]:
-    """A container whose image was swapped passes flags and no command."""
+    """Prepends `run` to bare flags, which a Cluster Autoscaler container with a swapped image passes."""
     starts_with_flag = args and args[0].startswith("-") and args[0] not in ("-h", "--help", "--version", "--")
     return ["run", *args] if starts_with_flag else list(args)
 

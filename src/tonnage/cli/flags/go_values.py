@@ -53,7 +53,7 @@ def positive(text: str) -> int:
 
 
 def limit(text: str) -> int:
-    """Anything below 1 stands for no limit."""
+    """Parses a limit. Anything below 1 stands for no limit."""
     return max(integer(text), 0)
 
 
@@ -132,7 +132,7 @@ def provider(text: str) -> str:
 
 
 def address(text: str) -> tuple[str, int]:
-    """A port alone is on loopback. `:PORT` is on every interface, and gives an empty host."""
+    """Parses [HOST:]PORT. A port alone is on loopback; `:PORT` gives an empty host, for all interfaces."""
     pattern = r"(?:(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9.-]*):)?([0-9]{1,5})"
     host, port = _matched(pattern, text, "an address", "8085, 127.0.0.1:8085 or :8085").groups()
     _within(int(port), port, 0, 65535, "a port up to 65535")

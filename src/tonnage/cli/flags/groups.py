@@ -9,7 +9,7 @@ Command = Callable[..., None]
 
 
 def takes(flags: type) -> Callable[[Command], Command]:
-    """The command receives an instance as its first parameter. Inherited flags come last in its help."""
+    """Passes `flags` to a command as its first parameter. Inherited flags come last in its help."""
     shared = inspect.signature(flags).parameters
     inherited = {name for base in flags.__mro__[1:] for name in inspect.get_annotations(base)} or set(shared)
 

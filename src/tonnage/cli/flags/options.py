@@ -100,7 +100,7 @@ def require(files: Sequence[str] | None) -> Sequence[str]:
 
 
 def pair_groups(scale_sets: str | None, specs: GroupSpecs) -> None:
-    """Without Azure, neither is of use without the other."""
+    """Raises InputError unless node groups and --scale-sets are given together, or not at all."""
     if specs and not scale_sets:
         remedy = "Save them with `az vmss list -o json`, and name the file with --scale-sets"
         raise InputError("node groups are named, but their scale sets are not given", remedy)
@@ -118,7 +118,7 @@ def settings(preferences: PreferencePolicy, surcharge: float, *, price_bounds: b
 
 
 def moment(text: str | None, default: float | None = None) -> float:
-    """A time without a zone is UTC."""
+    """Parses --now. A time without a zone is UTC."""
     if text is None:
         return time.time() if default is None else default
     try:

@@ -17,7 +17,7 @@ _PIPE_WIDTH = 160
 
 
 def text(words: object, style: str = "") -> Text:
-    """Neither markup nor escape sequences in a name can reach the terminal."""
+    """Returns plain text, so that no markup or escape sequence in a name reaches the terminal."""
     return Text(printable(str(words)), style=style)
 
 
@@ -42,7 +42,7 @@ def show_json(document: object) -> None:
 def show_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[str] = ()
 ) -> None:
-    """`right` names the columns that hold numbers."""
+    """Prints a table. `right` names the columns that hold numbers."""
     columns = [
         Column(name, justify="right" if name in right else "left", overflow="fold") for name in headers
     ]

@@ -25,7 +25,7 @@ class Saving(Struct, frozen=True):
 
 
 def savings(plan: Plan, view: View, market: Market) -> list[Saving]:
-    """The moves, then the nodes that simply go, so that every removal is in exactly one."""
+    """Groups the removals: the moves, then the nodes that simply go. Each is in exactly one group."""
     prices, moved = PriceList(view, market), {name for move in plan.moves for name in move.nodes}
     evicted: dict[str, list[str]] = {}
     for eviction in plan.evictions:

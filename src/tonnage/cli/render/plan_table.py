@@ -148,7 +148,7 @@ def _show_launches_by_size(launches: Sequence[Launch]) -> None:
 
 
 def _show_filled(headers: list[str], rows: Sequence[Sequence[object]]) -> None:
-    """Leaves out the columns that no row uses."""
+    """Prints a table without the columns that no row uses."""
     used = [place for place in range(len(headers)) if any(row[place] for row in rows)]
     numbers = ("Nodes", "$/h", "CPU", "Memory", "GPU", "Evictions", "Saves $/h", "Wanted", "Placed", "Ready")
     _show_first([headers[place] for place in used], [[row[place] for place in used] for row in rows], numbers)

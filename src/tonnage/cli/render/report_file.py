@@ -46,7 +46,7 @@ def check_report_path(path: str, *, inputs: Iterable[str | None]) -> None:
 def write_report(
     path: str, scenario: Scenario, outcomes: Sequence[Outcome], baseline: Baseline, warnings: Sequence[str]
 ) -> None:
-    """Tonnage's outcome comes first."""
+    """Writes the HTML report. Tonnage's outcome comes first in `outcomes`."""
     headers, queues = queue_table(outcomes, baseline)
     violations = [violation for outcome in outcomes for violation in outcome.violations]
     page = report_page(

@@ -64,7 +64,7 @@ def _figures(figures: Figures) -> dict[str, object]:
 
 
 def show_outcomes(outcomes: Sequence[Outcome], baseline: Baseline | None) -> None:
-    """Tonnage's comes first."""
+    """Prints the outcomes side by side. Tonnage's comes first."""
     ours = outcomes[0]
     show(f"{count(ours.pods, 'pod')} over {words.duration(ours.seconds)} of virtual time", "bold")
     show()

@@ -29,7 +29,7 @@ def saving(ours: float, theirs: float) -> str:
 
 
 def pods(keys: Sequence[str], most: int = 3) -> str:
-    """Replicas are folded into one entry, such as `shop/web x3`."""
+    """Lists pods, with replicas folded into one entry such as `shop/web x3`."""
     families = Counter(_REPLICA_SUFFIX.sub("", key) for key in keys)
     examples = {_REPLICA_SUFFIX.sub("", key): key for key in keys}
     shown = families.most_common(most)

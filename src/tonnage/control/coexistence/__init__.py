@@ -1,1 +1,1 @@
-"""Leaves alone what another scheduler or autoscaler still has."""
+"""Leaves alone what another scheduler or autoscaler still manages."""

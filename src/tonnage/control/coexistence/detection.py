@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY = 5.0
 _REMIND_EVERY = 30 * 60  # Events expire.
 _CLAIM_LASTS = 15 * 60  # Karpenter may buy nothing for a long while.
-_KARPENTERS_MARK = "karpenter.sh/nodepool-hash"  # It makes every claim with this, and Tonnage none.
+_KARPENTERS_MARK = "karpenter.sh/nodepool-hash"  # Karpenter sets it on every claim; Tonnage never does.
 _YUNIKORNS_MARK = "component", "yunikorn-scheduler"  # YuniKorn takes no Lease.
 _TITLES = {
     OtherController.KARPENTER: "Karpenter",
@@ -30,7 +30,7 @@ _TITLES = {
 
 
 class Coexistence:
-    """Make it, and await `first_look`, before the hub runs: then nothing is changed ahead of a verdict."""
+    """Cedes to other controllers. Await `first_look` before the hub runs, so nothing is changed too soon."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Coexistence:
         hub.listeners.append(self._on_event)
 
     async def first_look(self) -> None:
-        """Waits for an answer, as silence does not show that there is no rival."""
+        """Retries until the first read succeeds, as a failed read does not rule out another controller."""
         while True:
             if (error := await self._look()) is None:
                 return
@@ -67,7 +67,7 @@ class Coexistence:
     async def _look(self) -> PortError | None:
         try:
             self._signs, self._read_at = await self._read(), self._hub.now()
-        except PortError as error:  # What was last seen stands, as of when it was seen.
+        except PortError as error:  # The last signs read stay in use, with their old timestamp.
             return error
         finally:
             self._settle()
@@ -96,12 +96,12 @@ class Coexistence:
             return False
         return bool(claim.node_class) or self._hub.ownership.is_disguised(claim)
 
-    def _live(self, rival: OtherController) -> list[Sign]:
-        signs = [] if rival in self._ignored else [sign for sign in self._signs if sign.rival is rival]
+    def _live(self, other: OtherController) -> list[Sign]:
+        signs = [] if other in self._ignored else [sign for sign in self._signs if sign.rival is other]
         live = [sign for sign in signs if self._read_at < sign.at + sign.lasts]
         claim = self._newest_claim
-        if claim and claim.rival is rival and rival not in self._ignored:
-            # One that was made under a Lease goes with that Lease.
+        if claim and claim.rival is other and other not in self._ignored:
+            # A claim that was made under a Lease expires with that Lease.
             is_explained = any(claim.at < sign.at + sign.lasts for sign in signs)
             live += [claim] if not is_explained and self._hub.now() < claim.at + claim.lasts else []
         return live
@@ -121,7 +121,7 @@ class Coexistence:
         self._hub.ownership.cede(ceded)
 
     def _conflicts(self) -> Iterator[tuple[OtherController, Sequence[Subject], str, str, str]]:
-        """Each with the subjects of its events, the evidence, what is left alone, and the remedy."""
+        """Yields each controller, its events' subjects, the evidence, what is ceded, and the remedy."""
         hub, ceded = self._hub, self._hub.ownership.ceded
         pools = [pool for _, pool in sorted(hub.view.pools.items()) if pool.left_because == ceded.pools]
         if ceded.pools and pools and (signs := self._live(OtherController.KARPENTER)):
@@ -145,18 +145,18 @@ class Coexistence:
 
     def _tell(self) -> None:
         hub, before, self.conflicts = self._hub, self.conflicts, {}
-        for rival, subjects, evidence, what, remedy in self._conflicts():
+        for other, subjects, evidence, what, remedy in self._conflicts():
             message = (
-                f"{_TITLES[rival]} is running (see {evidence}), so Tonnage leaves {what} alone. {remedy}"
+                f"{_TITLES[other]} is running (see {evidence}), so Tonnage leaves {what} alone. {remedy}"
             )
-            self.conflicts[rival] = message
-            if message != before.get(rival) or hub.now() >= self._told_at[rival] + _REMIND_EVERY:
-                self._told_at[rival] = hub.now()
+            self.conflicts[other] = message
+            if message != before.get(other) or hub.now() >= self._told_at[other] + _REMIND_EVERY:
+                self._told_at[other] = hub.now()
                 log.warning("%s", message)
                 for subject in subjects:
                     hub.cluster.announce(subject, "RivalRunning", message, warning=True)
-        for rival in sorted(before.keys() - self.conflicts.keys()):
-            log.info("%s is no longer in the way, so Tonnage carries on", _TITLES[rival])
+        for other in sorted(before.keys() - self.conflicts.keys()):
+            log.info("%s is no longer in the way, so Tonnage carries on", _TITLES[other])
         unknown = set(unknown_pools(hub.config.settings, hub.view.pools))
         for warning in sorted(unknown - self._unknown):
             log.warning("%s", warning)

@@ -1,4 +1,4 @@
-"""What is Tonnage's to change. Every event passes here on its way into the view."""
+"""Decides which objects Tonnage may change. Every event passes here on its way into the view."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,9 +14,9 @@ from tonnage.state.view import View
 
 
 class Ceded(Struct, frozen=True, kw_only=True):
-    """What is left to rivals for as long as they run."""
+    """What is left to other controllers for as long as they run."""
 
-    pools: str = ""  # Why every NodePool is.
+    pools: str = ""  # Why all NodePools are ceded, if they are.
     groups: frozenset[str] | None = frozenset()  # In lower case. None: all.
     status_map: bool = False
     yunikorn_pods: bool = False
@@ -28,7 +28,7 @@ class Ceded(Struct, frozen=True, kw_only=True):
 
 
 class Ownership:
-    """Shows what is not ours as it would be if it were another provider's, or another scheduler's."""
+    """Shows objects that are not ours in the view as another provider's, or another scheduler's."""
 
     def __init__(
         self, view: View, config: Config, now: Callable[[], float], apply: Callable[[Event], None]
@@ -68,7 +68,7 @@ class Ownership:
         return (type(seen), seen.key) in self._disguised
 
     def classes_of_others(self) -> set[str]:
-        """The node classes that the claims which are left alone still need."""
+        """Returns the node classes that other controllers' claims still use."""
         return {obj.node_class for obj in self._disguised.values() if isinstance(obj, NodeClaim)}
 
     def _real(self, seen: Object) -> Object:

@@ -22,7 +22,7 @@ class Backend(Protocol):
         """Keeps new pods off the node."""
 
     async def mark(self, machine: Machine, unneeded_since: float | None) -> float | None:
-        """For a node that is not going: lifts the taint, and notes since when it is not needed, if it is not.
+        """Untaints a node that stays, and records since when it is unneeded, if it is.
 
         Returns how many seconds later to try again, if it could not.
         """
@@ -44,7 +44,7 @@ class Backends(NamedTuple):
     groups: Backend | None
 
     def find(self, machine: Machine) -> Backend | None:
-        """None unless the machine is Tonnage's to remove."""
+        """Returns the machine's backend, or None if Tonnage may not remove the machine."""
         return (
             self.groups
             if machine.group

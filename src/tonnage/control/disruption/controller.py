@@ -84,11 +84,11 @@ class Disrupter:
         executor.listeners.append(self._on_finished)
 
     def wake(self) -> None:
-        """Says that a search for savings may find something new."""
+        """Wakes the consolidation loop, as a search may now find something new."""
         self._search.ring()
 
     async def scan_groups(self) -> dict[str, Stay]:
-        """Looks for the unneeded nodes of node groups, on their autoscaler's clock. Says why others stay."""
+        """Removes node groups' unneeded nodes, once a scan. Returns why the other nodes stay."""
         hub, stays = self._hub, None
         try:
             if hub.may_act:
@@ -130,7 +130,7 @@ class Disrupter:
         await self._round([resumption])
 
     async def _interrupt(self) -> float | None:
-        """The notice is the node's own word, so it counts even while other watches are broken."""
+        """Acts on spot notices. They come from the node itself, so other broken watches do not matter."""
         return (await self._round([interruption])).changes_at
 
     async def _repair(self) -> float | None:
@@ -175,7 +175,7 @@ class Disrupter:
         while True:
             await asyncio.sleep(hub.config.consolidate_every * slowdown)
             await self._await_calm()
-            await self._search.wait(0)  # The search is about to see all that rang so far.
+            await self._search.wait(0)  # Clears the alarm: this search covers every change so far.
             try:
                 found = await self._round(planner.SEARCHES, await self._market(), think=self._think)
             except PortError as error:
@@ -186,7 +186,7 @@ class Disrupter:
                 await self._search.wait(None if found.changes_at is None else found.changes_at - hub.now())
 
     async def _await_calm(self) -> None:
-        """A search would take half of the interpreter from a burst of binds, and be stale when it ended."""
+        """Waits out a burst of binds, which a search would slow by half only to end up stale."""
         hub = self._hub
         for _ in range(_MOST_WAITS):
             if len(hub.view.assumed) < hub.config.writes_in_flight:
@@ -194,14 +194,14 @@ class Disrupter:
             await asyncio.sleep(hub.config.consolidate_every)
 
     def _stop_clocks(self, *, of_groups: bool) -> None:
-        """Nobody saw that these nodes stayed unneeded."""
+        """Resets the nodes' unneeded timers, as nobody saw that they stayed unneeded."""
         view = self._hub.view
         clocks = view.history.unneeded or {}
         for name in [n for n in clocks if bool((machine := view.machine(n)) and machine.group) == of_groups]:
             del clocks[name]
 
     def _on_finished(self) -> None:
-        """Its share of the budgets is free again. If it failed, its nodes are planned for again."""
+        """Replans after a command: its disruption budget is free, and its nodes may need a retry."""
         for method in (interruption, repair, surplus, emptiness):
             self._alarms[method].ring()
 
@@ -244,4 +244,4 @@ class Disrupter:
         if pool and pool.replicas is not None:
             alarms[surplus].ring()
             if isinstance(obj, NodeClaim) and obj.launched_at is None:
-                alarms[evacuation].ring()  # No pod makes this pool buy, so this may be the awaited room.
+                alarms[evacuation].ring()  # Only a launch adds room to a static pool, so look again.

@@ -18,7 +18,7 @@ LAST_SECONDS = 2  # Even at the deadline a pod gets a second, and its kubelet an
 
 
 class Drain:
-    """`evict` asks one pod to leave. Pods for which `leaves` is false end with their node."""
+    """Drains nodes by calling `evict`. Pods for which `leaves` is false end with their node."""
 
     def __init__(
         self, hub: Hub, pacer: Pacer, evict: Callable[[Pod], Awaitable[None]], leaves: Callable[[Pod], bool]
@@ -39,7 +39,7 @@ class Drain:
         return next((why for (key, _), (_, why) in self._refused.items() if key in self._hub.view.pods), "")
 
     def waves(self, node: str) -> list[list[Pod]]:
-        """The pods that have yet to go: ordinary ones, then daemons, critical pods and critical daemons."""
+        """Returns the pods left to evict: ordinary ones, daemons, critical pods, critical daemons."""
         view, now = self._hub.view, self._hub.now()
         binding = [view.pods[key] for key, placement in view.assumed.items() if placement.node == node]
         waves: dict[tuple[bool, bool], list[Pod]] = {}
@@ -80,7 +80,7 @@ class Drain:
         return is_there and key not in self._evicted and key not in self._forced and self._hub.now() >= ask_at
 
     async def _ask(self, pod: Pod) -> None:
-        """Whatever keeps one pod must not keep the others."""
+        """Tries to evict one pod. A refusal is reported, not raised, so that other evictions go on."""
         hub, key = self._hub, (pod.key, pod.uid)
         if is_protected_pod(pod, hub.now()):
             self._report(pod, f"is marked {DO_NOT_DISRUPT}")

@@ -95,7 +95,7 @@ class Executor:
                 owner.create_task(execution.run(), name=f"command {execution.command.nodes[0]}")
 
     def _still_stands(self, command: Command) -> bool:
-        """It may have been planned on a snapshot."""
+        """Checks the command against the current view, as it may have been planned on a snapshot."""
         hub, view, settings = self.hub, self.hub.view, self.hub.config.settings
         present = {(pod.key, pod.uid) for name in command.nodes for pod in tenants(view, name)}
         targets = {hold.node for hold in command.holds} - {launch.name for launch in command.launches}
@@ -109,7 +109,7 @@ class Executor:
         )
 
     def _for_remaining_pods(self, command: Command) -> Command:
-        """A pod that was evicted meanwhile may have its successor already, which is planned like any pod."""
+        """Drops the holds of pods evicted since the plan: their successors are planned like any pod."""
         view, now = self.hub.view, self.hub.now()
         machines = filter(None, map(view.machine, command.nodes))
         wanted = {
@@ -118,7 +118,7 @@ class Executor:
         return structs.replace(command, holds=tuple(hold for hold in command.holds if hold.pod in wanted))
 
     def _buy(self, command: Command) -> dict[str, str]:
-        """Returns, by launch, the claim that it became."""
+        """Buys the command's nodes and holds room for its pods. Returns claim names by launch."""
         hub, wanted = self.hub, {hold.pod for hold in command.holds}
         names = {
             launch.name: self._buyer.buy(launch, pods, "Replacement")
@@ -131,7 +131,7 @@ class Executor:
 
 
 class _Execution:
-    """One command from start to end."""
+    """Carries out one command from start to end."""
 
     def __init__(self, executor: Executor, command: Command) -> None:
         self._executor, self._hub, self.command = executor, executor.hub, command
@@ -188,7 +188,7 @@ class _Execution:
         await self._executor.marks.taint(self._machine(name))
 
     async def _validate(self) -> None:
-        """The last look before the first eviction."""
+        """Checks the command a last time before the first eviction. Raises KeptError if it fails."""
         hub, command = self._hub, self.command
         if command.reason in _MOVES and (why := await self._executor.no_longer_pays(command)):
             raise KeptError(why)
@@ -200,7 +200,7 @@ class _Execution:
         self._check_tainted(self._left)
 
     async def _drain(self) -> None:
-        """Deletes each node as soon as it is empty."""
+        """Evicts the nodes' pods, and deletes each node as soon as it is empty."""
         hub, view = self._hub, self._hub.view
         for name in [name for name in self._left if overrides_pods(self._machine(name), self.command.reason)]:
             await self._delete(name)  # Its termination drains it, against the deadline.
@@ -247,7 +247,7 @@ class _Execution:
         self._let_go(name)
 
     async def _undo(self, error: Exception) -> None:
-        """Once the nodes are let go, `Marks` lifts their taints."""
+        """Backs off, and releases the holds and replacements. `Marks` untaints the nodes afterwards."""
         hub, view, command = self._hub, self._hub.view, self.command
         machines = [m for name in self._left if (m := view.machine(name))]
         if not isinstance(error, KeptError):
@@ -320,12 +320,12 @@ class _Execution:
                     hub.hold(room)
 
     def _is_clear(self, name: str, drain: Drain) -> bool:
-        """A deletion takes a while, and a pod that tolerates every taint can still arrive."""
+        """Whether the node is still empty. A pod that tolerates every taint can arrive at any time."""
         self._check_tainted([name])
         return not drain.waves(name)
 
     def _is_shut_out(self) -> bool:
-        """A new node may have a taint, or lack a label, that some agent is about to mend."""
+        """Whether a new node still rejects its pods, by a taint or label that an agent may yet fix."""
         view = self._hub.view
         fit, new = (
             Fit(view.fleet, preferences=False),

@@ -1,4 +1,4 @@
-"""Lets go of room that was held for a successor that will not come."""
+"""Releases replacement holds whose successor pod will not come."""
 
 import asyncio
 from collections.abc import Callable
@@ -48,7 +48,7 @@ class ReplacementHolds:
             self._alarm.ring()
 
     def _let_go(self) -> list[float]:
-        """Returns when the remaining holds lapse."""
+        """Releases the holds that are no longer needed. Returns when the remaining ones expire."""
         hub, view, now = self._hub, self._hub.view, self._hub.now()
         before, self._vacant_since, pdbs = self._vacant_since, {}, PdbTally(view)
         is_starved = cache(self._waits_for_room)
@@ -70,17 +70,17 @@ class ReplacementHolds:
     def _will_be_drained(
         self, pod: Pod, pdbs: PdbTally, is_starved: Callable[[PodDisruptionBudget], bool]
     ) -> bool:
-        """Not if its budget waits for a pod that has found no room, and that may need this pod's hold."""
+        """Whether the pod will be evicted: not if its PDB awaits a pod that may need this hold."""
         view, machine = self._hub.view, self._hub.view.machine(pod.node_name)
         if pod.node_name in view.disrupting:
             return True
         if not (machine and machine.node and machine.stage is Stage.LEAVING):
             return False
-        if is_soon_forced(pod, machine, self._hub.now()) or (budget := pdbs.blocker([pod])) is None:
+        if is_soon_forced(pod, machine, self._hub.now()) or (pdb := pdbs.blocker([pod])) is None:
             return True
-        return not is_starved(budget)
+        return not is_starved(pdb)
 
-    def _waits_for_room(self, budget: PodDisruptionBudget) -> bool:
+    def _waits_for_room(self, pdb: PodDisruptionBudget) -> bool:
         view = self._hub.view
         homeless = (each for key in self._hub.journal.waits if (each := view.unplaced.get(key)))
-        return any(view.fleet.census.finds(budget.pods, each) for each in homeless)
+        return any(view.fleet.census.finds(pdb.pods, each) for each in homeless)

@@ -1,4 +1,4 @@
-"""Keeps the marks on nodes that are not going true: no removal taint, and since when they are not needed."""
+"""Untaints the nodes that stay, and records on each since when it has been unneeded."""
 
 from tonnage.control.disruption.backends import Backend, Backends
 from tonnage.control.runtime.hub import Hub
@@ -19,7 +19,7 @@ class Marks:
         hub.listeners.append(self._on_event)
 
     async def taint(self, machine: Machine) -> None:
-        """A taint of ours is lifted later even if the node's pool has been ceded to another controller."""
+        """Taints the node, and remembers to untaint it even if its pool is ceded meanwhile."""
         backend = self._tainted[machine.name] = self._backends.of(machine)
         await backend.taint(machine)
 

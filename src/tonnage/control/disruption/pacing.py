@@ -40,12 +40,12 @@ class Pacer:
         self._outages.setdefault(workload, _Outage(self._hub.view.replicas[workload])).evicted_at.append(now)
 
     def refund(self, pod: Pod) -> None:
-        """The eviction was refused."""
+        """Undoes `reserve` after a refused eviction."""
         if (outage := self._outages.get(workload_of(pod))) and outage.evicted_at:
             outage.evicted_at.pop()
 
     def _down(self, outage: _Outage) -> int:
-        """The recent evictions that no Ready successor has made good."""
+        """Counts the recent evictions that have no Ready successor yet."""
         pods, since = self._hub.view.pods, self._hub.now() - _TO_RECOVER
         ready = sum(key in pods and pods[key].ready for key in outage.successors)
         return min(len(outage.evicted_at) - ready, sum(at > since for at in outage.evicted_at))

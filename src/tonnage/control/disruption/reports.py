@@ -1,4 +1,4 @@
-"""Tells operators why a node stays, where they can mend that. Each thing is said once."""
+"""Reports once why a node cannot be disrupted, where an operator can fix the cause."""
 
 import logging
 from collections.abc import Hashable

@@ -1,4 +1,4 @@
-"""What time does to gangs and to queues that are over their max, and what is reported about gangs."""
+"""Enforces gangs' deadlines, evicts from queues that are over their max, and makes room for daemons."""
 
 import contextlib
 import logging
@@ -43,7 +43,7 @@ class GangDeadlines:
             self._alarm.ring()
 
     def _restart_clocks(self) -> None:
-        """No gang fails, and no queue loses pods, for the time that a pause has taken."""
+        """Restarts the deadlines, so that a pause fails no gang and costs no queue its pods."""
         self._over_since = {}
         for application in self._hub.view.ledger.gangs.values():
             if gang := application.gang:

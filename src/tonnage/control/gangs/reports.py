@@ -1,4 +1,4 @@
-"""Tells PodGroups and ProvisioningRequests how they stand."""
+"""Writes the status of PodGroups and ProvisioningRequests."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ class GangReports:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._waits: dict[str, Wait] = {}  # By the gang's tag: why the latest plan gave it no room.
-        self._told: dict[str, tuple[object, ...]] = {}  # By booking.
+        self._told: dict[str, tuple[object, ...]] = {}  # By ProvisioningRequest.
         self.pod_groups = Reconciler(hub, "pod group", self._report_pod_group, 2)
         self.provisioning_requests = Reconciler(hub, "ProvisioningRequest", self._report_request, 2)
         hub.listeners.append(self._on_event)
@@ -53,7 +53,7 @@ class GangReports:
             self.pod_groups.enqueue(ref.key(obj.namespace))
 
     async def _report_pod_group(self, key: str) -> None:
-        """A group with no pods yet does not say whose it is, so it is ours only in Volcano's place."""
+        """Advances a PodGroup's phase. One with no pods is ours only if Tonnage replaces Volcano."""
         hub = self._hub
         await hub.synced.wait()
         ledger, names = hub.view.ledger, hub.config.settings.scheduler_names

@@ -39,7 +39,7 @@ class PoolBackend:
             await hub.update(claim, last_pod_event_at=unneeded_since)
 
     async def prepare(self, machine: Machine) -> None:
-        """Nothing refuses the deletion of a claim."""
+        """Does nothing, as a claim can always be deleted."""
 
     async def evict(self, pod: Pod, reason: str) -> None:
         await evict(self._hub, pod, reason)
@@ -67,4 +67,4 @@ class PoolBackend:
             self._lifecycle.hurry(claim)
 
     def failed(self, machine: Machine, error: Exception) -> None:
-        """The executor's own report is enough."""
+        """Does nothing, as the executor's own report is enough."""

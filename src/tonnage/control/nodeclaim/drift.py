@@ -63,7 +63,7 @@ class DriftMarker:
             await self._survey()
         try:
             market = await self._supply.market()
-        except PortError:  # A changed pool shows without it.
+        except PortError:  # Drift from a changed pool shows without the market.
             market = Market()
         statuses = {each.name: status for each, status in await self._supply.inspect()}
         dirty, self._dirty, failure, pace = self._dirty, {}, None, Pace()
@@ -71,7 +71,7 @@ class DriftMarker:
             await pace.after(_CLAIM_WORK)
             try:
                 await self._mark(name, market, statuses)
-            except PortError as error:  # One claim must not keep the others.
+            except PortError as error:  # One failure must not block the other claims.
                 self._dirty[name], failure = None, error
         if failure:
             raise failure
@@ -111,7 +111,7 @@ class DriftMarker:
     def _cloud_drift(
         self, claim: NodeClaim, node: Node | None, market: Market, status: ClassStatus | None
     ) -> Drift | None:
-        """What cannot be checked now stays as it was noted."""
+        """Returns drift from the cloud's settings. What cannot be checked now stays as it was noted."""
         unchecked: list[str] = [drifted.IMAGE] if ADOPTED in claim.annotations else []
         if self._is_long_unlisted(claim, listed := is_listed(claim, market)):
             what = " ".join(claim.labels.get(key, "") for key in (CAPACITY_TYPE, INSTANCE_TYPE))
@@ -129,7 +129,7 @@ class DriftMarker:
         return noted if noted and noted.reason in unchecked else None
 
     def _is_long_unlisted(self, claim: NodeClaim, listed: bool | None) -> bool:
-        """Karpenter may have bought a size that Tonnage never lists, which is no sign that it has gone."""
+        """Whether the offering is long off sale. An adopted claim's counts only if it was once listed."""
         now, known = self._hub.now(), self._unlisted_since
         if listed:
             known[claim.name] = None

@@ -58,7 +58,7 @@ class GarbageCollector:
         return pool is not None and bool(pool.node_class)
 
     async def _release_orphans(self, assets: Sequence[Asset]) -> None:
-        """A deleted node whose claim and VM are both gone has nobody else to take its finalizer off."""
+        """Removes the finalizer of deleted nodes whose claim and VM are gone, as nothing else will."""
         hub = self._hub
         stuck = [
             node
@@ -106,6 +106,6 @@ class GarbageCollector:
 
 
 def _unclaimed(assets: Sequence[Asset], claims: Iterable[NodeClaim]) -> list[Asset]:
-    """Azure's names ignore case."""
+    """Returns the assets that match no claim, ignoring case as Azure does."""
     claimed = {mark.lower() for claim in claims for mark in (claim.name, claim.provider_id) if mark}
     return [asset for asset in assets if claimed.isdisjoint((asset.claim.lower(), asset.provider_id.lower()))]

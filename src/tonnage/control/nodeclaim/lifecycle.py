@@ -143,19 +143,19 @@ class Lifecycle:
         return None
 
     def _came_too_late(self, claim: NodeClaim) -> bool:
-        """A former leader's claim may be stored after its successor has used up the pool's limits."""
+        """Whether a former leader's claim was stored only after the pool's limits were used up."""
         view, pool = self._hub.view, self._hub.view.pools.get(claim.pool)
         if not (pool and pool.limits and self._is_inherited(claim)):
             return False
         later = takewhile(lambda each: each.name != claim.name, reversed(view.claims.values()))
         yielding = {each.name for each in later if self._is_inherited(each)}
-        return any(budget.used > budget.limit for budget in limits_of(view, pool, without=yielding))
+        return any(each.used > each.limit for each in limits_of(view, pool, without=yielding))
 
     def _is_inherited(self, claim: NodeClaim) -> bool:
         return claim.launched_at is None and not self._hub.has_added(claim)
 
     async def _check_vm(self, claim: NodeClaim) -> float | None:
-        """With no Ready node, only the cloud can say whether there is still a VM."""
+        """Gives up a claim with no Ready node if its VM is gone, has failed or does not join in time."""
         hub = self._hub
         if hub.pause_switch.current:
             return hub.config.vm_poll
@@ -197,7 +197,7 @@ class Lifecycle:
         self._record(claim, joined=True)
 
     async def _initialise(self, claim: NodeClaim, node: Node) -> None:
-        """No time-out: the node's pods hold their room, so a GPU that comes late buys no second node."""
+        """Marks the claim initialised once its node is up. No time-out, so a late GPU buys no second node."""
         hub = self._hub
         if why := not_up_because(claim, node):
             await noting(hub, claim, Condition(INITIALIZED, None, *why))
@@ -207,7 +207,7 @@ class Lifecycle:
         log.info("node %s is up", node.name)
 
     async def _give_up(self, claim: NodeClaim, reason: str, why: str) -> float | None:
-        """Its pods go into the next batch."""
+        """Deletes a claim that has failed. Its pods go into the next batch."""
         log.warning("giving up claim %s: %s", claim.name, why)
         self._hub.cluster.announce(claim, reason, why, warning=True)
         await self._hub.delete(claim, reason, why)
@@ -229,7 +229,7 @@ class Lifecycle:
 
 
 def _is_joining(claim: NodeClaim, node: Node | None) -> bool:
-    """A VM that is paid for becomes a node even during a pause."""
+    """Whether the claim's VM exists and is staying. Such a VM becomes a node even during a pause."""
     is_leaving = claim.deleted_at is not None or (node is not None and node.deleted_at is not None)
     return not is_leaving and (claim.launched_at is not None or node is not None)
 

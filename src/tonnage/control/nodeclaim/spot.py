@@ -43,7 +43,7 @@ class SpotWatch:
         lifecycle.refusal_listeners.append(self._on_refusal)
 
     def _on_refusal(self, claim: NodeClaim) -> None:
-        """There are hundreds of spot offerings. After two refusals, pods that can take on-demand get it."""
+        """Avoids all spot offerings after two refusals, as there are too many to try one by one."""
         if not _is_spot(claim):
             return
         view = self._hub.view
@@ -67,7 +67,7 @@ class SpotWatch:
                 self._lose(claim)  # At once, so that no plan for its pods buys the same again.
 
     async def poll(self) -> None:
-        """One listing covers all VMs. Only a direct read is proof that one is gone."""
+        """Finds lost spot VMs in a periodic listing, and confirms each with a direct read."""
         hub, listed = self._hub, 0
         await hub.synced.wait()
         while True:
@@ -89,7 +89,7 @@ class SpotWatch:
                         log.log(severity(error), "looking for the VM of %s: %s", claim.name, error)
 
     def _watched(self) -> list[NodeClaim]:
-        """Those with a node, unless the drain has reached its deadline and so asks after the VM itself."""
+        """Returns the registered spot claims, except those whose termination checks the VM itself."""
         hub = self._hub
         return [
             claim
@@ -123,7 +123,7 @@ class SpotWatch:
             self._has_unavailable.ring()
 
     async def review_unavailable(self) -> None:
-        """An offering is on sale again when its time is up, or when a pod waits that it would serve."""
+        """Makes a spot offering available again when its time is up, or when a waiting pod needs it."""
         hub, avoided = self._hub, self._hub.view.avoided
         unavailable: set[Labels] = set()
         while True:

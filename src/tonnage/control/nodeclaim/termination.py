@@ -65,7 +65,7 @@ class Termination:
         self.hurried.discard(name)
 
     async def _settle_deadline(self, name: str, node: Node) -> float:
-        """It is kept on the claim, so that it outlasts a restart. It only ever moves forward."""
+        """Returns the drain's deadline, and stores it on the claim for restarts. It only gets earlier."""
         hub = self._hub
         if (claim := hub.view.claims.get(name)) is None:
             return math.inf
@@ -81,7 +81,7 @@ class Termination:
         return math.floor(deadline)
 
     async def _clear(self, claim: NodeClaim, node: Node, deadline: float) -> float | None:
-        """None once the VM may go; until then, when the clock next matters."""
+        """Drains the node and awaits its volumes. Returns when to look again, or None once done."""
         hub = self._hub
         if claim.name not in self._drains:
             self._drains[claim.name] = Drain(hub, self._pacer, self._evict, self._must_leave), hub.now()
@@ -126,14 +126,14 @@ class Termination:
         )  # The writes took time.
 
     def _patient_until(self, claim: NodeClaim, node: Node, deadline: float) -> float:
-        """How long pods may wait for their successors. Half of the time is kept for evictions."""
+        """Returns until when evictions wait for successors: at most half the time to the deadline."""
         if not node.ready or node.preempted:
             return -math.inf
         since = claim.deleted_at or 0
         return since + min(self._hub.config.registration_timeout, (deadline - since) / 2)
 
     def _must_leave(self, pod: Pod) -> bool:
-        """A pod that tolerates the taint would only come back, so it goes with the node unless protected."""
+        """Whether to evict the pod. One that tolerates the taint would return, so only if protected."""
         return bool(untolerated([DISRUPTED], pod.spec.tolerations)) or is_protected_pod(pod, self._hub.now())
 
     async def _evict(self, pod: Pod) -> None:
@@ -145,7 +145,7 @@ class Termination:
 
 
 async def release_pods(hub: Hub, node: Node) -> None:
-    """Only once the VM is gone. No kubelet will finish these pods, and a StatefulSet waits until one does."""
+    """Force-deletes the pods of a node whose VM is gone, as no kubelet will and a StatefulSet waits."""
     for pod in hub.view.pods_on(node.name):
         if not pod.is_daemon and untolerated([DISRUPTED], pod.spec.tolerations):
             try:

@@ -1,4 +1,4 @@
-"""The parts that serve node groups, and the scan that drives those that go by the clock."""
+"""Wires the parts that serve node groups, and runs their periodic scan."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from msgspec import structs
 
 from tonnage.control.nodegroup.backend import GroupBackend
-from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.deleter import Deleter
 from tonnage.control.nodegroup.grower import Grower
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.nodegroup.registry import Registry
-from tonnage.control.nodegroup.status import Census, GroupCensus, StatusWriter
+from tonnage.control.nodegroup.status import ClusterStatus, GroupStatus, StatusWriter
 from tonnage.control.nodegroup.unregistered import UnregisteredInstances
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.provisioner import Provisioner
@@ -58,18 +58,18 @@ class Autoscaler:
         self.metrics = Metrics(self._policy)
         self.last_activity = hub.now()  # When the latest scan ended.
         self._registry = Registry(hub, self.metrics, held)
-        self.link = Link(hub, cloud, self._registry, self.metrics)
-        self._grower = Grower(hub, self.link, self._registry, self.metrics)
-        deleter = Deleter(hub, self.link)
-        self.backend = GroupBackend(hub, self.link, deleter, self.metrics)
+        self.client = GroupClient(hub, cloud, self._registry, self.metrics)
+        self._grower = Grower(hub, self.client, self._registry, self.metrics)
+        deleter = Deleter(hub, self.client)
+        self.backend = GroupBackend(hub, self.client, deleter, self.metrics)
         self._unregistered = UnregisteredInstances(hub, deleter, self.metrics)
         self._status = StatusWriter(hub)
         self._alarm = Alarm()
         self._young: set[str] = set()
         self._told: set[tuple[str, ...]] = set()
         self.parts: dict[str, Part] = {
-            "list groups": self.link.run,
-            "poll groups": self.link.poller.run,
+            "list groups": self.client.run,
+            "poll groups": self.client.poller.run,
             "show groups": self._registry.run,
             "grow groups": self._grower.reconciler.run,
             "delete instances": deleter.reconciler.run,
@@ -80,9 +80,9 @@ class Autoscaler:
         hub.pause_switch.listeners.append(self._alarm.ring)
 
     async def complete(self, market: Market) -> Market:
-        """Waits for the first listing, as a plan that saw no VMs in flight would buy them again."""
-        await self.link.listed.wait()
-        own = self.link.market
+        """Adds the groups' quotas, after the first listing: an earlier plan would rebuy VMs in flight."""
+        await self.client.listed.wait()
+        own = self.client.market
         return (
             market
             if market.quotas
@@ -97,7 +97,7 @@ class Autoscaler:
             self._provisioner.trigger()
 
     async def _run(self) -> None:
-        await self.link.listed.wait()
+        await self.client.listed.wait()
         async with asyncio.TaskGroup() as owner:
             scan, rest = functools.partial(self._scan, owner), self._policy.scan_interval
             await rounds(self._hub, "scanning node groups", self._alarm, scan, rest=rest, ready=always)
@@ -122,17 +122,17 @@ class Autoscaler:
         with contextlib.suppress(DecisionError), surviving(hub):  # The status is still to be written.
             self.stays = await self._scan_unneeded()
         self._announce()
-        census = self._census()
-        self.metrics.observe(census)
+        status = self._cluster_status()
+        self.metrics.observe(status)
         if self._policy.write_status_configmap and not hub.ownership.ceded.status_map:
-            await self._status.write(census)
+            await self._status.write(status)
         self.last_activity = hub.now()
         self.metrics.durations.labels("main").observe(hub.now() - began)
-        ticking = any(each.candidates for each in census.groups) or hub.view.disrupting or self._young
+        ticking = any(each.candidates for each in status.groups) or hub.view.disrupting or self._young
         return hub.now() + (0 if ticking else _QUIET_SCAN)
 
     def _announce(self) -> None:
-        """Each thing once, for as long as it stays true."""
+        """Records an event for each new problem, once for as long as the problem lasts."""
         hub, told, self._told = self._hub, self._told, set()
 
         def is_news(*fact: str) -> bool:
@@ -154,7 +154,7 @@ class Autoscaler:
                 hub.cluster.announce(StatusMap(), "MaxNodesTotalReached", wait.message, warning=True)
                 told.add(("full",))
 
-    def _census(self) -> Census:
+    def _cluster_status(self) -> ClusterStatus:
         hub, view, policy = self._hub, self._hub.view, self._policy
         candidates = Counter(
             machine.group for machine in map(view.machine, view.history.unneeded or ()) if machine
@@ -166,7 +166,7 @@ class Autoscaler:
             fault = group_fault(nodes := tally(machines, policy), policy)
             claims = (machine.claim for machine in machines if machine.claim)
             groups.append(
-                GroupCensus(
+                GroupStatus(
                     group=group,
                     nodes=nodes,
                     resource_unready=resource_unready(machines, policy),
@@ -179,7 +179,7 @@ class Autoscaler:
                 )
             )
         joined = [Machine(node, view.claim_of(node)) for node in view.nodes.values()]
-        return Census(
+        return ClusterStatus(
             now=hub.now(),
             groups=groups,
             nodes=tally(joined + nodeless, policy),

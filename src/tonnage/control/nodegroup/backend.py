@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tonnage.control.disruption.backends import KeptError
 from tonnage.control.disruption.drain import evict
-from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.deleter import Deleter, spare
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.runtime.hub import Hub
@@ -30,8 +30,8 @@ _POLL = 1.0
 
 
 class GroupBackend:
-    def __init__(self, hub: Hub, link: Link, deleter: Deleter, metrics: Metrics) -> None:
-        self._hub, self._link, self._deleter, self._metrics = hub, link, deleter, metrics
+    def __init__(self, hub: Hub, client: GroupClient, deleter: Deleter, metrics: Metrics) -> None:
+        self._hub, self._client, self._deleter, self._metrics = hub, client, deleter, metrics
         policy = self._policy = hub.config.settings.groups
         self.settle, self.patience = policy.node_delete_delay_after_taint, policy.max_pod_eviction_time
 
@@ -71,8 +71,8 @@ class GroupBackend:
         return None
 
     async def prepare(self, machine: Machine) -> None:
-        async with self._link.turn(machine.group):
-            group = await self._link.read(machine.group)
+        async with self._client.turn(machine.group):
+            group = await self._client.read(machine.group)
         if not is_active(group) or spare(group) < 1:
             raise KeptError(f"node group {group.name} has no instance to spare")
 
@@ -113,7 +113,7 @@ class GroupBackend:
         self._cool_down(machine, "failure", self._policy.scale_down_delay_after_failure)
 
     async def _evict_daemons(self, node: Node, reason: str, *, had_pods: bool) -> None:
-        """They go last, as the other pods may need them to shut down, and they are asked only once."""
+        """Evicts daemons, with one try each. They go last, as other pods may need them to shut down."""
         policy = self._policy
         usual = (
             policy.daemonset_eviction_for_occupied_nodes

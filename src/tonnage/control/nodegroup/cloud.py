@@ -1,4 +1,4 @@
-"""Reads and writes groups in the cloud, so that no read that a write has overtaken is ever believed."""
+"""Reads and writes node groups in the cloud, and discards any read that a write has overtaken."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ from tonnage.ports.cloud import GroupCloud
 from tonnage.ports.errors import MissingGroupError, PortError
 
 
-class Link:
+class GroupClient:
     def __init__(self, hub: Hub, cloud: GroupCloud, registry: Registry, metrics: Metrics) -> None:
         self._hub, self._cloud, self._registry, self._metrics = hub, cloud, registry, metrics
         self.listed = asyncio.Event()  # Set once the first listing has been tried.
@@ -27,7 +27,7 @@ class Link:
         self.poller = Reconciler(hub, "poll", self._poll, hub.config.writes_in_flight)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._turns: Counter[str] = Counter()
-        self._unlisted: set[str] = set()  # The latest listing could not tell of them.
+        self._unlisted: set[str] = set()  # Groups that the latest listing could not read.
         self._alarm = Alarm()
         hub.ownership.listeners.append(self._alarm.ring)
 
@@ -52,7 +52,7 @@ class Link:
 
     @contextlib.asynccontextmanager
     async def turn(self, name: str) -> AsyncIterator[None]:
-        """The methods below need it. A listing that overlaps it is ignored for this group."""
+        """Locks the group for the methods below. A listing that overlaps is ignored for this group."""
         async with self._locks[name]:
             try:
                 yield
@@ -73,7 +73,7 @@ class Link:
         return self._registry.groups[name]
 
     async def grow(self, group: NodeGroup, target: int) -> NodeGroup:
-        """Returns the group as it now is, for the caller to note once it has marked its claims."""
+        """Raises the group's size. Returns the new group, to be noted once its claims are marked."""
         await self._cloud.grow(group, target)
         return structs.replace(group, target=target, grow_reason="", grow_error="")
 
@@ -88,7 +88,7 @@ class Link:
         self.poller.enqueue(group.name)
 
     async def _list(self) -> str:
-        """Returns why a group could not be read, or nothing if all could."""
+        """Lists the groups into the registry. Returns why one could not be read, or an empty string."""
         turns, registry = self._turns.copy(), self._registry
         try:
             listed = {group.name: group for group in await self._cloud.groups()}
@@ -107,7 +107,7 @@ class Link:
             if name not in listed:
                 registry.drop(name)
                 continue
-            # It keeps its standing until a read of its own fails too, as every write reads afresh anyway.
+            # A stale group stays usable until a direct read fails too, as every write reads afresh.
             if not listed[name].stale or name not in registry.groups:
                 registry.note(listed[name])
             if listed[name].stale or self._is_changing(name):
@@ -119,7 +119,7 @@ class Link:
         return any(claim.registered_at is None and claim.deleted_at is None for claim in claims)
 
     async def _poll(self, name: str) -> None:
-        """Between listings, so that a VM that fails costs its pods seconds."""
+        """Rereads a growing group between listings, so that a failed VM is noticed in seconds."""
         await asyncio.sleep(self._hub.config.vm_poll)
         if name in self._registry.groups:
             async with self.turn(name):

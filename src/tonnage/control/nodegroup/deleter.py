@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tonnage.control.disruption.backends import KeptError
-from tonnage.control.nodegroup.cloud import Link
-from tonnage.control.nodegroup.registry import reborn
+from tonnage.control.nodegroup.cloud import GroupClient
+from tonnage.control.nodegroup.registry import reused_ids
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Reconciler
 from tonnage.decide.offerings.nodegroups.sources import is_active, why_inactive
@@ -31,8 +31,8 @@ class _Request(NamedTuple):
 
 
 class Deleter:
-    def __init__(self, hub: Hub, link: Link) -> None:
-        self._hub, self._link = hub, link
+    def __init__(self, hub: Hub, client: GroupClient) -> None:
+        self._hub, self._client = hub, client
         self._requests: dict[str, list[_Request]] = {}  # By group.
         self._refusals: dict[str, PortError] = {}
         self.reconciler = Reconciler(
@@ -42,7 +42,7 @@ class Deleter:
     async def delete(
         self, group: str, provider_id: str, still: Callable[[], bool], *, force: bool = False
     ) -> None:
-        """Each try reads the group and asks whether the instance should `still` go.
+        """Deletes an instance. Each try reads the group and asks whether it should `still` go.
 
         `force` crosses the minimum. Raises KeptError or PortError if it stays, as far as is known.
         """
@@ -76,8 +76,8 @@ class Deleter:
         hub, by_id = self._hub, {each.provider_id: each for each in requests}
         for node in [node for node in hub.view.nodes.values() if node.provider_id.lower() in by_id]:
             await hub.confirm_pods_on(node.name)
-        async with self._link.turn(name):
-            group = await self._link.read(name)
+        async with self._client.turn(name):
+            group = await self._client.read(name)
             staying, going = _staying(group), list[_Request]()
             for each in requests:
                 try:
@@ -87,7 +87,7 @@ class Deleter:
             if going:
                 floor = 0 if any(each.force for each in going) else group.min_size
                 try:
-                    await self._link.remove(group, [staying[each.provider_id] for each in going], floor)
+                    await self._client.remove(group, [staying[each.provider_id] for each in going], floor)
                 except PortError as error:
                     self._refusals[name] = error
                     raise
@@ -95,10 +95,10 @@ class Deleter:
                 each.end()
 
     def _is_wanted(self, request: _Request, group: NodeGroup, others: int) -> bool:
-        """False if the instance is going already."""
+        """Whether to delete the instance: False if it is going already. Raises if it must stay."""
         if not is_active(group):
             raise PortError(f"node group {group.name} {why_inactive(group)}")
-        if request.provider_id in reborn(request.judged, group):
+        if request.provider_id in reused_ids(request.judged, group):
             raise KeptError("its instance's ID now belongs to another VM")
         if request.provider_id not in _staying(group):
             return False

@@ -4,7 +4,7 @@ import logging
 
 from msgspec import Struct, structs
 
-from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.runtime.hub import Hub
@@ -23,7 +23,7 @@ _BUSY_FOR = 300.0  # A pool refuses writes for as long as its last operation run
 _MOST_PAUSE = 10.0
 
 
-class _Trouble(Struct):
+class _Retry(Struct):
     since: float
     tries: int = 0
     failures: int = 0  # The tries that did not just lose a race.
@@ -33,21 +33,21 @@ class _Trouble(Struct):
 
 
 class Grower:
-    def __init__(self, hub: Hub, link: Link, registry: Registry, metrics: Metrics) -> None:
-        self._hub, self._link, self._registry, self._metrics = hub, link, registry, metrics
-        self._troubles: dict[str, _Trouble] = {}
+    def __init__(self, hub: Hub, client: GroupClient, registry: Registry, metrics: Metrics) -> None:
+        self._hub, self._client, self._registry, self._metrics = hub, client, registry, metrics
+        self._retries: dict[str, _Retry] = {}
         self.reconciler = Reconciler(hub, "grow", self._reconcile, hub.config.writes_in_flight)
 
     async def _reconcile(self, name: str) -> float | None:
         hub, registry = self._hub, self._registry
         if name not in registry.groups:  # It was dropped while the plan was being made.
-            self._troubles.pop(name, None)
+            self._retries.pop(name, None)
             for claim in claims_of(hub.view, name):
                 hub.deliver(Event(claim, gone=True))
             return None
         if not hub.may_act:  # The pods may no longer be waiting.
             return hub.config.vm_poll
-        async with self._link.turn(name):
+        async with self._client.turn(name):
             try:
                 await self._grow(name)
             except NoCapacityError as error:
@@ -55,16 +55,16 @@ class Grower:
             except PortError as error:
                 log.log(severity(error), "growing node group %s: %s", name, error)
                 return self._after(name, error)
-        self._troubles.pop(name, None)
+        self._retries.pop(name, None)
         return None
 
     async def _grow(self, name: str) -> None:
         hub, registry = self._hub, self._registry
-        if trouble := self._troubles.get(name):
-            group = await self._link.read(name)
-            if trouble.claims and not group.missing and (group.target or 0) >= trouble.target:
-                self._sent(group, trouble.claims)
-            trouble.claims = ()
+        if retry := self._retries.get(name):
+            group = await self._client.read(name)
+            if retry.claims and not group.missing and (group.target or 0) >= retry.target:
+                self._sent(group, retry.claims)
+            retry.claims = ()
         registry.show(name)  # Drops the unsent claims of a group that may no longer grow.
         unsent = [claim for claim in claims_of(hub.view, name) if is_unsent(claim)]
         if not unsent or name not in registry.groups:
@@ -76,11 +76,11 @@ class Grower:
         if names := tuple(claim.name for claim in unsent[:room]):
             target = (group.target or 0) + len(names)
             try:
-                grown = await self._link.grow(group, target)
+                grown = await self._client.grow(group, target)
             except PortError as error:
                 if not isinstance(error, ConflictError | MissingGroupError):
-                    trouble = self._troubles.setdefault(name, _Trouble(hub.now()))
-                    trouble.target, trouble.claims = target, names
+                    retry = self._retries.setdefault(name, _Retry(hub.now()))
+                    retry.target, retry.claims = target, names
                 raise
             self._sent(grown, names)
 
@@ -94,7 +94,7 @@ class Grower:
                 if not pod.is_stand_in:
                     hub.cluster.announce(pod, "TriggeredScaleUp", f"pod triggered scale-up: {change}")
         self._registry.note(group)
-        self._link.poller.enqueue(group.name)
+        self._client.poller.enqueue(group.name)
         delay = Backoff(hub.config.settings.groups.scale_down_delay_after_add)
         hub.view.avoided.add(Avoid.GROUP_COOLDOWN, (group.name, "add"), hub.now(), delay)
         log.info("node group %s grows by %d to %d", group.name, len(names), target)
@@ -103,14 +103,14 @@ class Grower:
         self._metrics.scaled_up(group, len(names))
 
     def _after(self, name: str, error: PortError) -> float | None:
-        """When to read the group and try again, if at all."""
+        """Counts a failure. Returns the seconds until the next try, or None after giving up."""
         now = self._hub.now()
-        trouble = self._troubles.setdefault(name, _Trouble(now))
-        trouble.tries += 1
-        trouble.failures += not isinstance(error, ConflictError)
-        if trouble.failures < _MOST_FAILURES and now < trouble.since + _BUSY_FOR:
-            return min(backoff(trouble.tries - 1), _MOST_PAUSE)
-        del self._troubles[name]
+        retry = self._retries.setdefault(name, _Retry(now))
+        retry.tries += 1
+        retry.failures += not isinstance(error, ConflictError)
+        if retry.failures < _MOST_FAILURES and now < retry.since + _BUSY_FOR:
+            return min(backoff(retry.tries - 1), _MOST_PAUSE)
+        del self._retries[name]
         self._give_up(name, "cloudProviderError", error)
         return None
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from tonnage.control.nodegroup.status import Census
+from tonnage.control.nodegroup.status import ClusterStatus
 from tonnage.decide.capacity.group_health import Standing
 from tonnage.decide.offerings.nodegroups.limits import ACCELERATOR_LABELS
 from tonnage.model.group_policy import GroupPolicy
@@ -79,27 +79,27 @@ class Metrics:
     def error(self, kind: str) -> None:
         self._counters["errors"].labels(kind).inc()
 
-    def strays_removed(self, count: int) -> None:
+    def unregistered_removed(self, count: int) -> None:
         self._gauges["old_unregistered_nodes_removed_count"].inc(count)
 
-    def observe(self, census: Census) -> None:
-        gauges, present = self._gauges, [each for each in census.groups if not each.group.missing]
+    def observe(self, status: ClusterStatus) -> None:
+        gauges, present = self._gauges, [each for each in status.groups if not each.group.missing]
         most = sum(each.group.max_size for each in present)
-        gauges["cluster_safe_to_autoscale"].set(not census.halted)
+        gauges["cluster_safe_to_autoscale"].set(not status.halted)
         gauges["max_nodes_count"].set(min(most, self._policy.max_nodes_total or most))
-        gauges["unneeded_nodes_count"].set(sum(each.candidates for each in census.groups))
-        gauges["scale_down_in_cooldown"].set(census.in_cooldown)
-        gauges["cluster_cpu_current_cores"].set(census.capacity.get(CPU, 0) / 1000)
-        gauges["cluster_memory_current_bytes"].set(census.capacity.get(MEMORY, 0))
-        _set(gauges["nodes_count"], {state.value: census.nodes[state] for state in Standing})
+        gauges["unneeded_nodes_count"].set(sum(each.candidates for each in status.groups))
+        gauges["scale_down_in_cooldown"].set(status.in_cooldown)
+        gauges["cluster_cpu_current_cores"].set(status.capacity.get(CPU, 0) / 1000)
+        gauges["cluster_memory_current_bytes"].set(status.capacity.get(MEMORY, 0))
+        _set(gauges["nodes_count"], {state.value: status.nodes[state] for state in Standing})
         _set(gauges["node_groups_count"], {"autoscaled": len(present)})
-        _set(gauges["unschedulable_pods_count"], {"unschedulable": census.unschedulable})
-        _set(gauges["unremovable_nodes_count"], Counts(stay.reason for stay in census.stays.values()))
+        _set(gauges["unschedulable_pods_count"], {"unschedulable": status.unschedulable})
+        _set(gauges["unremovable_nodes_count"], Counts(stay.reason for stay in status.stays.values()))
         _set(
             gauges["last_activity"],
-            dict.fromkeys(("main", "autoscaling", "scaleUp", "scaleDown"), census.now),
+            dict.fromkeys(("main", "autoscaling", "scaleUp", "scaleDown"), status.now),
         )
-        _set(self._missing, {each.group.name: each.group.missing for each in census.groups})
+        _set(self._missing, {each.group.name: each.group.missing for each in status.groups})
         if self._policy.emit_per_nodegroup_metrics:
             by_name = {each.group.name: each for each in present}
             _set(gauges["node_group_min_count"], {n: each.group.min_size for n, each in by_name.items()})

@@ -62,7 +62,7 @@ class Registry:
             self._group_of.pop(instance.provider_id.lower(), None)
         self._group_of.update((instance.provider_id.lower(), group.name) for instance in group.instances)
         self._report(before, group)
-        if others := reborn(before, group):  # What was known of their predecessors says nothing of them.
+        if others := reused_ids(before, group):  # What was known of their predecessors says nothing of them.
             for claim in claims_of(self._hub.view, group.name):
                 if claim.provider_id.lower() in others:
                     self._hub.deliver(Event(claim, gone=True))
@@ -73,7 +73,7 @@ class Registry:
         self.show(group.name)
 
     def drop(self, name: str) -> None:
-        """For a discovered group that is no longer there, or has lost its tags."""
+        """Removes a discovered group that is no longer there, or has lost its tags."""
         group = self.groups.pop(name)
         for instance in group.instances:
             self._group_of.pop(instance.provider_id.lower(), None)
@@ -164,7 +164,7 @@ class Registry:
                 self._held(self._hub.view.holds[pod.key])
 
     def _follow_zones(self, name: str, arrived: list[tuple[NodeClaim, NodeClaim]]) -> None:
-        """Azure picks the zone. Pods that counted on another are planned for again, but not for ever."""
+        """Replans pods that needed another zone than Azure picked, and avoids zones that keep missing."""
         hub, missed, template = self._hub, set(), self.groups[name].template
         for old, new in arrived:
             for pod in self._holders(new) if zone_of(old) != zone_of(new) else ():
@@ -207,7 +207,7 @@ def may_grow(group: NodeGroup) -> bool:
     return is_active(group) and any(offering.available for offering in offerings)
 
 
-def reborn(before: NodeGroup | None, group: NodeGroup) -> set[str]:
+def reused_ids(before: NodeGroup | None, group: NodeGroup) -> set[str]:
     """The provider IDs that now name another VM: a set that is made again numbers its VMs from 0 again."""
     births = {each.provider_id.lower(): each.created_at for each in (before.instances if before else ())}
     now = ((each.provider_id.lower(), each.created_at) for each in group.instances)

@@ -16,7 +16,7 @@ from tonnage.ports.errors import PortError
 from tonnage.state.avoidance import Entry
 
 
-class GroupCensus(Struct, frozen=True, kw_only=True):
+class GroupStatus(Struct, frozen=True, kw_only=True):
     group: NodeGroup
     nodes: Tally
     resource_unready: int
@@ -26,9 +26,9 @@ class GroupCensus(Struct, frozen=True, kw_only=True):
     candidates: int
 
 
-class Census(Struct, frozen=True, kw_only=True):
+class ClusterStatus(Struct, frozen=True, kw_only=True):
     now: float
-    groups: list[GroupCensus]
+    groups: list[GroupStatus]
     nodes: Tally
     capacity: Resources
     halted: str
@@ -53,8 +53,8 @@ class StatusWriter:
         self._written: tuple[float, Section] | None = None
         self._transitions: dict[tuple[str, str], tuple[str, float]] = {}
 
-    async def write(self, census: Census) -> None:
-        content, now = _content(census), census.now
+    async def write(self, state: ClusterStatus) -> None:
+        content, now = _content(state), state.now
         if self._written and self._written[1] == content and now < self._written[0] + _HEARTBEAT:
             return
         before, self._transitions = self._transitions, {}
@@ -85,42 +85,40 @@ class StatusWriter:
             self._written = now, content
 
 
-def _content(census: Census) -> Section:
-    faults = [f"Node group {each.group.name} {each.fault}." for each in census.groups if each.fault]
-    faults += [f"The cluster is unhealthy: {census.halted}."] if census.halted else []
+def _content(state: ClusterStatus) -> Section:
+    faults = [f"Node group {each.group.name} {each.fault}." for each in state.groups if each.fault]
+    faults += [f"The cluster is unhealthy: {state.halted}."] if state.halted else []
     return {
         "autoscalerStatus": "Running",
         **({"message": " ".join(faults)} if faults else {}),
         "clusterWide": {
-            "health": _health(
-                census.nodes, sum(each.resource_unready for each in census.groups), census.halted
-            ),
+            "health": _health(state.nodes, sum(each.resource_unready for each in state.groups), state.halted),
             "scaleUp": {
-                "status": "InProgress" if any(each.growing for each in census.groups) else "NoActivity"
+                "status": "InProgress" if any(each.growing for each in state.groups) else "NoActivity"
             },
-            "scaleDown": _scale_down(sum(each.candidates for each in census.groups)),
+            "scaleDown": _scale_down(sum(each.candidates for each in state.groups)),
         },
-        "nodeGroups": list(map(_group, census.groups)),
+        "nodeGroups": list(map(_group, state.groups)),
     }
 
 
-def _group(census: GroupCensus) -> Section:
-    group = census.group
+def _group(state: GroupStatus) -> Section:
+    group = state.group
     target = 0 if group.missing else group.target or 0
     sizes = {"cloudProviderTarget": target, "minSize": group.min_size, "maxSize": group.max_size}
     scale_up: Section = {
-        "status": "Unhealthy" if census.fault else "InProgress" if census.growing else "NoActivity"
+        "status": "Unhealthy" if state.fault else "InProgress" if state.growing else "NoActivity"
     }
-    if backoff := census.backoff:
+    if backoff := state.backoff:
         scale_up = {
             "status": "Backoff",
             "backoffInfo": {"errorCode": backoff.reason, "errorMessage": backoff.message},
         }
     return {
         "name": group.name,
-        "health": _health(census.nodes, census.resource_unready, census.fault) | sizes,
+        "health": _health(state.nodes, state.resource_unready, state.fault) | sizes,
         "scaleUp": scale_up,
-        "scaleDown": _scale_down(census.candidates),
+        "scaleDown": _scale_down(state.candidates),
     }
 
 

@@ -56,7 +56,7 @@ class UnregisteredInstances:
         return now >= due_at and not self._in_doubt(claim)
 
     def _in_doubt(self, claim: NodeClaim) -> bool:
-        """A node that has not been given its provider ID may be this instance's."""
+        """Whether a node that has no provider ID yet may be this instance's."""
         nodes = (node for node in self._hub.view.nodes.values() if not node.provider_id)
         return any(node.created_at is None or node.created_at >= (claim.created_at or 0) for node in nodes)
 
@@ -64,7 +64,7 @@ class UnregisteredInstances:
         announce, vm = self._hub.cluster.announce, _vm_of(claim)
         try:
             await self._deleter.delete(
-                claim.group, claim.provider_id, lambda: self._is_stray(vm), force=force
+                claim.group, claim.provider_id, lambda: self._is_unregistered(vm), force=force
             )
         except (KeptError, PortError) as error:
             log.warning("cannot delete instance %s, which has no node: %s", claim.provider_id, error)
@@ -75,12 +75,12 @@ class UnregisteredInstances:
             log.info("deleting instance %s, which has no node", claim.provider_id)
             announce(StatusMap(), "DeleteUnregistered", f"Removed unregistered node {claim.provider_id}")
             self._hub.note_removed(Machine(None, claim), "Unregistered", "no node joined")
-            self._metrics.strays_removed(state_of(claim) != InstanceState.FAILED)
+            self._metrics.unregistered_removed(state_of(claim) != InstanceState.FAILED)
         finally:
             del self._busy[vm]
 
-    def _is_stray(self, vm: _Vm) -> bool:
-        """Asked after a fresh read, which may show that the VM was mended, or that its ID is another's."""
+    def _is_unregistered(self, vm: _Vm) -> bool:
+        """Whether the VM still has no node. A fresh read may show it repaired, or its ID reused."""
         view, provider_id = self._hub.view, vm[0]
         latest = (claim for claim in view.claims.values() if claim.provider_id.lower() == provider_id)
         return (

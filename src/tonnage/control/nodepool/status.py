@@ -31,7 +31,7 @@ class StatusReporter:
         self._alarm = Alarm()
         self._reported: dict[tuple[type, str], object] = {}
         hub.listeners.append(self._on_event)
-        hub.ownership.listeners.append(self._reported.clear)  # A rival writes statuses of its own.
+        hub.ownership.listeners.append(self._reported.clear)  # Other controllers write statuses too.
 
     async def run(self) -> None:
         doing = "reporting on pools and node classes"
@@ -65,7 +65,7 @@ class StatusReporter:
         return self._hub.now() + _AT_MOST_EVERY + self._hub.config.rounds_every
 
     def _is_ours(self, node_class: NodeClass) -> bool:
-        """Where pools are shared out, a class goes with those that use it."""
+        """Whether the class is ours. Where pools are shared out, only if our pools or claims use it."""
         hub = self._hub
         if hub.config.settings.node_pools is None and not hub.ownership.ceded.pools:
             return True
@@ -76,7 +76,7 @@ class StatusReporter:
         return self._reported.get((type(obj), obj.name)) == (obj.generation, status)
 
     def _with_marks(self, node_class: NodeClass) -> NodeClass:
-        """The finalizer is there only while it is needed, so that an unused class can go without Tonnage."""
+        """Returns the class with its annotation, and with a finalizer only while claims use it."""
         in_use = any(claim.node_class == node_class.name for claim in self._hub.view.claims.values())
         in_use = in_use or node_class.name in self._hub.ownership.classes_of_others()
         learned = self._supply.annotation(node_class)

@@ -1,4 +1,4 @@
-"""Carries out evictions, a set at a time: all are tried dry before any pod is lost."""
+"""Evicts preemption victims a set at a time, after a dry run of the whole set."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class Evictor:
         return bool(self._sets)
 
     def evict(self, key: str, evictions: Iterable[Eviction], pods: Iterable[Pod] = ()) -> None:
-        """`pods` are the victims as the plan saw them, if the view may have moved on since."""
+        """Queues a set of evictions. `pods` are the victims as the plan saw them, if that may differ."""
         seen = {pod.key: pod for pod in pods}
         if key not in self._sets:
             self._sets[key] = [
@@ -60,7 +60,7 @@ class Evictor:
                 raise PortError("the pod that they were to make way for no longer fits there")
             if victims[0][0].reason != BROKEN_GANG:
                 self._check_as_a_whole([pod for _, pod in victims])
-            gangs = self._close_gangs([pod for _, pod in victims])
+            gangs = self._mark_evicted_gangs([pod for _, pod in victims])
             for eviction, pod in victims:
                 if await self._evict(pod, dry_run=False):
                     message = _WHY[eviction.reason].format(beneficiary)
@@ -78,7 +78,7 @@ class Evictor:
             del self._sets[key]
 
     async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
-        """Returns whether there was anything to do."""
+        """Evicts one pod, with retries. Returns False if the pod was already leaving or gone."""
         hub = self._hub
         for failures in range(1, _TRIES + 1):
             now = hub.view.pods.get(pod.key)
@@ -110,13 +110,13 @@ class Evictor:
         return set(holds).isdisjoint(bind_now(view, [], beside, hub.config.settings, hub.now()).released)
 
     def _check_as_a_whole(self, victims: list[Pod]) -> None:
-        """Dry runs debit no budget, so each may pass where the set would not."""
+        """Raises PortError if the set breaks a gang or a PDB, which single dry runs cannot show."""
         view = self._hub.view
         if self._would_break_a_gang(victims):
             raise PortError("a victim's gang has grown since the plan")
         present = (now for pod in victims if (now := view.pods.get(pod.key)) and now.uid == pod.uid)
-        if budget := PdbTally(view).blocker(pod for pod in present if not pod.finished):
-            raise PortError(f"the budget {budget.key} no longer allows them all")
+        if pdb := PdbTally(view).blocker(pod for pod in present if not pod.finished):
+            raise PortError(f"the budget {pdb.key} no longer allows them all")
 
     def _would_break_a_gang(self, victims: list[Pod]) -> bool:
         view, keys = self._hub.view, {pod.key for pod in victims}
@@ -137,8 +137,8 @@ class Evictor:
                 return True
         return False
 
-    def _close_gangs(self, victims: list[Pod]) -> list[Gang]:
-        """The successor of a gang's first victim must not start while its last still runs."""
+    def _mark_evicted_gangs(self, victims: list[Pod]) -> list[Gang]:
+        """Marks gangs that lose all their pods, so that no successor starts while a victim runs."""
         ledger, keys = self._hub.view.ledger, {pod.key for pod in victims}
         gangs = []
         for application in dict.fromkeys(map(ledger.application, victims)):

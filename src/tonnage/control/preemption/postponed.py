@@ -1,4 +1,4 @@
-"""Evictions wait until a pod that needs them has its node, so that a failed purchase costs no pod."""
+"""Postpones evictions until the preemptor has its nodes, so that a failed purchase costs no pod."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _LOOK_EVERY_S = 1.0
 
 class _Preemption(NamedTuple):
     evictions: Sequence[Eviction]
-    queues: QueueConfig  # Under which they are lawful.
+    queues: QueueConfig  # The configuration that allowed them.
 
 
 class Postponed:
@@ -41,7 +41,7 @@ class Postponed:
             self._added.ring()
 
     def review(self) -> None:
-        """Also to be called before a plan is made or carried out, lest it count on victims that will stay."""
+        """Starts or drops waiting evictions. Call it before a plan too, which may count on them."""
         view = self._hub.view
         awaiting = holds_by_victim(view) if self._waiting else {}
         for beneficiary, preemption in list(self._waiting.items()):
@@ -55,7 +55,7 @@ class Postponed:
                 self._carry_out(beneficiary, preemption, holds)
 
     def _is_due(self, beneficiary: str, preemption: _Preemption, holds: Sequence[Placement]) -> bool:
-        """Others that have their nodes and can do without these victims stop waiting for them."""
+        """Whether to evict now. Other pods that can do without the victims stop waiting for them."""
         if self._has_its_nodes(beneficiary):
             return True
         view, chosen = self._hub.view, {each.pod for each in preemption.evictions}
@@ -77,7 +77,7 @@ class Postponed:
         return {gang_to_bind_with(view, view.pods[hold.pod]) or hold.pod: hold.pod for hold in holds}.values()
 
     def _has_its_nodes(self, key: str) -> bool:
-        """A node may be up and still keep the pod out, as by a taint that its pool does not declare."""
+        """Whether the pod's or its gang's nodes are up and admit it; an undeclared taint may not."""
         view = self._hub.view
         holds = [view.holds[each] for each in holds_with(view, key)]
         is_up = all((machine := view.machine(hold.node)) and machine.is_up for hold in holds)

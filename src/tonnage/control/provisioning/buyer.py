@@ -37,14 +37,14 @@ class Buyer:
         self.group_listeners: list[Callable[[str], None]] = []
 
     def can_afford(self, launches: Sequence[Launch], market: Market, claims_seen: Set[str]) -> bool:
-        """Decisions are made side by side, and another may have drawn on a limit since this one looked."""
+        """Whether the launches still fit the limits, which a concurrent decision may have drawn on."""
         view = self._hub.view
         return view.claims.keys() <= claims_seen or still_affordable(
             view, market, self._hub.config.settings, launches, self._offers
         )
 
     def buy(self, launch: Launch, pods: tuple[str, ...], reason: str = "Replacement") -> str:
-        """Returns the claim's name. It is in the view at once, with room held for those `pods` that wait."""
+        """Creates a claim and returns its name. It is in the view at once, with room held for `pods`."""
         name = self._new_name(launch.claim.group or launch.pool)
         claim = structs.replace(
             launch.claim, name=name, planned_pods=pods, finalized=True, created_at=self._hub.now()

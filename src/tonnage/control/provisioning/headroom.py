@@ -46,7 +46,7 @@ class HeadroomKeeper:
         )  # With no await between, so nothing is taken for empty first.
 
     def planned(self, plan: Plan, names: Mapping[str, str], *, is_sound: bool) -> None:
-        """`names` are the launches' claims. Unless the plan `is_sound`, the statuses stay as they are."""
+        """Records a plan's headroom, and its statuses if it `is_sound`. `names` maps launches to claims."""
         hub = self._hub
         seats = {names.get(node, node): pods for node, pods in by_node(plan.headroom).items()}
         self._show({node: pods for node, pods in seats.items() if hub.view.machine(node)})
@@ -62,7 +62,7 @@ class HeadroomKeeper:
                 self._reporter.enqueue(key)
 
     def end_trials(self) -> None:
-        """A node that joins and can hold none of the room that it was bought for would be bought for ever."""
+        """Backs a buffer off if a node bought for it holds none of its room, or it would buy for ever."""
         hub, view = self._hub, self._hub.view
         self._on_trial = {name: keys for name, keys in self._on_trial.items() if name in view.claims}
         joined = {name: each for name in self._on_trial if (each := view.machine(name)) and each.node}

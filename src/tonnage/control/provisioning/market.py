@@ -20,9 +20,7 @@ from tonnage.state.avoidance import Avoid
 
 log = logging.getLogger(__name__)
 
-LEARNED = (
-    "tonnage.sh/allocatable"  # An annotation on the node class, so that lessons outlive nodes and restarts.
-)
+LEARNED = "tonnage.sh/allocatable"  # An annotation on the node class, so that it outlives nodes and restarts.
 _SAME_SHARE = 0.005  # VMs of one size differ by a few pages.
 _INSPECT_AGAIN = 10.0
 
@@ -33,7 +31,7 @@ class _Seen(Struct, frozen=True):
     at: int  # When the node that showed it was created.
 
 
-class _Lessons(Struct):
+class _Learned(Struct):
     generation: int = 0  # Of the node class. Another spec may reserve other amounts.
     sizes: dict[str, _Seen] = {}
 
@@ -41,14 +39,14 @@ class _Lessons(Struct):
 class Supply:
     def __init__(self, hub: Hub, cloud: Seller) -> None:
         self._hub, self._cloud = hub, cloud
-        self._lessons: dict[str, _Lessons] = {}  # By node class.
+        self._learned: dict[str, _Learned] = {}  # By node class.
         self._corrected: dict[str, tuple[object, dict[str, _Seen], tuple[InstanceType, ...]]] = {}
         self._thinned: dict[str, tuple[object, set[tuple[str, str]], tuple[InstanceType, ...]]] = {}
         self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
         hub.listeners.append(self._on_event)
 
     async def market(self) -> Market:
-        """Only Ready node classes are in it. Avoided spot offerings are unavailable, but as a last resort."""
+        """Returns the Ready node classes' offerings. Avoided spot ones are only a last resort."""
         ready = [each for each, status in await self.inspect() if not each.deleting and not status.fault]
         market = await self._cloud.market(ready)
         corrected = {
@@ -71,7 +69,7 @@ class Supply:
         return inspected
 
     async def status_of(self, node_class: NodeClass) -> ClassStatus:
-        """Doubt about one class leaves it as it was last known, and stops no other."""
+        """Inspects a node class. If that fails, returns its last known status instead of raising."""
         try:
             return await self._cloud.inspect(node_class)
         except PortError as error:
@@ -83,8 +81,8 @@ class Supply:
             )
 
     def annotation(self, node_class: NodeClass) -> str | None:
-        lessons = self._lessons_of(node_class)
-        return msgspec.json.encode(lessons, order="sorted").decode() if lessons.sizes else None
+        learned = self._learned_for(node_class)
+        return msgspec.json.encode(learned, order="sorted").decode() if learned.sizes else None
 
     @property
     def next_change(self) -> float | None:
@@ -94,7 +92,7 @@ class Supply:
     def _on_event(self, event: Event) -> None:
         obj, view = event.obj, self._hub.view
         if isinstance(obj, NodeClass) and event.gone:
-            self._lessons.pop(obj.name, None)
+            self._learned.pop(obj.name, None)
             self._corrected.pop(obj.name, None)
             self._thinned.pop(obj.name, None)
         if isinstance(obj, Node | NodeClaim) and not event.gone:
@@ -102,32 +100,32 @@ class Supply:
             if machine and machine.node and machine.claim:
                 self._learn(machine.node, machine.claim)
 
-    def _lessons_of(self, node_class: NodeClass) -> _Lessons:
-        lessons = self._lessons.get(node_class.name)
-        if lessons is None:
+    def _learned_for(self, node_class: NodeClass) -> _Learned:
+        learned = self._learned.get(node_class.name)
+        if learned is None:
             try:
-                lessons = msgspec.json.decode(node_class.annotations.get(LEARNED, "{}"), type=_Lessons)
+                learned = msgspec.json.decode(node_class.annotations.get(LEARNED, "{}"), type=_Learned)
             except msgspec.DecodeError:
-                lessons = _Lessons()
-        if lessons.generation != node_class.generation:
-            lessons = _Lessons(node_class.generation)
-        self._lessons[node_class.name] = lessons
-        return lessons
+                learned = _Learned()
+        if learned.generation != node_class.generation:
+            learned = _Learned(node_class.generation)
+        self._learned[node_class.name] = learned
+        return learned
 
     def _learn(self, node: Node, claim: NodeClaim) -> None:
-        """The newest node of a size is believed."""
+        """Records a size's real allocatable resources. The newest node of the size wins."""
         node_class, size = self._hub.view.node_classes.get(claim.node_class), claim.labels.get(INSTANCE_TYPE)
         seen = _Seen(node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0), int(node.created_at or 0))
         if not (node_class and size and seen.cpu and seen.memory):
             return
-        sizes = self._lessons_of(node_class).sizes
+        sizes = self._learned_for(node_class).sizes
         known = sizes.get(size)
         if known is None or (seen.at >= known.at and not _is_covered(seen, known)):
             sizes[size] = seen
 
     def _correct(self, node_class: NodeClass, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
-        """Returns the same tuple while nothing has changed, which keeps the table of offers."""
-        name, seen = node_class.name, self._lessons_of(node_class).sizes
+        """Applies learned allocatable amounts. Unchanged input returns the same tuple, for the cache."""
+        name, seen = node_class.name, self._learned_for(node_class).sizes
         source, applied, corrected = self._corrected.get(name, (None, {}, ()))
         if source is not sizes or applied != seen:
             corrected = tuple(
@@ -147,7 +145,7 @@ class Supply:
 
 
 def _sold_out(size: InstanceType, lost: set[tuple[str, str]]) -> InstanceType:
-    """`lost` holds sizes with their zones. Two empty names stand for all of spot."""
+    """Marks the `lost` (size, zone) pairs unavailable as spot. Two empty names stand for all of spot."""
     offerings = tuple(
         structs.replace(each, available=False)
         if each.capacity_type == SPOT and not lost.isdisjoint([(size.name, each.zone), ("", "")])

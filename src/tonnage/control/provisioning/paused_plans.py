@@ -1,4 +1,4 @@
-"""What is left of a plan during a pause."""
+"""Cuts a plan down to what is allowed during a pause."""
 
 from msgspec import structs
 
@@ -10,7 +10,7 @@ _FIX = "Run `tonnage resume`"
 
 
 def restrained(plan: Plan, view: View, pause: Pause) -> Plan:
-    """Only what takes no purchase and no eviction. The other pods are told what they wait for."""
+    """Returns the plan without purchases and evictions. Pods that needed those wait, with a reason."""
     bought = {launch.name: launch for launch in plan.launches}
     placements = (*plan.binds, *plan.holds)
     needs = {

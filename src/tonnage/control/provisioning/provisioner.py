@@ -77,7 +77,7 @@ class Provisioner:
             self._new_pod.ring()
 
     def _on_event(self, event: Event) -> None:
-        """A static pool may have become short. Pending pods and buffers have triggers of their own."""
+        """Replans if a static pool may be short. Pending pods and buffers have their own triggers."""
         obj, view = event.obj, self._hub.view
         if isinstance(obj, Node | NodeClaim):
             pool = view.pools.get(obj.pool)
@@ -149,10 +149,10 @@ class Provisioner:
             pass
         if now() >= closes:
             await self._await_backlog(closes + config.batch_backlog)
-        await self._trigger.wait(0)  # The plan is about to see all that rang so far.
+        await self._trigger.wait(0)  # Clears the alarm: this plan covers every change so far.
 
     async def _await_backlog(self, closes: float) -> None:
-        """kube-scheduler refuses pods one by one, and a burst that is planned in parts packs worse."""
+        """Extends the batch while kube-scheduler still refuses pods, as a split burst packs worse."""
         hub = self._hub
         pending, plans_for = hub.view.unplaced, hub.config.settings.plans_for
         while (left := closes - hub.now()) > 0:
@@ -164,7 +164,7 @@ class Provisioner:
                 return
 
     def _carry_out(self, plan: Plan, held: set[str], *, complete: bool, is_sound: bool) -> dict[str, str]:
-        """The view may have moved on since the plan; the scheduler checks each pod again before it binds.
+        """Buys, holds and evicts as planned. The scheduler checks each pod again before it binds.
 
         A plan that was made without the market is not `complete`: what it lacks room for might be bought.
         What no pod asked for is bought only if it `is_sound`. Returns the claims' names, by launch.
@@ -174,7 +174,7 @@ class Provisioner:
             hub.release(key)
         self._postponed.review()
         admitted = still_admitted(view, plan, blind=hub.config.settings.blind) - hub.resting.keys()
-        admitted -= held.difference(plan.released)  # Only kept, and taken back since.
+        admitted -= held.difference(plan.released)  # Holds that the plan kept may have been released since.
         admitted -= set() if complete else {hold.pod for hold in plan.holds if hold.after}
         waits = {wait.pod: wait for wait in plan.waiting}
         names: dict[str, str] = {}
@@ -204,7 +204,7 @@ class Provisioner:
         ]
         if bought:
             price = sum(launch.usd_per_hour for launch in bought)
-            # The yardstick is for all of the plan's launches but those for headroom.
+            # The price bounds cover all of the plan's launches but those for headroom.
             is_whole = len(bought) == sum(each.purpose is not Purpose.HEADROOM for each in plan.launches)
             listed = plan.listed if is_whole else None
             self._hub.journal.purchase = Purchase(self._hub.now(), len(bought), price, listed)

@@ -30,7 +30,7 @@ def bind_now_safely(hub: Hub, pods: Sequence[Pod], holds: Sequence[str], **optio
 
 
 def unbindable(hub: Hub, daemons: Iterable[Pod]) -> list[str]:
-    """The pods for which `bind_now` fails even when it is asked about them alone."""
+    """Returns the pods for which `bind_now` fails even when it is asked about them alone."""
 
     def fails(pods: Sequence[Pod], holds: Sequence[str]) -> bool:
         try:
@@ -70,16 +70,16 @@ class Quarantine:
     async def _plan_without(self, kinds: Iterable[Hashable], view: View, market: Market, now: float) -> Plan:
         if left_out := set(kinds):
             view, pdbs = view.snapshot(), PdbTally(view)
-            # A budget without a status is worked out from its pods, of which some are about to be hidden.
-            for budget in list(view.disruption_budgets.values()):
-                view.apply(Event(structs.replace(budget, disruptions_allowed=pdbs.left(budget))))
+            # A PDB without a status is worked out from its pods, of which some are about to be hidden.
+            for pdb in list(view.disruption_budgets.values()):
+                view.apply(Event(structs.replace(pdb, disruptions_allowed=pdbs.left(pdb))))
             for pod in [pod for pod in view.unplaced.values() if _kind(pod) in left_out]:
                 view.apply(Event(pod, gone=True))
         with surviving(self._hub):
             return await self._planner(view, market, now)
 
     async def _culprit(self, aside: Aside, view: View, market: Market, now: float) -> Hashable:
-        """By bisection. None if the failure has passed. Raises DecisionError if it needs no pod."""
+        """Bisects for the kind of pod that fails plans, if any. Raises DecisionError if all plans fail."""
         kinds = [kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in aside]
         await self._plan_without([*aside, *kinds], view, market, now)
         good, bad = 0, len(kinds) + 1  # A plan works with so many of the first kinds, and fails with so many.
@@ -104,5 +104,5 @@ class Quarantine:
 
 
 def _kind(pod: Pod) -> Hashable:
-    """Replicas fail alike."""
+    """Returns a key that replicas share, as they fail alike."""
     return pod.namespace, pod.spec, pod.submission

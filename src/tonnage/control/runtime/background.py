@@ -43,12 +43,12 @@ class BackgroundPlanner:
 
 
 async def at_once(view: View, decide: Callable[[View], T]) -> T:
-    """For virtual time, in which thinking takes none."""
+    """Decides on the event loop. For virtual time, in which deciding takes no time."""
     return decide(view)
 
 
 async def in_background(view: View, decide: Callable[[View], T]) -> T:
-    """Cancelling withdraws the decision's work budget, and waits until its thread has noticed and ended."""
+    """Decides on a snapshot in a thread. Cancelling withdraws the work budget, and waits for the thread."""
     snapshots, loop = [view.snapshot()], asyncio.get_running_loop()
     budget, finished = WorkBudget(), asyncio.Event()
     outcome: list[T | Exception] = []
@@ -93,7 +93,7 @@ class Pace:
             await asyncio.sleep(0)
 
     async def through(self, items: Iterable[T], work: int = 1) -> AsyncIterator[list[T]]:
-        """The items as they are now, in pieces."""
+        """Yields a copy of the items in pieces, and lets other tasks run in between."""
         whole, size = list(items), max(_AT_A_STRETCH // work, 1)
         for start in range(0, len(whole), size):
             piece = whole[start : start + size]

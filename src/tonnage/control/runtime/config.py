@@ -17,12 +17,12 @@ class Config(Struct, frozen=True, kw_only=True):
     vm_poll: float = 5
     # How long a pod may hold room on a Ready node, waiting for peers, volumes or its own scheduler.
     hold_timeout: float = 5 * 60
-    empty_for: float = 15  # The least time that a node must be seen empty before it is closed.
-    closed_for: float = 2  # From closing a node to deleting it: time for a bind in flight to show.
+    empty_for: float = 15  # The least time that a node must be seen empty before it is tainted.
+    closed_for: float = 2  # From tainting a node to deleting it: time for a bind in flight to show.
     consolidate_every: float = 30  # The least time between searches for moves.
     drain_timeout: float = 10 * 60  # A drain to save money that gets nowhere for this long is undone.
     detach_timeout: float = 5 * 60  # For a drained node's volumes to be detached.
-    steering_timeout: float = 2 * 60  # The longest that a new node stays closed to other pods.
+    steering_timeout: float = 2 * 60  # The longest that a new node keeps its steering taint.
     futile_for: float = 3600  # How long a purchase that did not help is not repeated.
     rounds_every: float = 2 * 60  # Looking for leaked VMs, and at the health of node classes.
     leaked_for: float = 5 * 60  # How long an asset must be seen without a claim before it is deleted.

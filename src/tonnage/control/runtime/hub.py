@@ -60,7 +60,7 @@ class Hub:
         self._show(event)
 
     def nudge(self) -> None:
-        """Says that waiting pods may have a turn now, though the cluster has not changed."""
+        """Tells listeners that waiting pods may fit now, though the cluster has not changed."""
         for listener in self.nudge_listeners:
             listener()
 
@@ -110,13 +110,13 @@ class Hub:
         self.journal.record(Kind.REMOVED, machine.name, reason, message, 0 - price, pool=pool)
 
     def add_claim(self, claim: NodeClaim) -> None:
-        """It is in the view before it is stored, so that the next plan does not buy it again."""
+        """Adds a claim to the view before it is stored, so that the next plan does not buy it again."""
         if not claim.group:
             self._own_claims.add(claim.name)
         self.view.apply(Event(claim))
 
     def has_added(self, claim: NodeClaim) -> bool:
-        """A claim that another process decided on may have been stored late."""
+        """Whether this process made the claim. Another process's claim may have been stored late."""
         return claim.name in self._own_claims
 
     def _show(self, event: Event) -> None:

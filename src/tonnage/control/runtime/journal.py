@@ -46,17 +46,17 @@ class Purchase(Struct, frozen=True):
 
     @property
     def gap(self) -> float | None:
-        """How far above the lower bound it is, as a share of that."""
-        stick = self.bounds
-        return max(stick.usd_per_hour / stick.lower_bound - 1, 0) if stick and stick.lower_bound else None
+        """How far the price is above the lower bound, as a share of the bound."""
+        bounds = self.bounds
+        return max(bounds.usd_per_hour / bounds.lower_bound - 1, 0) if bounds and bounds.lower_bound else None
 
 
 class Journal:
-    """Each kind has a shelf of its own, so that a burst of binds pushes out no purchase."""
+    """Keeps recent decisions, each kind apart, so that a burst of binds pushes out no purchase."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self._shelves = {kind: deque[Decision](maxlen=KEPT_PER_KIND) for kind in Kind}
+        self._by_kind = {kind: deque[Decision](maxlen=KEPT_PER_KIND) for kind in Kind}
         self.recorded = 0
         self.listeners: list[Callable[[Decision], None]] = []
         # From the latest plan, by pod. Some of the pods may have been bound or deleted since.
@@ -66,7 +66,7 @@ class Journal:
         self.plan_listeners: list[Callable[[float], None]] = []  # Told how many seconds each plan took.
 
     def __len__(self) -> int:
-        return sum(map(len, self._shelves.values()))
+        return sum(map(len, self._by_kind.values()))
 
     def record(
         self,
@@ -84,14 +84,14 @@ class Journal:
         decision = Decision(
             self._now(), kind, subject, str(reason), message, usd_per_hour, node, pool, self.recorded
         )
-        self._shelves[kind].append(decision)
+        self._by_kind[kind].append(decision)
         for listener in self.listeners:
             listener(decision)
 
     def recent(
         self, limit: int | None = None, kinds: Collection[Kind] = (), after: int = 0
     ) -> list[Decision]:
-        """Newest first: those of `kinds`, or of any, whose number is above `after`."""
-        shelves = [reversed(shelf) for kind, shelf in self._shelves.items() if not kinds or kind in kinds]
-        merged = heapq.merge(*shelves, key=lambda decision: -decision.number)
+        """Returns decisions newest first: those of `kinds`, or of any, numbered above `after`."""
+        queues = [reversed(queue) for kind, queue in self._by_kind.items() if not kinds or kind in kinds]
+        merged = heapq.merge(*queues, key=lambda decision: -decision.number)
         return list(islice(takewhile(lambda decision: decision.number > after, merged), limit))

@@ -15,12 +15,12 @@ def backoff(failures: int) -> float:
 
 
 def severity(error: PortError) -> int:
-    """Losing a race to another writer is routine, and the retry mends it."""
+    """Returns the log level for an error. A conflict is routine, and a retry mends it."""
     return logging.DEBUG if isinstance(error, ConflictError) else logging.WARNING
 
 
 class Alarm:
-    """Any number of rings before a wait count as one."""
+    """Wakes a waiting loop. Any number of rings before a wait count as one."""
 
     def __init__(self) -> None:
         self._rung = asyncio.Event()

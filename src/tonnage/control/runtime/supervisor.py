@@ -79,13 +79,13 @@ async def supervised(hub: Hub, name: str, part: Part) -> None:
 
 
 def _heed_cancellation() -> None:
-    """An error while work is being stopped takes the place of the cancellation, which comes only once."""
+    """Raises CancelledError if the task is being cancelled, as an error may have replaced the first."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 
 
 def always() -> bool:
-    """As `ready`, for a step that may also run during a pause, or on a view that may be stale."""
+    """Returns True: the `ready` of a step that may run during a pause, or on a stale view."""
     return True
 
 

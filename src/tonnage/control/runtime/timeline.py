@@ -15,7 +15,7 @@ class Point(Struct, frozen=True, array_like=True):
 
 
 class Series(Struct, frozen=True):
-    """The means of equal spans from `start`, of which the last may be cut short by `end`."""
+    """Averages over equal spans from `start`. The last span may be cut short by `end`."""
 
     start: float
     step: float
@@ -24,7 +24,7 @@ class Series(Struct, frozen=True):
 
 
 class Timeline:
-    """Spans double in length whenever there are too many. Means are kept, and so is the area under them."""
+    """Averages points over spans, which double in length whenever there are too many. Areas stay exact."""
 
     def __init__(self, start: float, *, seconds: float = inf) -> None:
         """The oldest spans are dropped once the rest cover `seconds`."""
@@ -33,7 +33,7 @@ class Timeline:
         self._areas: list[tuple[float, float, float]] = []
 
     def extend(self, until: float, point: Point) -> None:
-        """`point` has held since the last call."""
+        """Records that `point` has held from the last call to `until`."""
         while self.end < until:
             if self.end >= self._edge:
                 self._open_span()

@@ -17,7 +17,7 @@ from tonnage.state.fleet import Stage
 from tonnage.state.queues.accounts import Amounts, add
 
 _LANES_AHEAD, _PODS_AHEAD = 4, 8  # In each slice.
-_SHORT = 4  # A lane is, if another is this many times as long.
+_SHORT = 4  # A lane is short if another is this many times as long.
 
 
 class Lane:
@@ -42,12 +42,12 @@ class Backlog:
         self._hub, self._view = hub, hub.view
         self._filed: dict[str, tuple[Pod, Lane | None]] = {}  # No lane: it is not ours, or it rests.
         self._lanes: dict[Hashable, Lane] = {}
-        self._opened = self._considered = 0  # How many lanes have been, and have been for going ahead.
+        self._opened = self._considered = 0  # Counts of lanes made, and of those considered by `ahead`.
         self.awake: dict[Lane, None] = {}
         self._keeping: dict[Lane, None] = {}
 
     def update(self, changed: Iterable[str]) -> None:
-        """Pods also come and go without an event of their own, as when room is held or given back."""
+        """Refiles the changed pods, and those that came or went without an event, as through a hold."""
         unplaced, new = self._view.unplaced, self._view.newly_unplaced
         for key in changed:
             self._file(key)
@@ -63,11 +63,11 @@ class Backlog:
         return (self._view.unplaced[key] for _, key in lane.places)
 
     def keeping_quota(self) -> list[Lane]:
-        """The parked lanes for which nodes may yet be bought. They stand in line whenever others do."""
+        """Returns the parked lanes that keep their quota, as nodes may yet be bought for them."""
         return [lane for lane in self._keeping if lane.turn not in self._view.stranded] if self.awake else []
 
     def park(self, lanes: Iterable[Lane], obstacles: Mapping[str, Obstacle | None], *, untried: bool) -> None:
-        """Those that have an obstacle or, with `untried`, all."""
+        """Parks the lanes that met an obstacle or, with `untried`, all of them."""
         for lane in (lane for lane in lanes if lane.places):
             application = self._view.ledger.application(self._head(lane))
             lane.gang_turn = application.key if application and application.key in obstacles else ""
@@ -78,7 +78,7 @@ class Backlog:
                     self._keeping[lane] = None
 
     def wake(self, changed_rows: Collection[int]) -> None:
-        """The lanes whose obstacle may be gone, given that only these nodes have changed."""
+        """Wakes the lanes whose obstacle may be gone, given that only these nodes have changed."""
         fleet, ledger = self._view.fleet, self._view.ledger
         rows, tally = [row for row in changed_rows if fleet.stage[row] == Stage.READY.value], Tally(ledger)
         most_free = cache(lambda resource: fleet.table.free(resource)[rows].max())
@@ -95,7 +95,7 @@ class Backlog:
                 self._rouse(lane)
 
     def ahead(self, most: int) -> dict[Lane, list[Pod]]:
-        """If more than `most` are in line: the first pods of new or short lanes, where no other loses by it.
+        """Returns the first pods of new or short lanes, if over `most` wait and no other loses by it.
 
         That is so if their queues and the cluster have enough for all. Without queues, only priority orders.
         """
@@ -124,7 +124,7 @@ class Backlog:
         }
 
     def _demand(self, line: Iterable[Lane]) -> tuple[Tally, set[str]]:
-        """If all of these were served: the quota used, and the resources that would run out."""
+        """Returns the quota used, and the resources that would run out, if all these lanes were served."""
         fleet, ledger = self._view.fleet, self._view.ledger
         tally, ready = Tally(ledger), fleet.stage == Stage.READY.value
         total: Amounts = {}
@@ -166,7 +166,7 @@ class Backlog:
             self._keeping.pop(before, None)
 
     def _lane_for(self, pod: Pod) -> Lane:
-        """The labels of one owner's pods often differ, and seldom matter. Their volumes always do."""
+        """Returns the pod's lane. One owner's pods share one despite their labels, unless with volumes."""
         application = self._view.ledger.application(pod)
         family = pod.key if pod.volume_claims else pod.owner or pod.labels
         kind = family, pod.namespace, pod.spec, pod.submission, application and application.key

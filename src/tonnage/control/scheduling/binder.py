@@ -31,7 +31,7 @@ _ANY_LABEL = None
 
 
 class BindQueue(asyncio.Queue[str]):
-    """Of pods' keys: by priority, and then each workload in turn, so that none waits for another's burst.
+    """Orders pod keys by priority, then by workload in turn, so that none waits for another's burst.
 
     Room and quota are taken already, so the order decides nothing about them. But affinity and spread count
     other pods, so a pod never overtakes one that it may count, or that may count it.
@@ -76,7 +76,7 @@ class BindQueue(asyncio.Queue[str]):
 
 
 def _counted_labels(pod: Pod) -> list[Hashable]:
-    """Every pod that its affinity or its spread counts has one of these."""
+    """Returns labels such that every pod that this pod's affinity or spread counts has one of them."""
     queries = (rule.pods for rules in (pod.spec.affinity, pod.spec.spread) for rule in rules)
     return [label for query in queries for label in next(needed_labels(query), [_ANY_LABEL])]
 
@@ -100,7 +100,7 @@ class _Attempt(Struct):
     may_show_until: float | None = None
     volumes_asked: bool = False
     bound: bool = False
-    provisioning: frozenset[str] = frozenset()  # Claims that have been seen with the node selected.
+    provisioning: frozenset[str] = frozenset()  # PVCs that have been seen with the node selected.
 
 
 class Binder:
@@ -115,9 +115,9 @@ class Binder:
         hub.release_listeners.append(lambda pod, placement: self._forget(pod.key))
 
     def bind(self, placement: Placement) -> None:
-        """A pod holds its room while its claims are bound; the scheduler then sends it again."""
+        """Queues a bind. A pod with unbound PVCs only holds its room, and the scheduler sends it again."""
         view, key = self._hub.view, placement.pod
-        if not (unbound := self.unbound_claims(view.pods[key])):
+        if not (unbound := self.unbound_pvcs(view.pods[key])):
             view.assume(placement)
         elif key not in view.holds:
             view.hold(placement)
@@ -150,17 +150,17 @@ class Binder:
     def _forget(self, key: str) -> None:
         self._attempts.pop(key, None)
 
-    def unbound_claims(self, pod: Pod) -> list[VolumeClaim]:
-        claims = (
+    def unbound_pvcs(self, pod: Pod) -> list[VolumeClaim]:
+        pvcs = (
             self._hub.view.storage.volume_claims.get(f"{pod.namespace}/{name}") for name in pod.volume_claims
         )
-        return [claim for claim in claims if claim and not claim.bound]
+        return [pvc for pvc in pvcs if pvc and not pvc.bound]
 
     async def _reconcile(self, key: str) -> float | None:
         view = self._hub.view
         if key in self._hub.resting:
             if (node := self._hub.resting.pop(key)) in view.nodes:
-                view.vacated[node] = None  # It counts as in use until now, so the pod finds it open.
+                view.vacated[node] = None  # It counts as in use until now, so the pod finds it untainted.
             self._rested(key)  # It may be due for a bind already, in room that a stand-in has left to it.
         attempt, pod = self._attempts.get(key), view.pods.get(key)
         if attempt is None or pod is None:
@@ -200,12 +200,12 @@ class Binder:
         return until is not None and (hub.now() < until or not hub.cluster.current)
 
     async def _bind_volumes(self, pod: Pod, attempt: _Attempt) -> None:
-        unbound = self.unbound_claims(pod)
-        for claim in unbound:
-            if claim.selected_node:
-                attempt.provisioning |= {claim.key}
-            elif claim.key in attempt.provisioning:  # This is how a provisioner says no.
-                raise ConflictError(f"the volume of claim {claim.name} cannot be made for that node")
+        unbound = self.unbound_pvcs(pod)
+        for pvc in unbound:
+            if pvc.selected_node:
+                attempt.provisioning |= {pvc.key}
+            elif pvc.key in attempt.provisioning:  # This is how a provisioner says no.
+                raise ConflictError(f"the volume of claim {pvc.name} cannot be made for that node")
         if unbound and not attempt.volumes_asked:
             await self._hub.cluster.bind_volumes(unbound, attempt.placement)
             attempt.volumes_asked = True

@@ -1,4 +1,4 @@
-"""Which nodes have changed, or gained or lost room, whatever the cause."""
+"""Tracks which nodes have changed, or gained or lost room, whatever the cause."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class RowWatch:
         self._free: dict[str, Ints] = {}
 
     def take_changed(self) -> list[int]:
-        """Since the last call."""
+        """Returns the rows that have changed since the last call."""
         fleet, changed = self._fleet, self._changed()
         self._rows, self._stage = fleet.table.rows.copy(), fleet.stage.copy()
         if len(self.resources) > _MANY:  # A node that gains one of the others has changed anyway.

@@ -1,4 +1,4 @@
-"""Which holds need another look. One on a node that has not joined yet needs none."""
+"""Tracks which holds need another look. One on a node that has not joined yet needs none."""
 
 import heapq
 from collections import Counter
@@ -27,7 +27,7 @@ class DueHolds:
         return bool(self._news or self._again)
 
     def update(self, pods: Iterable[str], rows: Iterable[int]) -> None:
-        """Given the pods and the nodes that have changed."""
+        """Refiles the holds of the pods and the nodes that have changed."""
         holds, pods_on, seen = self._view.holds, self._view.fleet.pods_on, self._seen
         keys = [*pods, *(key for row in rows for key in pods_on[row])] if holds else []
         if holds != seen:
@@ -39,7 +39,7 @@ class DueHolds:
             self._file(key)
 
     def look_again(self, *, doubting: bool) -> None:
-        """`doubting`: something has changed that was not decided with these holds in view."""
+        """Queues the holds that may bind now; if `doubting`, also those that a remote change can spoil."""
         view = self._view
         may_start: dict[str, bool] = {}
         for key in self.ready:
@@ -58,7 +58,7 @@ class DueHolds:
             self._again |= self._tied
 
     def take(self, most: int) -> list[str]:
-        """In the order to bind them. A gang comes whole, and workloads take turns within a priority."""
+        """Pops holds in bind order. A gang comes whole, and workloads take turns within a priority."""
         view = self._view
         turns: Counter[Hashable] = Counter()
 
@@ -79,7 +79,7 @@ class DueHolds:
         return [key for key in view.holds if key in taken] if taken else []
 
     def hopeless(self) -> list[str]:
-        """All of them, if each awaits peers: no other hold is left to bring those."""
+        """Returns all holds if each awaits peers, as no other hold is left to bring those."""
         return list(self.stuck) if not self and self.stuck.keys() == self._view.holds.keys() else []
 
     def _file(self, key: str) -> None:

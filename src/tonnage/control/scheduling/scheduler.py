@@ -71,7 +71,7 @@ class Scheduler:
             await self._alarm.wait(None if due is None else due - hub.now())
 
     def _start_over(self) -> None:
-        """Without the pods that a slice has failed for."""
+        """Rebuilds the scheduler's state after a failure, and sets aside the pods that caused it."""
         for key in unbindable(self._hub, self._daemons.values()):
             self.binder.rest(key, _SET_ASIDE_S)
         self._backlog, self._holds = Backlog(self._hub), DueHolds(self._hub)
@@ -118,7 +118,7 @@ class Scheduler:
         self._alarm.ring()
 
     def _slice(self) -> bool:
-        """Returns whether more is to be done at once."""
+        """Schedules one slice of the work. Returns whether more is to be done at once."""
         self._catch_up()
         most = max(SLICE, min(len(self._backlog.awake) // _LANES_PER_POD, _LARGEST_SLICE))
         self._went_ahead = not self._went_ahead and self._serve_ahead(most)
@@ -149,7 +149,7 @@ class Scheduler:
             self._holds_may_be_due = self._doubts_holds = False
 
     def _serve_ahead(self, most: int) -> bool:
-        """Returns whether any pod got room."""
+        """Serves new or short lanes out of turn. Returns whether any pod got room."""
         if not (ahead := self._backlog.ahead(most)):
             return False
         quick = bind_now_safely(self._hub, [pod for pods in ahead.values() for pod in pods], [])
@@ -200,7 +200,7 @@ class Scheduler:
         self._backlog.update(placement.pod for placement in (*quick.binds, *quick.holds))
 
     def _conclude(self) -> None:
-        """All that could be bound has been, and the rest is for the planner."""
+        """Hands the pods that found no room to the planner, and releases holds that cannot bind."""
         view, plans_for = self._hub.view, self._hub.config.settings.plans_for
         is_new = any(key in view.unplaced and plans_for(view.unplaced[key]) for key in self._arrived)
         if is_new or (
@@ -215,19 +215,19 @@ class Scheduler:
             self._hub.release(key)
 
     def _volumes_first(self, binds: list[Placement]) -> list[Placement]:
-        """No member of a gang is bound while another waits for a volume, which may yet fail."""
+        """Drops the binds of a gang's members while another member awaits a volume, which may fail."""
         view = self._hub.view
         gangs = (
             {bind.pod: gang_to_bind_with(view, view.pods[bind.pod]) for bind in binds}
             if view.ledger.gangs
             else {}
         )
-        slow = {key for key, gang in gangs.items() if gang and self.binder.unbound_claims(view.pods[key])}
+        slow = {key for key, gang in gangs.items() if gang and self.binder.unbound_pvcs(view.pods[key])}
         waiting = {gangs[key] for key in slow}
         return [bind for bind in binds if bind.pod in slow or gangs.get(bind.pod) not in waiting]
 
     def _overdue(self) -> list[str]:
-        """A gang's room has its own deadline. A preemptor waits out its victims' grace periods too."""
+        """Returns the holds that timed out. Gangs are exempt; a preemptor also gets its victims' grace."""
         hub, view, before = self._hub, self._hub.view, self._held_until
         self._held_until = {}
         for key in () if hub.config.settings.blind else self._holds.ready:

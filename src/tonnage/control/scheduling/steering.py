@@ -1,9 +1,9 @@
 """Gets another scheduler to follow the plan.
 
-A new node is closed by a taint with a value of its own, and only the pods planned for it are given the
+A new node has a taint with a value of its own, and only the pods planned for it are given the
 toleration. So kube-scheduler can bind them in any order, and no other pod takes their room.
 
-Nomination is the fallback, for a node that is open or a pod that may not be changed. It is weaker:
+Nomination is the fallback, for an untainted node or a pod that may not be changed. It is weaker:
 kube-scheduler clears it whenever an attempt fails, and counts the replicas nominated to the node that it
 is trying but not those nominated elsewhere, so pods that spread fail on skew.
 """
@@ -26,9 +26,9 @@ from tonnage.state.machines import not_up_because
 
 log = logging.getLogger(__name__)
 
-_SETTLE = 0.2  # For a nomination to reach the other scheduler before the node's opening does.
+_SETTLE = 0.2  # For a nomination to reach the other scheduler before the untainting does.
 _MOST_ROUNDS = 5
-_POLL = 1.0  # Between looks at whether a closed node's pods are bound.
+_POLL = 1.0  # Between looks at whether a tainted node's pods are bound.
 _WRITES_AT_ONCE = 8
 
 
@@ -50,7 +50,7 @@ class Steering:
 
     def _on_event(self, event: Event) -> None:
         obj = event.obj
-        if isinstance(obj, Node) and _gate(obj):
+        if isinstance(obj, Node) and _steering_taint(obj):
             self.reconciler.enqueue(obj.name)
         elif (
             isinstance(obj, Pod)
@@ -76,38 +76,38 @@ class Steering:
         machine = hub.view.machine(name)
         if machine is None or machine.node is None or machine.stage is Stage.LEAVING:
             return None
-        if (gate := _gate(machine.node)) is None:
+        if (steering := _steering_taint(machine.node)) is None:
             await self._nominate_all(name)
             return None
-        if machine.claim and (wait := await self._keep_closed(machine.node, machine.claim, gate)) > 0:
+        if machine.claim and (wait := await self._keep_tainted(machine.node, machine.claim, steering)) > 0:
             return wait
         try:
             for _ in range(_MOST_ROUNDS):
                 if not await self._nominate_all(name):
                     break
                 await asyncio.sleep(_SETTLE)
-        except PortError as error:  # Steering only saves money, so its failure must not keep the node closed.
+        except PortError as error:  # Steering only saves money, so a failure must not leave the taint on.
             log.warning("nominating pods to %s: %s", name, error)
         if node := hub.view.nodes.get(name):
-            await hub.update(node, taints=tuple(taint for taint in node.taints if taint != gate))
+            await hub.update(node, taints=tuple(taint for taint in node.taints if taint != steering))
         return None
 
-    async def _keep_closed(self, node: Node, claim: NodeClaim, gate: Taint) -> float:
-        """Lets the node's own pods in once it is up. Returns when to look again, or 0 to open it."""
+    async def _keep_tainted(self, node: Node, claim: NodeClaim, steering: Taint) -> float:
+        """Lets the node's planned pods in once it is up. Returns when to look again, or 0 to untaint."""
         hub = self._hub
         joined_at = hub.now() if claim.registered_at is None else claim.registered_at
         if (left := joined_at + hub.config.steering_timeout - hub.now()) <= 0:
             return 0
-        if not_up_because(claim, node, overlooking=gate):
-            # It may be waiting for a daemon that only the gate keeps out, such as a GPU's device plugin.
+        if not_up_because(claim, node, overlooking=steering):
+            # It may be waiting for a daemon that only this taint keeps out, such as a GPU's plugin.
             daemons = (pod for pod in self._on(node.name) if pod.is_daemon)
-            shut_out = (untolerated(node.taints, pod.spec.tolerations) == [gate] for pod in daemons)
+            shut_out = (untolerated(node.taints, pod.spec.tolerations) == [steering] for pod in daemons)
             return 0 if node.ready and any(shut_out) else left
-        if not gate.value:
+        if not steering.value:
             return 0
-        outside = [pod for pod in self._guests(node.name) if gate.value not in pod.steered_to]
+        outside = [pod for pod in self._guests(node.name) if steering.value not in pod.steered_to]
         try:
-            await _for_each(outside, lambda pod: hub.cluster.steer(pod, gate.value))
+            await _for_each(outside, lambda pod: hub.cluster.steer(pod, steering.value))
         except PortError as error:
             log.warning("letting pods onto %s: %s; nominating them instead", node.name, error)
             return 0
@@ -147,13 +147,13 @@ class Steering:
         return [pod for pod in held if not hub.config.settings.binds(pod)]
 
     async def _nominate_all(self, node: str) -> bool:
-        """Returns whether any pod had to be nominated."""
+        """Nominates the node for the pods that hold room on it. Returns whether any needed that."""
         astray = [pod for pod in self._guests(node) if pod.nominated_node != node]
         await _for_each(astray, lambda pod: self._hub.cluster.nominate(pod, node))
         return bool(astray)
 
 
-def _gate(node: Node) -> Taint | None:
+def _steering_taint(node: Node) -> Taint | None:
     return next((taint for taint in node.taints if taint.key == STEERING.key), None)
 
 
@@ -162,7 +162,7 @@ def _depends_on_peers(spec: PodSpec) -> bool:
 
 
 async def _for_each(pods: Sequence[Pod], write: Callable[[Pod], Awaitable[None]]) -> None:
-    """A conflict means that the pod is bound, gone or changing, and the watch will show which."""
+    """Writes the pods in batches. Conflicts are ignored, as the watch will show what changed."""
     for start in range(0, len(pods), _WRITES_AT_ONCE):
         calls = map(write, pods[start : start + _WRITES_AT_ONCE])
         for outcome in await asyncio.gather(*calls, return_exceptions=True):

@@ -36,7 +36,7 @@ class WaitReports:
         journal.waits = waits
 
     async def _report(self, key: str) -> float | None:
-        """Only a pod's own scheduler may write its condition."""
+        """Reports why the pod waits: in its condition if Tonnage is its scheduler, else in an Event."""
         hub, waits = self._hub, self._hub.journal.waits
         pod, wait = hub.view.pods.get(key), waits.get(key)
         if not (pod and wait and pod.pending) or key in hub.view.assumed:

@@ -1,4 +1,4 @@
-"""The pods and the machines that are being followed, from when they appear until they are compared."""
+"""Follows pods and machines from when they appear until the two sides are compared."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,7 +12,7 @@ from tonnage.model.pods import Pod
 from tonnage.state.machines import Machine
 
 
-class Phantom(Struct, eq=False):
+class PlannedNode(Struct, eq=False):
     """A node that Tonnage would have bought."""
 
     launch: Launch
@@ -24,7 +24,7 @@ class Arrival(Struct, eq=False):
 
     machine: Machine  # As it was last seen.
     came_at: float
-    for_pods: bool  # Pods were pending then, so it may be the other controller's answer to them.
+    for_pods: bool  # Pods were pending then, so it may have been bought for them.
     doubtful: bool
     up_at: float | None = None
     gone: bool = False
@@ -36,10 +36,10 @@ class Case(Struct, eq=False):
     pod: Pod  # As it last was while pending.
     seen_at: float
     doubtful: bool = False
-    due: bool = True  # It is for the next plan.
+    due: bool = True  # The next plan must decide on it.
     decided_at: float = 0
     place: Placement | None = None
-    phantom: Phantom | None = None  # Set if `place` is on one.
+    planned_node: PlannedNode | None = None  # Set if `place` is on one.
     wait: Wait | None = None
     would_bind: Placement | None = None
     would_bind_at: float = 0
@@ -55,14 +55,14 @@ class OpenCases:
         self._hub, self._buys, self._new_pod = hub, buys, new_pod
         self.cases: dict[str, Case] = {}  # By the pod's key.
         self.ended: list[Case] = []  # Their keys may be in use again.
-        self.phantoms: dict[str, Phantom] = {}
+        self.planned_nodes: dict[str, PlannedNode] = {}
         self.placeholders: dict[str, Pod] = {}
         self._arrivals: dict[str, Arrival] = {}  # Under the names of both claim and node.
         self._gone: list[Arrival] = []
         self._known: set[tuple[type, str]] = set()
 
     def open(self) -> None:
-        """The machines that are there or on their way now are common to both sides."""
+        """Starts following. Machines that exist or are on their way now count for both sides."""
         view = self._hub.view
         self._known = {(Node, name) for name in view.nodes}
         self._known |= {(NodeClaim, name) for name in view.claims}
@@ -77,13 +77,13 @@ class OpenCases:
     def arrivals(self) -> list[Arrival]:
         return [*dict.fromkeys(self._arrivals.values()), *self._gone]
 
-    def retire_phantoms(self) -> None:
-        """An empty one goes at once: using it again would pass for a saving on a node that was rebought."""
+    def retire_planned_nodes(self) -> None:
+        """Drops unused planned nodes at once, as reusing one would pass for a saving on a rebought node."""
         view = self._hub.view
-        in_use = {case.phantom for case in self.cases.values()}
-        self.phantoms = {
+        in_use = {case.planned_node for case in self.cases.values()}
+        self.planned_nodes = {
             name: each
-            for name, each in self.phantoms.items()
+            for name, each in self.planned_nodes.items()
             if (each in in_use and not each.counted) or any(map(view.may_hold, each.launch.stand_ins))
         }
 
@@ -156,7 +156,7 @@ class OpenCases:
         self._follow(machine)
 
     def _follow(self, machine: Machine) -> None:
-        """A node and its claim may each have come alone, and turn out only now to be one machine."""
+        """Updates the machine's arrival, and merges those of a node and a claim that came separately."""
         names = [part.name for part in (machine.claim, machine.node) if part]
         found = [arrival for name in names if (arrival := self._arrivals.pop(name, None))]
         if not found:

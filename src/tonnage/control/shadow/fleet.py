@@ -69,7 +69,7 @@ class FleetWatch:
             hub.journal.record(Kind.REMOVED, name, WOULD_HAVE, message, 0 - (price or 0))
 
     def doubt(self) -> None:
-        """The time from the last look to the next good one is left out."""
+        """Leaves the time from the last look to the next good one out of the totals."""
         self._doubts += 1
         self._latest = self._summary.fleet = None
 
@@ -116,7 +116,7 @@ def _look(view: View, market: Market, now: float, settings: Settings) -> _Look:
 
 
 def _is_for_us(machine: Machine | None) -> bool:
-    """Only a claim makes a node ours. One that the other controller has chosen already is its own saving."""
+    """Whether Tonnage could remove the node: it has a claim, and no other controller has tainted it."""
     if machine is None or machine.node is None or machine.claim is None:
         return False
     return not (has_taint(machine.node, DISRUPTED.key) or has_taint(machine.node, TO_BE_DELETED))

@@ -1,4 +1,4 @@
-"""The parts of a shadow run under one owner. None of them is given anything to write with but the journal."""
+"""Runs the parts of a shadow run. None of them can write to anything but the journal."""
 
 import asyncio
 import copy
@@ -9,7 +9,7 @@ from msgspec import structs
 
 from tonnage.control.disruption.recorder import HistoryRecorder
 from tonnage.control.gangs.deadlines import start_clocks
-from tonnage.control.nodegroup.cloud import Link
+from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.provisioning.market import Supply
@@ -19,7 +19,7 @@ from tonnage.control.runtime.signals import Alarm
 from tonnage.control.runtime.supervisor import Part, supervise
 from tonnage.control.shadow.cases import OpenCases
 from tonnage.control.shadow.fleet import FleetWatch
-from tonnage.control.shadow.outcomes import Settlement
+from tonnage.control.shadow.outcomes import Outcomes
 from tonnage.control.shadow.summary import Binds, Purchases, Removals, Spend, Summary
 from tonnage.control.shadow.verdicts import Verdicts
 from tonnage.decide.admission.deadlines import Fate, next_fate
@@ -56,10 +56,10 @@ class Observer:
         self._new_pod, self._changed, self._planned_at = Alarm(), False, hub.now()
         self._open_cases = OpenCases(hub, buys=buys, new_pod=self._new_pod.ring)
         self._verdicts = Verdicts(hub, self._open_cases, summary, think)
-        self._settlement = Settlement(hub, self._open_cases, summary)
+        self._outcomes = Outcomes(hub, self._open_cases, summary)
         self._fleet = FleetWatch(hub, summary, think)
         self._supply = Supply(hub, seller) if seller else None
-        self._link: Link | None = None
+        self._client: GroupClient | None = None
         self._parts: dict[str, Part] = {
             "follow pods": self._follow_pods,
             "follow watches": self._follow_watches,
@@ -72,21 +72,21 @@ class Observer:
             self._parts["market"] = lambda: seller.watch(lambda: None)
         if groups:
             metrics = Metrics(hub.config.settings.groups)
-            roster = Registry(hub, metrics, lambda placement: None)
-            link = self._link = Link(hub, groups, roster, metrics)
+            registry = Registry(hub, metrics, lambda placement: None)
+            client = self._client = GroupClient(hub, groups, registry, metrics)
             self._parts |= {
-                "list groups": link.run,
-                "poll groups": link.poller.run,
-                "show groups": roster.run,
+                "list groups": client.run,
+                "poll groups": client.poller.run,
+                "show groups": registry.run,
             }
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Observes until cancelled, and then closes the open cases."""
         try:
             await supervise(self._hub, self._parts)
         finally:
             if not self._summary.doubt:
-                self._settlement.settle(PriceList(self._hub.view, self._hub.market), last=True)
+                self._outcomes.settle(PriceList(self._hub.view, self._hub.market), last=True)
 
     def summary(self) -> Summary:
         cases = self._open_cases.cases.values()
@@ -94,7 +94,8 @@ class Observer:
         return structs.replace(
             copy.deepcopy(self._summary),
             at=self._hub.now(),
-            price_note=self._hub.market.price_note or (self._link.market.price_note if self._link else ""),
+            price_note=self._hub.market.price_note
+            or (self._client.market.price_note if self._client else ""),
             waiting=dict(sorted(waiting.items())),
             open_pods=len(cases) + len(self._open_cases.ended),
         )
@@ -105,19 +106,19 @@ class Observer:
     async def _follow_pods(self) -> None:
         hub, config = self._hub, self._hub.config
         await hub.synced.wait()
-        if self._link:  # The instances that the first listing shows are not new.
-            await self._link.listed.wait()
+        if self._client:  # The instances that the first listing shows are not new.
+            await self._client.listed.wait()
         self._open_cases.open()
         self.watching.set()
         while True:
             if (market := await self._market()) is None:
-                self._settlement.give_up()
+                self._outcomes.give_up()
             else:
                 self._age_gangs()
                 if self._needs_a_plan():
                     self._changed, self._planned_at = False, hub.now()
                     await self._plan(market)
-                self._settlement.settle(PriceList(hub.view, market))
+                self._outcomes.settle(PriceList(hub.view, market))
             if await self._new_pod.wait(config.empty_for):
                 await self._gather()
 
@@ -137,7 +138,7 @@ class Observer:
             pass
 
     def _age_gangs(self) -> None:
-        """Or room would be wanted for ever for members that never come. No gang is failed or evicted."""
+        """Expires gangs, or absent members would want room for ever. No gang is failed or evicted."""
         view, now = self._hub.view, self._hub.now()
         for application in list(view.ledger.gangs.values()):
             if gang := application.gang:
@@ -173,7 +174,7 @@ class Observer:
             self._fleet.doubt()
 
     async def _follow_watches(self) -> None:
-        """A watch may break and mend between two looks at the fleet."""
+        """Notices a watch that breaks and recovers between two looks at the fleet."""
         await self.watching.wait()
         while True:
             if not self._hub.cluster.current:
@@ -181,7 +182,7 @@ class Observer:
             await asyncio.sleep(_PULSE)
 
     async def _market(self) -> Market | None:
-        """None while it, or the view, is in doubt."""
+        """Returns the market, or None while the market or the view is in doubt."""
         try:
             market = await self._supply.market() if self._supply else Market()
         except PortError as error:
@@ -190,8 +191,8 @@ class Observer:
         if not self._hub.cluster.current:
             self._doubt(_STALE)
             return None
-        if self._link and not market.quotas:
-            own = self._link.market
+        if self._client and not market.quotas:
+            own = self._client.market
             market = structs.replace(market, quotas=own.quotas, quotas_read_at=own.quotas_read_at)
         self._summary.doubt = ""
         return market

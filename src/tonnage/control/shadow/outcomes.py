@@ -26,13 +26,13 @@ _REAL, _UNADMITTED, _UNSERVED, _OTHER = "real", "unadmitted", "unserved", "other
 _LONGEST_ROUND = 5 * 60.0  # A busy cluster is never quiet.
 
 
-class Settlement:
+class Outcomes:
     def __init__(self, hub: Hub, open_cases: OpenCases, summary: Summary) -> None:
         self._hub, self._open_cases, self._summary = hub, open_cases, summary
         self._settled_at = hub.now()
 
     def settle(self, prices: PriceList, *, last: bool = False) -> None:
-        """It waits for a quiet moment, so that both sides' new nodes give up their spare room together."""
+        """Closes finished cases at a quiet moment, so that both sides' new nodes lose spare room together."""
         open_cases, now = self._open_cases, self._hub.now()
         unplanned = {case.arrival for case in open_cases.cases.values() if case.due}
         arrivals = open_cases.arrivals()
@@ -55,7 +55,7 @@ class Settlement:
         open_cases.close(set(closed), ripe)
 
     def give_up(self) -> None:
-        """While nothing can be planned, what has been bound or deleted meanwhile must not pile up."""
+        """Drops old cases uncompared, so that they do not pile up while nothing can be planned."""
         open_cases, long_ago = self._open_cases, self._hub.now() - _LONGEST_ROUND
         lost = {
             case for case in open_cases.all_cases() if (case.ended or case.node) and case.seen_at < long_ago
@@ -69,7 +69,7 @@ class Settlement:
         open_cases.close(lost, arrivals)
 
     def _is_ripe(self, arrival: Arrival, last: bool) -> bool:
-        """Whether the pods that it came for have had time to get to it."""
+        """Whether the pods that the node was bought for have had time to reach it."""
         config, now = self._hub.config, self._hub.now()
         if arrival.gone or now >= arrival.came_at + config.registration_timeout:
             return True
@@ -82,15 +82,15 @@ class Settlement:
     def _close(self, case: Case) -> None:
         binds, purchases, heading = self._summary.binds, self._summary.purchases, _heading(case)
         on_new_node = case.arrival is not None and case.arrival.for_pods
-        if case.node and case.phantom and not case.phantom.counted:
-            case.phantom.counted = True
-            purchases.ours = purchases.ours.plus(case.phantom.launch.usd_per_hour)
+        if case.node and case.planned_node and not case.planned_node.counted:
+            case.planned_node.counted = True
+            purchases.ours = purchases.ours.plus(case.planned_node.launch.usd_per_hour)
         binds.uncompared += heading == _OTHER
         binds.unadmitted += heading == _UNADMITTED
         binds.unserved += heading == _UNSERVED
         if heading != _REAL:
             return
-        purchases.pods += bool(case.phantom) or on_new_node
+        purchases.pods += bool(case.planned_node) or on_new_node
         if case.would_bind:
             is_same = case.node == case.would_bind.node
             binds.same_node += is_same
@@ -111,12 +111,12 @@ class Settlement:
             )
 
     def _loads(self, arrival: Arrival, cases: Sequence[Case]) -> dict[str, float]:
-        """Its price is split among the headings by what the pods on it ask for."""
+        """Returns the weights that split a node's price among the headings, by its pods' requests."""
         view, machine = self._hub.view, arrival.machine
         if arrival.doubtful or not arrival.for_pods:
             return {_OTHER: 1}
         # A scheduler that spreads pods puts some on any new node, whatever that was bought for.
-        if not any(case.seen_at <= arrival.came_at or case.phantom for case in cases):
+        if not any(case.seen_at <= arrival.came_at or case.planned_node for case in cases):
             return {_UNADMITTED if self._suits_refused_work(arrival) else _OTHER: 1}
         followed = {case.pod.uid for case in cases}
         strangers = (pod for pod in view.pods_on(machine.name) if pod.uid not in followed)

@@ -14,9 +14,9 @@ from tonnage.state.view import View
 
 
 class Rewind(Struct, frozen=True, kw_only=True):
-    """Holds only values, so that a thread may apply it."""
+    """Changes to apply to a snapshot. It holds only values, so that a thread may apply it."""
 
-    machines: list[Machine]  # To take away, as are the next.
+    machines: list[Machine]  # To remove, as are the absent pods.
     absent: list[Pod]
     pending: list[Pod]  # To put back as they were.
     claims: list[NodeClaim]
@@ -48,7 +48,7 @@ def rewind_of(open_cases: OpenCases, view: View) -> Rewind:
     # Tonnage holds a gang's room without pods, so YuniKorn's placeholders would take it twice.
     absent, pending, holds = list(open_cases.placeholders.values()), [], []
     for case in open_cases.cases.values():
-        if case.phantom and case.phantom.launch.name not in open_cases.phantoms:
+        if case.planned_node and case.planned_node.launch.name not in open_cases.planned_nodes:
             absent.append(case.pod)  # Its node has been paid for, and must not be bought again.
         elif case.due or case.place or not case.node:
             pending.append(case.pod)
@@ -58,6 +58,6 @@ def rewind_of(open_cases: OpenCases, view: View) -> Rewind:
         machines=list(filter(None, map(view.machine, hidden))),
         absent=absent,
         pending=pending,
-        claims=[phantom.launch.claim for phantom in open_cases.phantoms.values()],
+        claims=[planned_node.launch.claim for planned_node in open_cases.planned_nodes.values()],
         holds=holds,
     )

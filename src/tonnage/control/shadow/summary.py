@@ -11,7 +11,7 @@ class Nodes(Struct, frozen=True, rename="camel"):
     unpriced: int = 0  # Those of `nodes` that have no price, and so add nothing to `usd_per_hour`.
 
     def plus(self, usd_per_hour: float | None, *, share: float = 1, counted: bool = True) -> "Nodes":
-        """A node may be paid for under several headings, and is `counted` under one."""
+        """Returns the sum with one more node, which several headings may `share` but one has `counted`."""
         return Nodes(
             self.nodes + counted,
             self.usd_per_hour + (usd_per_hour or 0) * share,

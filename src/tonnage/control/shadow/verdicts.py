@@ -9,7 +9,7 @@ from msgspec import structs
 from tonnage.control.runtime.background import Thinker
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.shadow.cases import Case, OpenCases, Phantom
+from tonnage.control.shadow.cases import Case, OpenCases, PlannedNode
 from tonnage.control.shadow.rewind import rewind_of
 from tonnage.control.shadow.summary import WOULD_HAVE, Summary
 from tonnage.decide.offerings.batch import OfferCache
@@ -30,7 +30,7 @@ class Verdicts:
 
     async def decide(self, market: Market) -> None:
         hub, now = self._hub, self._hub.now()
-        self._open_cases.retire_phantoms()
+        self._open_cases.retire_planned_nodes()
         rewind, cases = rewind_of(self._open_cases, hub.view), dict(self._open_cases.cases)
         pending = [case for case in cases.values() if not case.node]
         for case in cases.values():
@@ -51,7 +51,7 @@ class Verdicts:
         self._warned = set(result.warnings)
 
     def _note(self, result: Plan, cases: dict[str, Case]) -> None:
-        """Pods that kept the place of an earlier plan are not among `cases`."""
+        """Records the plan in `cases`, which omit the pods that kept an earlier plan's place."""
         bought = {launch.name: self._buy(launch) for launch in result.launches}
         binds = {bind.pod: bind for bind in result.binds}
         places = binds | {hold.pod: hold for hold in result.holds if not hold.after}
@@ -59,12 +59,12 @@ class Verdicts:
         for key, case in cases.items():
             before, place = case.wait, places.get(key)
             case.decided_at, case.wait = self._hub.now(), None if place else waits.get(key)
-            case.phantom = (
-                (bought.get(place.node) or self._open_cases.phantoms.get(place.node)) if place else None
+            case.planned_node = (
+                (bought.get(place.node) or self._open_cases.planned_nodes.get(place.node)) if place else None
             )
             case.place = place
-            if place and case.phantom:
-                case.place = structs.replace(place, node=case.phantom.launch.name)
+            if place and case.planned_node:
+                case.place = structs.replace(place, node=case.planned_node.launch.name)
             elif key in binds and not case.would_bind:
                 self._bind(case, binds[key])
             elif case.wait and not (before and before.reason is case.wait.reason):
@@ -73,13 +73,15 @@ class Verdicts:
         self._hub.journal.waits = {key: case.wait for key, case in waiting if case.wait and not case.node}
         self._hub.journal.stand_in_waits = result.stand_in_waits
 
-    def _buy(self, launch: Launch) -> Phantom:
+    def _buy(self, launch: Launch) -> PlannedNode:
         pool, purchases = launch.claim.group or launch.pool, self._summary.purchases
         name = f"{pool}-shadow-{next(self._serial)}"
         claim = structs.replace(
             launch.claim, name=name, planned_pods=launch.stand_ins, created_at=self._hub.now()
         )
-        phantom = self._open_cases.phantoms[name] = Phantom(structs.replace(launch, claim=claim))
+        planned_node = self._open_cases.planned_nodes[name] = PlannedNode(
+            structs.replace(launch, claim=claim)
+        )
         purchases.would_buy = purchases.would_buy.plus(launch.usd_per_hour)
         message = (
             f"would have bought {launch.capacity_type} {launch.instance_type} in {launch.zone}, "
@@ -87,7 +89,7 @@ class Verdicts:
         )
         log.info("%s, at $%.4f/h", message, launch.usd_per_hour)
         self._hub.journal.record(Kind.BOUGHT, name, WOULD_HAVE, message, launch.usd_per_hour, pool=pool)
-        return phantom
+        return planned_node
 
     def _bind(self, case: Case, bind: Placement) -> None:
         case.would_bind, case.would_bind_at = bind, self._hub.now()

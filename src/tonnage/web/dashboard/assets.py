@@ -9,7 +9,7 @@ TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".s
 
 @functools.cache
 def assets() -> dict[str, str]:
-    """By file name."""
+    """Returns the static files' contents, by file name."""
     files = (resources.files(__package__) / "static").iterdir()
     return {
         file.name: file.read_text(encoding="utf-8") for file in files if PurePath(file.name).suffix in TYPES

@@ -11,7 +11,7 @@ _LONGEST_TEXT = 500
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Lets other tasks run every so often, so the view may have changed by the time an item comes up."""
+    """Yields the items, and lets other tasks run in between, so the view may change meanwhile."""
     for index, item in enumerate(list(items)):
         if index % ITEMS_PER_TURN == 0:
             await asyncio.sleep(0)

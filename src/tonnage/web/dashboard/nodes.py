@@ -99,7 +99,7 @@ class NodePage(Struct, frozen=True, kw_only=True):
 
 
 async def node_rows(view: View, market: Market, now: float) -> list[NodeRow]:
-    """In name order."""
+    """Returns a row for each node, in name order."""
     prices, rows = PriceList(view, market), []
     async for name in paced(sorted(view.fleet.row_of)):
         if name in view.fleet.row_of and (machine := view.machine(name)):
@@ -129,7 +129,7 @@ async def totals_of(nodes: Sequence[NodeRow]) -> Totals:
 
 
 def page_of(nodes: Sequence[NodeRow], query: NodeQuery) -> NodePage:
-    """The sort is stable, so equals stay in name order and no node is on two pages."""
+    """Filters, sorts and pages the nodes. Ties stay in name order, so no node is on two pages."""
     if wanted := set(query.search.lower().split()):
         nodes = [node for node in nodes if all(map(node.words.__contains__, wanted))]
     ordered = sorted(nodes, key=SORT_KEYS[query.sort], reverse=query.descending)

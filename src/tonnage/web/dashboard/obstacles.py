@@ -45,7 +45,7 @@ def _of_groups(view: View) -> Iterator[Obstacle]:
 
 
 def _of_quotas(market: Market) -> Iterator[Obstacle]:
-    """A subscription has a limit of 0 for most families that it never asked for, which is no news."""
+    """Yields the nearly spent quotas. Unused ones are skipped, as most families have a limit of 0."""
     for _, quota in sorted(market.quotas.items()):
         if quota.used and quota.used >= _NEARLY_SPENT * quota.limit:
             message = f"{quota.used:,} of {quota.limit:,} vCPUs are in use"
@@ -53,7 +53,7 @@ def _of_quotas(market: Market) -> Iterator[Obstacle]:
 
 
 async def _of_offerings(market: Market) -> list[Obstacle]:
-    """One for each capacity type and zone, as a single refusal may block hundreds of sizes."""
+    """Returns an obstacle for each capacity type and zone, as one refusal may block hundreds of sizes."""
     blocked: defaultdict[tuple[str, str], set[tuple[int, str]]] = defaultdict(set)
     async for size in paced(size for sizes in market.instance_types.values() for size in sizes):
         for offering in size.offerings:

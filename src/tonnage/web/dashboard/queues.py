@@ -39,7 +39,7 @@ class Queues(Struct, frozen=True):
 
 
 async def queues_in(ledger: Ledger, waiting_by_leaf: Mapping[str, int]) -> Queues:
-    """Of too many, those with the most pods waiting and then the most CPU in use, with their parents."""
+    """Returns the queue tree; if too large, the queues with most pods waiting, then most CPU in use."""
     waiting: Counter[str] = Counter()
     async for leaf, pods in paced(waiting_by_leaf.items()):
         waiting.update(dict.fromkeys(lineage(leaf), pods))

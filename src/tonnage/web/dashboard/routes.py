@@ -23,7 +23,7 @@ _HISTORY_SECONDS = 24 * 3600
 _MOST_DECISIONS = 40
 _LONGEST_SEARCH = 200
 _ORDERS = ("ascending", "descending")
-_SHELVES = {
+_SECTIONS = {
     "nodes": (Kind.BOUGHT, Kind.REMOVED, Kind.MOVED),
     "pods": (Kind.PREEMPTED, Kind.EVICTED, Kind.REFUSED),
     "binds": (Kind.BOUND,),
@@ -82,7 +82,7 @@ class Dashboard:
     def _remember(self, found: Survey) -> None:
         fleet = found.fleet
         if self._timeline is None or (self._lacked_prices and fleet.usd_per_hour):
-            self._timeline = Timeline(found.at, seconds=_HISTORY_SECONDS)  # The nodes were never free.
+            self._timeline = Timeline(found.at, seconds=_HISTORY_SECONDS)  # Drop the unpriced history.
         self._lacked_prices = fleet.nodes > 0 and not (self._has_had_prices or fleet.usd_per_hour)
         self._has_had_prices |= fleet.usd_per_hour > 0
         self._timeline.extend(found.at, Point(fleet.usd_per_hour, fleet.nodes, found.waiting.pods))
@@ -107,8 +107,8 @@ class Dashboard:
                 "survey": found,
                 "series": self._timeline.series() if self._timeline else None,
                 "decisions": {
-                    shelf: decision_entries(recent(_MOST_DECISIONS, kinds))
-                    for shelf, kinds in _SHELVES.items()
+                    section: decision_entries(recent(_MOST_DECISIONS, kinds))
+                    for section, kinds in _SECTIONS.items()
                 },
             }
         )

@@ -26,7 +26,7 @@ class GangProgress(Struct, frozen=True):
 
 
 class Cause(Struct, kw_only=True):
-    """The pods of one gang, or pods that are alike, that wait for one reason. The words are the oldest's."""
+    """A gang's pods, or similar pods, that wait for one reason. The message is the oldest pod's."""
 
     reason: str
     passing: bool  # It needs nobody to do anything.
@@ -49,7 +49,7 @@ class Waiting(Struct, frozen=True, kw_only=True):
 
 
 async def waiting_in(view: View, waits: Iterable[Wait], now: float) -> tuple[Waiting, Counter[str]]:
-    """Also how many pods wait in each leaf queue. `waits` may be out of date, and name stand-ins."""
+    """Returns the causes, and the waiting pods by leaf queue. `waits` may be stale, and name stand-ins."""
     reasons = {wait.pod: wait async for wait in paced(waits)}
     causes: dict[tuple[object, ...], Cause] = {}
     by_queue: Counter[str] = Counter()
@@ -93,7 +93,7 @@ def _why(view: View, pod: Pod, reasons: Mapping[str, Wait]) -> tuple[str, str, s
 
 
 def _gang_tag(application: Application) -> str:
-    """Once a gang has started, its pods wait as any others do."""
+    """Returns the tag of a gang that has not started. After that, its pods wait as any others do."""
     return application.gang.tag if application.gang and application.gang.binds_together else ""
 
 

@@ -15,7 +15,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
-from tonnage.web.metrics.series import MOST_POOLS, OTHER, Admitted
+from tonnage.web.metrics.series import MOST_POOLS, OTHER, LabelCap
 from tonnage.web.reading import is_governed
 
 _MOST_REASONS = 100
@@ -46,7 +46,7 @@ def _collected(*metrics: Counter | Histogram) -> Iterator[Metric]:
 
 class DecisionCounters:
     def __init__(self, hub: Hub) -> None:
-        self._reasons = Admitted(_MOST_REASONS)
+        self._reasons = LabelCap(_MOST_REASONS)
         self._decisions = _counter("tonnage_decisions", "Entries of the journal.", "kind", "reason")
         hub.journal.listeners.append(self._on_decision)
 
@@ -112,7 +112,7 @@ class PodCounters:
 
 class PoolCounters:
     def __init__(self, hub: Hub) -> None:
-        self._hub, self._names = hub, Admitted(MOST_POOLS)
+        self._hub, self._names = hub, LabelCap(MOST_POOLS)
         self._unregistered: set[str] = set()
         pool, kind = "nodepool", "capacity_type"
         self._created = _counter("karpenter_nodeclaims_created", "Claims made.", pool, "reason")
@@ -149,7 +149,7 @@ class PoolCounters:
         return _collected(*self._by_pool, self._voluntary, self._planning)
 
     def _name(self, pool: str) -> str:
-        """A claim may outlive its pool, and must not bring the pool's series back."""
+        """Returns the pool's label, or OTHER once it is gone, so that a claim cannot revive its series."""
         return self._names(pool) if pool in self._hub.view.pools else OTHER
 
     def _is_anothers(self, name: str) -> bool:

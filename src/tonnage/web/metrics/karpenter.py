@@ -19,7 +19,7 @@ from tonnage.web.metrics.series import (
     MOST_POOLS,
     MOST_RESOURCES,
     USUAL_RESOURCES,
-    Admitted,
+    LabelCap,
     Row,
     by,
     gauge,
@@ -40,7 +40,7 @@ _Sums = dict[tuple[str, ...], Amounts]
 
 async def gauges(hub: Hub, reading: Reading) -> list[Metric]:
     view = hub.view
-    names, resources = Admitted(MOST_POOLS, sorted(view.pools)), Admitted(MOST_RESOURCES, USUAL_RESOURCES)
+    names, resources = LabelCap(MOST_POOLS, sorted(view.pools)), LabelCap(MOST_RESOURCES, USUAL_RESOURCES)
     sums: dict[str, _Sums] = {name: defaultdict(dict) for name in (*_NODE_GAUGES, "usage", "limit")}
     members: dict[str, list[NodeUse]] = {name: [] for name, pool in view.pools.items() if pool.node_class}
     async for piece in Pace().through(reading.nodes, 8):
@@ -100,7 +100,7 @@ def _add_node(sums: Mapping[str, _Sums], pool: str, use: NodeUse) -> None:
         add(sums["system_overhead"][key], node.allocatable, -1)
 
 
-def _budgets(hub: Hub, names: Admitted, members: Mapping[str, list[Machine]]) -> Iterator[Metric]:
+def _budgets(hub: Hub, names: LabelCap, members: Mapping[str, list[Machine]]) -> Iterator[Metric]:
     allowed: list[Row] = []
     going: list[Row] = []
     for name, machines in members.items():
@@ -117,7 +117,7 @@ def _budgets(hub: Hub, names: Admitted, members: Mapping[str, list[Machine]]) ->
     yield gauge("karpenter_nodepools_nodes_consuming_budgets", "Nodes going or not Ready.", labels, going)
 
 
-def _utilization(allocatable: _Sums, requested: _Sums, resources: Admitted) -> Metric:
+def _utilization(allocatable: _Sums, requested: _Sums, resources: LabelCap) -> Metric:
     room: Amounts = {}
     used: Amounts = {}
     for key, amounts in allocatable.items():

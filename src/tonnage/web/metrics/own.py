@@ -14,7 +14,7 @@ from tonnage.control.runtime.hub import Hub
 from tonnage.control.shadow.summary import Nodes, Summary
 from tonnage.decide.offerings.batch import unavailable_by_pod
 from tonnage.model.labels import ON_DEMAND, SPOT, capacity_type
-from tonnage.web.metrics.series import MOST_POOLS, Admitted, Row, by, gauge, single
+from tonnage.web.metrics.series import MOST_POOLS, LabelCap, Row, by, gauge, single
 from tonnage.web.reading import Reading
 from tonnage.web.site import Role, Source
 
@@ -54,7 +54,7 @@ async def gauges(hub: Hub, reading: Reading) -> list[Metric]:
 
 
 async def _fleet(hub: Hub, reading: Reading) -> list[Metric]:
-    names = Admitted(MOST_POOLS, sorted([*hub.view.pools, *hub.view.groups]))
+    names = LabelCap(MOST_POOLS, sorted([*hub.view.pools, *hub.view.groups]))
     nodes, prices, unpriced = Counter[tuple[str, ...]](), dict[tuple[str, ...], float](), 0
     async for piece in Pace().through(reading.nodes, 3):
         for use in piece:
@@ -89,7 +89,7 @@ def _plan(hub: Hub) -> Iterator[Metric]:
 
 
 def _market(hub: Hub) -> Iterator[Metric]:
-    market, names = hub.market, Admitted(_MOST_QUOTAS)
+    market, names = hub.market, LabelCap(_MOST_QUOTAS)
     if market.instance_types:
         sizes = (size for sizes in market.instance_types.values() for size in sizes)
         blocked = {(s.name, o.zone, o.capacity_type) for s in sizes for o in s.offerings if not o.available}

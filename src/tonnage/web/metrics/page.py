@@ -28,7 +28,7 @@ class MetricsPage:
     def __init__(self, source: Source, reader: Reader, collectors: Sequence[Collector] = ()) -> None:
         self._source, self._reader, self._collectors = source, reader, collectors
         self._decisions = DecisionCounters(source.hub)
-        self._peers = PodCounters(source.hub), PoolCounters(source.hub)
+        self._counters = PodCounters(source.hub), PoolCounters(source.hub)
         self._process = ProcessCollector(registry=None)
         self.routes = [web.get(path, self._serve) for path in ("/metrics", "/ws/v1/metrics")]
 
@@ -41,7 +41,7 @@ class MetricsPage:
         return web.Response(body=b"".join(pieces), headers={"Content-Type": _TEXT_FORMAT})
 
     async def _families(self) -> list[Metric]:
-        """Only the replica in charge uses the peers' names. Dashboards add replicas and controllers up."""
+        """Collects all metrics. Only the leader uses other controllers' names, as dashboards sum them."""
         source, hub = self._source, self._source.hub
         families = [*own.standing(source), *own.process(), *self._process.collect()]
         role = source.standing().role
@@ -60,6 +60,6 @@ class MetricsPage:
                     if hub.config.settings.scheduler_names != frozenset()
                     else ()
                 )
-        for collector in () if is_shadow else self._peers:
+        for collector in () if is_shadow else self._counters:
             families += collector.collect()
         return families + [family for each in self._collectors for family in each.collect()]

@@ -16,7 +16,7 @@ from tonnage.web.metrics.series import (
     MOST_RESOURCES,
     OTHER,
     USUAL_RESOURCES,
-    Admitted,
+    LabelCap,
     Row,
     by,
     gauge,
@@ -61,9 +61,9 @@ async def gauges(hub: Hub, reading: Reading) -> list[Metric]:
 
 
 async def _queues(hub: Hub, reading: Reading) -> list[Metric]:
-    """Configured queues come first. Of the rest, only the leaves are summed, or they would count twice."""
+    """Returns queue gauges, configured queues first. Past the cap only leaves are summed, each once."""
     queues = sorted(hub.view.ledger.queues.values(), key=lambda queue: (queue.dynamic, queue.path))
-    names, resources = Admitted(MOST_QUEUES), Admitted(MOST_RESOURCES, USUAL_RESOURCES)
+    names, resources = LabelCap(MOST_QUEUES), LabelCap(MOST_RESOURCES, USUAL_RESOURCES)
     amounts: list[Row] = []
     applications: list[Row] = []
     async for piece in Pace().through(queues, 10):
@@ -81,7 +81,7 @@ async def _queues(hub: Hub, reading: Reading) -> list[Metric]:
     ]
 
 
-def _amounts(hub: Hub, reading: Reading, queue: Queue, name: str, resources: Admitted) -> Iterator[Row]:
+def _amounts(hub: Hub, reading: Reading, queue: Queue, name: str, resources: LabelCap) -> Iterator[Row]:
     use = reading.queues.get(queue.path, QueueUse())
     limits = {} if name == OTHER else {"guaranteed": queue.guaranteed, "max": bounds(queue, reading)}
     # A ratio to a bound needs a series even while nothing is used.

@@ -15,8 +15,8 @@ _LARGEST = 1e300  # A pool's limit may be beyond any float.
 Row = tuple[Sequence[str], float]
 
 
-class Admitted:
-    """The first few values of a label keep their names, and the rest share one."""
+class LabelCap:
+    """Caps a label's values: the first few keep their names, and the rest share one."""
 
     def __init__(self, most: int, first: Iterable[str] = ()) -> None:
         self._most, self._names = most, set[str]()
@@ -32,12 +32,12 @@ class Admitted:
         self._names.discard(name)
 
     def only(self, amounts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-        """Different resources cannot be added up, so those beyond the cap are left out."""
+        """Yields the amounts within the cap. The rest are dropped, as resources cannot be added up."""
         return ((name, amount) for name, amount in amounts.items() if self(name) != OTHER)
 
 
 def gauge(name: str, words: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
-    """Rows with equal labels are added up."""
+    """Builds a gauge. Rows with equal labels are added up."""
     sums: dict[tuple[str, ...], float] = {}
     for values, amount in rows:
         key = tuple(value[:_LONGEST_VALUE] for value in values)
@@ -49,7 +49,7 @@ def gauge(name: str, words: str, labels: Sequence[str], rows: Iterable[Row]) -> 
 
 
 def single(name: str, words: str, amount: float | None) -> Metric:
-    """What is not known has no series."""
+    """Builds a gauge without labels. An unknown amount has no series."""
     return gauge(name, words, (), [] if amount is None else [((), amount)])
 
 

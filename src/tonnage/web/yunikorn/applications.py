@@ -31,7 +31,7 @@ def described(pod: Pod) -> Json:
 
 
 def allocation(pod: Pod, application: Application, node: str) -> Json:
-    """The cluster does not say when a pod was bound, so the time at which it started stands for that."""
+    """Describes a bound pod. Its start time stands for the bind time, which the cluster does not keep."""
     asked, started = nanoseconds(pod.created_at), nanoseconds(pod.started_at)
     delay = None if asked is None or started is None else started - asked
     return _member(pod, application) | present(nodeId=node, allocationTime=started, allocationDelay=delay)
@@ -57,7 +57,7 @@ def _request(hub: Hub, pod: Pod, application: Application) -> Json:
 
 
 async def show(hub: Hub, application: Application, pace: Pace) -> Json:
-    """Pods are encoded as they come, since one application may have all of the cluster's."""
+    """Describes an application. Pods are encoded one by one, as it may have all of the cluster's."""
     allocations, requests, starts, priorities, held_on = [], [], [], [], set()
     used: Amounts = {}
     pending: Amounts = {}
@@ -100,7 +100,7 @@ async def show(hub: Hub, application: Application, pace: Pace) -> Json:
 
 
 def _placeholders(gang: Gang) -> list[Json]:
-    """Tonnage makes no placeholder pods. These are the places that it holds instead."""
+    """Describes a gang's stand-ins as placeholders, as Tonnage makes no placeholder pods."""
     return [
         present(
             taskGroupName=group.name,

@@ -24,7 +24,7 @@ async def health(source: Source, reading: Reading) -> Json:
         ]
     faults = [
         ("Watches", "The view of the cluster is current", "" if hub.cluster.current else "a watch is broken"),
-        ("Liveness", "The controllers make progress", source.ailment()),
+        ("Liveness", "The controllers make progress", source.liveness_fault()),
         ("Configuration", "The latest queue configuration was accepted", ledger.config.fault),
         ("Negative resources", "No queue, user or group uses less than nothing", _some(negative)),
         ("Consistency of data", "No node has pods that ask for more than it has", _some(overfull)),

@@ -29,7 +29,7 @@ def allocated(hub: Hub, queue: Queue) -> Amounts:
 
 
 def bounds(queue: Queue, reading: Reading) -> Mapping[str, int]:
-    """The root is as large as the cluster is now."""
+    """Returns the queue's max. The root's is the cluster's present size."""
     return reading.allocatable if queue.path == ROOT else queue.max
 
 
@@ -60,7 +60,7 @@ def partition(hub: Hub, reading: Reading, cluster: str, started_at: float) -> Js
 
 
 class Tree:
-    """The queues as they were when it was made."""
+    """A snapshot of the queue tree."""
 
     def __init__(self, hub: Hub, reading: Reading) -> None:
         self._hub, self._reading, self._pace = hub, reading, Pace()

@@ -188,7 +188,7 @@ def _refusing(status: int, message: str) -> _Answer:
 
 
 async def _stream(request: web.Request, items: AsyncIterator[object]) -> web.StreamResponse:
-    """A list of every pod is never in memory as a whole."""
+    """Streams a JSON list, so that a list of every pod is never in memory as a whole."""
     response = web.StreamResponse(headers={hdrs.CONTENT_TYPE: "application/json"})
     await response.prepare(request)
     if request.method != hdrs.METH_HEAD:

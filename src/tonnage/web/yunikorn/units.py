@@ -17,7 +17,7 @@ def resources(amounts: Mapping[str, int]) -> dict[str, int]:
 
 
 def percentages(used: Mapping[str, int], room: Mapping[str, int]) -> dict[str, int]:
-    """Whole ones, of the resources that both have."""
+    """Returns `used` as whole percentages of `room`, for the resources that both have."""
     return resources({name: 100 * amount // room[name] for name, amount in used.items() if room.get(name)})
 
 
@@ -26,7 +26,7 @@ def nanoseconds(seconds: float | None) -> int | None:
 
 
 def duration(seconds: float) -> str:
-    """As Go prints one."""
+    """Formats a duration as Go does."""
     if 0 < seconds < 1:
         return f"{seconds * 1000:g}ms"
     minutes, rest = divmod(seconds, 60)
@@ -35,5 +35,5 @@ def duration(seconds: float) -> str:
 
 
 def present(**fields: object) -> Json:
-    """Without those that are empty, zero or false."""
+    """Returns the fields that are not empty, zero or false."""
     return {name: value for name, value in fields.items() if value}

@@ -20,7 +20,7 @@ class _Share(Struct):
 
 
 async def usage(ledger: Ledger, holder: Holder, only: str | None = None) -> list[Json]:
-    """As upstream, a group is followed only for the applications that one of its limits applies to."""
+    """Returns usage by user or group. As in YuniKorn, a group counts only where it has a limit."""
     shares, pace = defaultdict[str, defaultdict[str, _Share]](lambda: defaultdict(_Share)), Pace()
     async for piece in pace.through(ledger.applications.values(), 8):
         for application in piece:
