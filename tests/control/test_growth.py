@@ -32,11 +32,11 @@ from tonnage.state.table import NodeTable, Row
 WARM_UP, GENERATIONS = 2, 6
 # So that the caches which have a fixed bound fill during the warm-up.
 BOUNDS = {
-    "control.waiting.rows._MANY": 5,
+    "control.scheduling.changed_nodes._MANY": 5,
     "state.table._MOST_COLUMNS": 6,
     "state.table._SPARE_VALUES": 0,
     "state.census._KEPT_COUNTS": 4,
-    "control.timeline.MOST_POINTS": 2,
+    "control.runtime.timeline.MOST_POINTS": 2,
 }
 MARKET = small_market(Size("D4", 4, 0.2, spot_usd_per_hour=0.1), zones=1)
 QUEUES = tree(rules=(PlacementRule(kind=RuleKind.TAG, value="namespace", create=True),))

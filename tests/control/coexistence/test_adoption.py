@@ -276,7 +276,7 @@ async def test_a_move_under_way_is_undone_when_karpenter_starts():
         await sleep(UP)
         [old] = world.claims
         world.change(pool(), labels=FrozenMap({"team": "b"}))
-        await eventually(lambda: world.cluster.all(Node)[old.node_name].taints, "the old node to be closed")
+        await eventually(lambda: world.cluster.all(Node)[old.node_name].taints, "the old node to be tainted")
         world.controller.hub.ownership.cede(Ceded(pools="Karpenter is running"))
         signs.signs = [KARPENTER]
         await sleep(HOUR)

@@ -13,7 +13,7 @@ from tonnage.model.labels import HOSTNAME
 from tonnage.model.pods import Owner, Pod
 from tonnage.model.taints import Effect, Taint, Toleration
 
-CLOSED, TOLERANT = Taint("closed", Effect.NO_SCHEDULE), Toleration("closed")
+TAINT, TOLERANT = Taint("closed", Effect.NO_SCHEDULE), Toleration("closed")
 
 
 def low(count=4):
@@ -29,7 +29,7 @@ class NeedsQuotaAndANode(World):
     """The queue is full, and its pods run on a node that the urgent ones may not use."""
 
     def __init__(self, askers):
-        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), low(), askers)
+        super().__init__(tree(queue("a", 4)), pool(), node("n", taints=(TAINT,)), low(), askers)
         self.cluster.graceful = True
 
 
@@ -122,7 +122,7 @@ async def test_pods_that_end_while_the_node_starts_spare_victims(ended, eviction
 async def test_a_queue_that_has_shrunk_meanwhile_is_not_taken_below_its_guarantee():
     leaves = queue("p.a", guaranteed=2), queue("p.b", guaranteed=2, preemption_delay=0), queue("p.c")
     victims = [job(f"low-{i}", "p.a", on="n", created_at=i, tolerations=(TOLERANT,)) for i in range(4)]
-    objects = pool(), node("n", cpu=8, taints=(CLOSED,)), victims, job("high", "p.b", 2, created_at=0)
+    objects = pool(), node("n", cpu=8, taints=(TAINT,)), victims, job("high", "p.b", 2, created_at=0)
     async with World(tree(queue("p", 4, is_parent=True), *leaves), *objects) as world:
         await sleep(60)
         world.cluster.remove(Pod, "default/low-0")

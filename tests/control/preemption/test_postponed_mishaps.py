@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.build import amounts, node, pod, pool, spread, term
 from tests.control.harness import World, virtual
 from tests.control.preemption.test_postponed import (
-    CLOSED,
+    TAINT,
     TOLERANT,
     NeedsQuotaAndANode,
     are_served,
@@ -45,7 +45,7 @@ def with_a_group(askers):
     market = small_market(Size("D4", 4, 0.2))
     size = market.instance_types["default"][0]
     group = NodeGroup(name="set", min_size=0, max_size=2, target=0, template=size)
-    return World(tree(queue("a", 4)), group, node("n", taints=(CLOSED,)), low(), askers, market=market)
+    return World(tree(queue("a", 4)), group, node("n", taints=(TAINT,)), low(), askers, market=market)
 
 
 def with_a_request():
@@ -154,7 +154,7 @@ async def test_a_budget_that_has_come_to_allow_only_some_of_the_victims_costs_no
 async def test_a_queue_that_is_over_a_limit_that_the_preemptor_does_not_draw_on_still_serves_it():
     hog = job("hog", cpu=0, gib=2, on="n", created_at=0, priority=99, tolerations=(TOLERANT,))
     limited = queue("a", max=amounts(4, 1))
-    objects = tree(limited), pool(), node("n", taints=(CLOSED,)), low(), hog, urgent_alone()
+    objects = tree(limited), pool(), node("n", taints=(TAINT,)), low(), hog, urgent_alone()
     async with World(*objects) as world:
         await sleep(100 + GRACE)
         assert (are_served(world), world.cloud.launched, world.cluster.evictions) == (True, 1, 2)
@@ -182,7 +182,7 @@ async def test_a_taint_that_the_new_node_sheds_only_delays_the_preemptor(askers)
 @virtual
 async def test_of_two_preemptors_the_one_whose_node_fails_costs_no_pod():
     askers = [job(f"high-{index}", cpu=3, priority=9, created_at=0) for index in range(2)]
-    objects = tree(queue("a", 6)), pool(), node("n", 6, taints=(CLOSED,)), low(6), askers
+    objects = tree(queue("a", 6)), pool(), node("n", 6, taints=(TAINT,)), low(6), askers
     world = World(*objects, market=small_market(Size("D4", 4, 0.2)))
     world.alter_joining_nodes(lambda joining: replace(joining, ready=joining.name.endswith(good)))
     async with world:
@@ -195,7 +195,7 @@ async def test_of_two_preemptors_the_one_whose_node_fails_costs_no_pod():
 
 @virtual
 async def test_a_preemptor_of_the_same_queue_with_victims_of_its_own_does_not_hurry_the_others():
-    objects = tree(queue("a", 4)), pool(), node("n", 8, taints=(CLOSED,)), low(), urgent_alone()
+    objects = tree(queue("a", 4)), pool(), node("n", 8, taints=(TAINT,)), low(), urgent_alone()
     async with never_ready(World(*objects, node("m", 1))) as world:
         await sleep(10)
         world.cluster.put(job("second", priority=5, created_at=10, node_selector={HOSTNAME: "m"}))
@@ -207,7 +207,7 @@ async def test_a_preemptor_of_the_same_queue_with_victims_of_its_own_does_not_hu
 @virtual
 async def test_an_unrelated_preemptor_does_not_hurry_the_victims(rules):
     other = job("other", "b", on="m", created_at=0)
-    objects = pool(), node("n", taints=(CLOSED,)), node("m", 1), low(), other, urgent_alone()
+    objects = pool(), node("n", taints=(TAINT,)), node("m", 1), low(), other, urgent_alone()
     world = never_ready(World(tree(queue("a", 4), queue("b")), *objects))
     names, there = evicted(world), {"node_selector": {HOSTNAME: "m"}, "labels": {"app": "second"}}
     async with world:
@@ -220,7 +220,7 @@ async def test_an_unrelated_preemptor_does_not_hurry_the_victims(rules):
 @virtual
 async def test_a_preemptor_that_shares_a_victims_quota_does_not_wait_for_the_new_node():
     big = job("big", cpu=4, on="n", created_at=0, tolerations=(TOLERANT,))
-    objects = tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), node("m", 1), big, urgent_alone()
+    objects = tree(queue("a", 4)), pool(), node("n", taints=(TAINT,)), node("m", 1), big, urgent_alone()
     async with never_ready(World(*objects)) as world:
         await sleep(10)
         world.cluster.put(job("second", priority=5, created_at=10))
@@ -231,7 +231,7 @@ async def test_a_preemptor_that_shares_a_victims_quota_does_not_wait_for_the_new
 @virtual
 async def test_a_preemptor_with_anti_affinity_to_the_victims_does_not_wait_for_the_new_node():
     here = {"node_selector": {HOSTNAME: "m"}, "anti_affinity": (term("low", ZONE),)}
-    objects = pool(), node("n", taints=(CLOSED,)), node("m", 1), low(2), urgent_alone()
+    objects = pool(), node("n", taints=(TAINT,)), node("m", 1), low(2), urgent_alone()
     async with never_ready(World(tree(queue("a", 2), queue("b")), *objects)) as world:
         await sleep(10)
         world.cluster.put(job("second", "b", priority=5, created_at=10, **here))
@@ -241,7 +241,7 @@ async def test_a_preemptor_with_anti_affinity_to_the_victims_does_not_wait_for_t
 
 @virtual
 async def test_two_preemptors_whose_nodes_come_one_after_the_other_are_both_served():
-    objects = tree(queue("a", 4)), pool(), node("n", taints=(CLOSED,)), node("m", 1), low(), urgent_alone()
+    objects = tree(queue("a", 4)), pool(), node("n", taints=(TAINT,)), node("m", 1), low(), urgent_alone()
     async with World(*objects) as world:
         await sleep(10)
         world.cluster.put(job("second", priority=5, created_at=10))

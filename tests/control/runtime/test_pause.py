@@ -33,7 +33,7 @@ def resume(world):
     pause_switch.set(structs.replace(pause_switch.current, until=world.now()))
 
 
-def is_closed(world):
+def is_tainted(world):
     return any(taint.key in (DISRUPTED.key, TO_BE_DELETED) for each in world.nodes for taint in each.taints)
 
 
@@ -90,7 +90,7 @@ async def test_a_node_that_was_about_to_go_is_opened_again_and_goes_afterwards(s
     async with World(supply, pod("p")) as world:
         await sleep(UP + 20)
         world.cluster.remove(Pod, "default/p")
-        await until(lambda: is_closed(world))
+        await until(lambda: is_tainted(world))
         if restarts:
             await world.stop()
             world.start()
@@ -105,7 +105,7 @@ async def test_a_node_that_was_about_to_go_is_opened_again_and_goes_afterwards(s
 
 
 @pytest.mark.parametrize(
-    "moment", [lambda world: len(world.claims) == 2, is_closed], ids=["buying", "closed"]
+    "moment", [lambda world: len(world.claims) == 2, is_tainted], ids=["buying", "tainted"]
 )
 @virtual
 async def test_a_move_is_undone_and_made_afterwards(moment):
@@ -113,7 +113,7 @@ async def test_a_move_is_undone_and_made_afterwards(moment):
         await until(lambda: moment(world))
         pause(world)
         await sleep(HOUR)
-        assert (world.cluster.evictions, is_closed(world), "D8" in sizes(world)) == (0, False, True)
+        assert (world.cluster.evictions, is_tainted(world), "D8" in sizes(world)) == (0, False, True)
         resume(world)
         await sleep(HOUR / 4)
         assert sizes(world) == ["D2"]

@@ -23,8 +23,8 @@ def big_and_small():
     return World(POOL, pod("big", 3, **REFUSED), pod("small", 1, **REFUSED))
 
 
-def closed(world):
-    """The value of each closed node's steering taint, by its size."""
+def tainted(world):
+    """The value of each tainted node's steering taint, by its size."""
     return {
         node.labels[keys.INSTANCE_TYPE]: taint.value
         for node in world.nodes
@@ -48,17 +48,17 @@ class TestSteering:
     async def test_a_new_node_admits_only_its_own_pods_and_opens_once_they_are_bound(self):
         async with big_and_small() as world:
             await sleep(UP)
-            gates = closed(world)
-            assert gates["D4"] != gates["D2"]
-            assert world.pod("big").steered_to == (gates["D4"],)
-            assert world.pod("small").steered_to == (gates["D2"],)
+            values = tainted(world)
+            assert values["D4"] != values["D2"]
+            assert world.pod("big").steered_to == (values["D4"],)
+            assert world.pod("small").steered_to == (values["D2"],)
             assert (world.pod("big").node_name, world.pod("big").nominated_node) == ("", "")
             bind_as_steered(world, "big")
             await sleep(2)
-            assert list(closed(world)) == ["D2"]
+            assert list(tainted(world)) == ["D2"]
 
     @virtual
-    async def test_spare_room_stays_closed_while_a_pod_that_spreads_could_stray_into_it(self):
+    async def test_spare_room_stays_tainted_while_a_pod_that_spreads_could_stray_into_it(self):
         web = pods("web", 3, labels={"app": "web"}, spread=[spread("web")], **REFUSED)
         async with World(POOL, web) as world:
             await sleep(UP)
@@ -68,7 +68,7 @@ class TestSteering:
             assert [bool(node.taints) for node in world.nodes] == [True] * 3
             bind_as_steered(world, "web-2")
             await sleep(2)
-            assert not closed(world)
+            assert not tainted(world)
 
     @virtual
     async def test_a_pod_that_tonnage_binds_does_not_wait_for_other_nodes(self):
@@ -87,7 +87,7 @@ class TestSteering:
             await sleep(UP)
             world.cluster.put(pod("later", 0.1, **REFUSED))
             await sleep(3)
-            assert world.pod("later").steered_to == (closed(world)["D2"],)
+            assert world.pod("later").steered_to == (tainted(world)["D2"],)
 
     @virtual
     async def test_a_node_opens_when_its_pods_are_deleted(self):
@@ -95,7 +95,7 @@ class TestSteering:
             await sleep(UP)
             world.cluster.remove(Pod, "default/small")
             await sleep(2)
-            assert list(closed(world)) == ["D4"]
+            assert list(tainted(world)) == ["D4"]
 
     @virtual
     async def test_a_restart_neither_opens_a_node_early_nor_keeps_it_closed_longer(self):
@@ -104,10 +104,10 @@ class TestSteering:
             await world.stop()
             world.start()
             await sleep(5)
-            assert len(closed(world)) == 2
+            assert len(tainted(world)) == 2
             assert len(world.pod("big").steered_to) == 1
             await sleep(TIMEOUT / 2)
-            assert not closed(world)
+            assert not tainted(world)
 
     @virtual
     async def test_a_node_that_may_be_waiting_for_a_daemon_opens_at_once(self):
@@ -127,13 +127,13 @@ class TestSteering:
         world.alter_joining_nodes(lambda node: structs.replace(node, taints=(*node.taints, NOT_READY)))
         async with world:
             await sleep(UP)
-            assert closed(world)
+            assert tainted(world)
 
     @virtual
     async def test_a_pod_that_its_scheduler_never_binds_buys_nothing_more(self):
         async with big_and_small() as world:
             await sleep(4 * 3600)
-            assert (world.cloud.launched, closed(world)) == (2, {})
+            assert (world.cloud.launched, tainted(world)) == (2, {})
 
 
 class TestBatching:
