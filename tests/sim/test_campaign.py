@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from benchmarks.campaign.trial import trial
 from benchmarks.campaign.worlds import setup_of
 from tonnage.control.controller import Controller
-from tonnage.control.disruption.executor import _Execution
+from tonnage.control.disruption.execution import Execution
 from tonnage.control.disruption.holds import ReplacementHolds
 from tonnage.control.nodeclaim.backend import PoolBackend
 from tonnage.control.nodeclaim.garbage_collection import GarbageCollector
@@ -126,8 +126,8 @@ def never_ends_a_move(patch):
         await run(self)
         await asyncio.Future()
 
-    run = _Execution.run
-    patch(_Execution, "run", linger)
+    run = Execution.run
+    patch(Execution, "run", linger)
 
 
 def starts_a_task_without_an_owner(patch):

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 from tonnage.app.autoscaler import Autoscaler
 from tonnage.app.leadership import Connect, Leadership
 from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.supervisor import Part
 from tonnage.kube import pause
 from tonnage.kube.client import preflight
 from tonnage.kube.client.http import ApiClient
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 
 _STALE_AFTER = 5.0  # A watch that resumes sooner is routine. Removals stop at once all the same.
 _REMEDY = "Apply the Role tonnage-leadership of `tonnage manifests rbac` there"
-
-Part = Callable[[], Coroutine[Any, Any, None]]
 
 
 class WriteGuard:

@@ -18,12 +18,10 @@ from tonnage.model.wording import count
 from tonnage.state.view import View
 
 _KUBERNETES_NAMES = {
-    "DisruptionBudget": "PodDisruptionBudget",
     "NodeClass": "AKSNodeClass",
     "Volume": "PersistentVolume",
     "VolumeClaim": "PersistentVolumeClaim",
     "CsiNode": "CSINode",
-    "Booking": "ProvisioningRequest",
     "Buffer": "CapacityBuffer",
     "GroupPriorities": "priority expander",
 }

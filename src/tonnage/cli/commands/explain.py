@@ -1,12 +1,11 @@
 """`tonnage explain`."""
 
-import difflib
 from typing import Annotated
 
 import typer
 
 from tonnage.cli.commands import explain_gang, explain_node, explain_queue
-from tonnage.cli.commands.explaining import Asked, asked
+from tonnage.cli.commands.explaining import Asked, asked, nearest_or
 from tonnage.cli.commands.plan import decide, view_of
 from tonnage.cli.flags import options
 from tonnage.cli.flags.go_flags import GoCommand
@@ -73,14 +72,9 @@ def _find(view: View, name: str) -> Pod:
         keys = ", ".join(sorted(pod.key for pod in matching)[:5])
         raise InputError(f"several pods are named {name}: {keys}", "Write it as NAMESPACE/NAME")
     names = view.pods if "/" in name else {pod.name for pod in view.pods.values()}
-    close = (
-        [f"{name}-0"]
-        if f"{name}-0" in names
-        else difflib.get_close_matches(name, sorted(names)[:20_000], n=1)
-    )
-    remedy = (
-        f"The nearest name is {close[0]}" if close else "A workload's pods are named NAME-0, NAME-1 and so on"
-    )
+    remedy = nearest_or(name, names, "A workload's pods are named NAME-0, NAME-1 and so on")
+    if f"{name}-0" in names:
+        remedy = f"The nearest name is {name}-0"
     raise InputError(f"the input has no pod {name}", remedy)
 
 

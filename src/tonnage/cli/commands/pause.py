@@ -20,10 +20,8 @@ _LONGEST_REASON = 200
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    kubeconfig: Annotated[
-        str | None, typer.Option(metavar="FILE", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")
-    ] = None
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the current one]")] = None
+    kubeconfig: options.Kubeconfig = None
+    context: options.Context = None
     namespace: Annotated[
         str, typer.Option("-n", "--namespace", metavar="NAME", help="The --namespace of `tonnage run`.")
     ] = "kube-system"
@@ -67,10 +65,7 @@ async def _tell(target: Target, change: Callable[[Pause | None], Pause | None]) 
     from tonnage.kube.client.errors import ApiError, ForbiddenError, NotFoundError
     from tonnage.kube.client.http import connect
 
-    try:
-        namespace = go_values.namespace(target.namespace)
-    except InputError as error:
-        raise error.within(field="--namespace") from None
+    namespace = options.parsed("--namespace", go_values.namespace, target.namespace)
     patience = options.seconds(target.wait, "--wait")
     async with connect(target.kubeconfig, target.context) as client:
         place = f"context {client.context}, namespace {namespace}"

@@ -38,10 +38,8 @@ _KARPENTER_TIMINGS = {"BATCH_IDLE_DURATION": "batch-idle", "BATCH_MAX_DURATION":
 def run(
     disruption: DisruptionFlags,
     command_line: typer.Context,
-    kubeconfig: Annotated[
-        str | None, typer.Option(metavar="FILE", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the current one]")] = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
     scheduler_only: Annotated[
         bool, typer.Option("--scheduler-only", help="Bind pods and buy nothing. Needs no CRDs and no Azure.")
     ] = False,
@@ -62,9 +60,7 @@ def run(
             "--scheduler-name", metavar="NAME", help="Also bind the pods of this scheduler. Repeatable."
         ),
     ] = None,
-    queue_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the yunikorn-configs ConfigMap is.")
-    ] = "yunikorn",
+    queue_namespace: options.QueueNamespace = "yunikorn",
     preferences: Annotated[
         PreferencePolicy,
         typer.Option(
@@ -100,10 +96,7 @@ def run(
         raise InputError(
             "cannot be combined with node groups", "Drop one or the other", field="--scheduler-only"
         )
-    try:
-        go_values.namespace(queue_namespace)
-    except InputError as error:
-        raise error.within(field="--queue-namespace") from None
+    options.parsed("--queue-namespace", go_values.namespace, queue_namespace)
     names = frozenset(() if autoscaler_only else (SCHEDULER_NAME, *(scheduler_names or ())))
     settings = structs.replace(
         options.settings(preferences, surcharge), scheduler_names=names, groups=autoscaler.policy

@@ -65,9 +65,8 @@ async def observe(live: Live, output: Format) -> None:
 
 def _for_shadow(live: Live) -> Live:
     settings = live.config.settings
-    if settings.scheduler_names == frozenset(
-        {SCHEDULER_NAME}
-    ):  # Before a migration, no pod asks for Tonnage.
+    # Before a migration, no pod asks for Tonnage.
+    if settings.scheduler_names == frozenset({SCHEDULER_NAME}):
         settings = structs.replace(settings, scheduler_names=None)
     has_azure = any(live.environ.get(name, "").strip() for name in _SUBSCRIPTION_VARIABLES)
     return structs.replace(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
-from tonnage.cli.flags import go_values
+from tonnage.cli.flags import go_values, options
 from tonnage.cli.flags.groups import takes
 from tonnage.cli.render.console import say, say_warnings
 from tonnage.inputs.snapshot import gap_note
@@ -31,9 +31,7 @@ class ClusterFlags:
     context: Annotated[
         str | None, typer.Option("--context", metavar="NAME", help="Read the cluster of this context.")
     ] = None
-    queue_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the yunikorn-configs ConfigMap is.")
-    ] = "yunikorn"
+    queue_namespace: options.QueueNamespace = "yunikorn"
     autoscaler_namespace: Annotated[
         str, typer.Option(metavar="NAME", help="Where the priority expander's ConfigMap is.")
     ] = "kube-system"
@@ -43,10 +41,7 @@ class ClusterFlags:
         from tonnage.kube.informers.snapshot import take
 
         for flag, name in ("queue", self.queue_namespace), ("autoscaler", self.autoscaler_namespace):
-            try:
-                go_values.namespace(name)
-            except InputError as error:
-                raise error.within(field=f"--{flag}-namespace") from None
+            options.parsed(f"--{flag}-namespace", go_values.namespace, name)
 
         async def read() -> "Snapshot":
             async with connect(self.kubeconfig, self.context) as client:

@@ -4,24 +4,21 @@ import asyncio
 import logging
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from tonnage.app.logs import log_to_stderr
 from tonnage.app.process import until_signalled
-from tonnage.cli.flags import go_values
+from tonnage.cli.flags import go_values, options
 from tonnage.inputs.text import read_utf8
 from tonnage.model.errors import InputError
 from tonnage.model.pods import SCHEDULER_NAME
 from tonnage.model.wording import show_value
 
-T = TypeVar("T")
 app = typer.Typer(invoke_without_command=True, subcommand_metavar="[manifests]")
 
-QueueNamespace = Annotated[str, typer.Option(metavar="NAME", help="Where the yunikorn-configs ConfigMap is.")]
 _URL = re.compile(r"https://(\[[0-9a-fA-F:]+\]|[A-Za-z0-9.-]+)(:[0-9]{1,5})?(/[\w./-]*)?", re.ASCII)
 
 
@@ -36,11 +33,9 @@ def webhook(
         str,
         typer.Option(metavar="[HOST:]PORT", help="A port alone is on loopback; :PORT is on every interface."),
     ] = "9089",
-    kubeconfig: Annotated[
-        str | None, typer.Option(metavar="FILE", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")
-    ] = None,
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the current one]")] = None,
-    queue_namespace: QueueNamespace = "yunikorn",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    queue_namespace: options.QueueNamespace = "yunikorn",
     scheduler_name: Annotated[
         str, typer.Option(metavar="NAME", help="The schedulerName that routed pods get.")
     ] = SCHEDULER_NAME,
@@ -57,9 +52,9 @@ def webhook(
     if not (cert and key):
         remedy = "Give --cert and --key; `tonnage webhook manifests` makes a Secret with both"
         raise InputError("is missing", remedy, field="--key" if cert else "--cert")
-    host, port = _flag("--address", go_values.address, address)
-    queue_namespace = _flag("--queue-namespace", go_values.namespace, queue_namespace)
-    scheduler_name = _flag("--scheduler-name", go_values.object_name, scheduler_name)
+    host, port = options.parsed("--address", go_values.address, address)
+    queue_namespace = options.parsed("--queue-namespace", go_values.namespace, queue_namespace)
+    scheduler_name = options.parsed("--scheduler-name", go_values.object_name, scheduler_name)
 
     from tonnage.app.probes import listen
     from tonnage.web.mutation import Routing
@@ -83,7 +78,7 @@ def webhook(
 @app.command()
 def manifests(
     namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the webhook runs.")] = "kube-system",
-    queue_namespace: QueueNamespace = "yunikorn",
+    queue_namespace: options.QueueNamespace = "yunikorn",
     image: Annotated[str, typer.Option(metavar="REF", help="Add a Deployment that runs this image.")] = "",
     url: Annotated[
         str,
@@ -116,21 +111,14 @@ def manifests(
     from tonnage.web.tls import certificates_in
 
     plan = install.Installation(
-        namespace=_flag("--namespace", go_values.namespace, namespace),
-        queue_namespace=_flag("--queue-namespace", go_values.namespace, queue_namespace),
+        namespace=options.parsed("--namespace", go_values.namespace, namespace),
+        queue_namespace=options.parsed("--queue-namespace", go_values.namespace, queue_namespace),
         url=url,
         image=image,
-        certificate=cert_manager and _flag("--cert-manager", go_values.object_name, cert_manager),
-        also_trusted=_flag("--also-trust", lambda path: certificates_in(read_utf8(path)), also_trust)
+        certificate=cert_manager and options.parsed("--cert-manager", go_values.object_name, cert_manager),
+        also_trusted=options.parsed("--also-trust", lambda path: certificates_in(read_utf8(path)), also_trust)
         if also_trust
         else b"",
         guards_others=guard_other_namespaces,
     )
     sys.stdout.write(install.manifests(plan))
-
-
-def _flag(name: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise error.within(field=name) from None

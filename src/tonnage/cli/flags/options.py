@@ -1,13 +1,13 @@
-"""The flags that the offline commands share, and their reading."""
+"""The flags that commands share, and their reading."""
 
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -19,6 +19,7 @@ from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY
 
+T = TypeVar("T")
 _LARGE_INPUT_BYTES = 20_000_000
 _MOST_SURCHARGE = 10_000
 _LONGEST_SECONDS = 10 * 365 * 86400
@@ -57,6 +58,11 @@ Now = Annotated[
     str | None,
     typer.Option("--now", metavar="TIME", help="For ages and budget schedules, as 2026-06-01T09:00:00Z."),
 ]
+Kubeconfig = Annotated[
+    str | None, typer.Option(metavar="FILE", help="[default: $KUBECONFIG, in-cluster, ~/.kube/config]")
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="[default: the current one]")]
+QueueNamespace = Annotated[str, typer.Option(metavar="NAME", help="Where the yunikorn-configs ConfigMap is.")]
 Output = Annotated[Format, typer.Option("-o", "--output", help="How to print the result.")]
 Preferences = Annotated[
     PreferencePolicy, typer.Option("--preferences", help="Whether to meet pods' preferences where possible.")
@@ -93,6 +99,14 @@ def read(
         )
 
 
+def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    """Parses a flag's value, and names the flag in any InputError."""
+    try:
+        return parse(text)
+    except InputError as error:
+        raise error.within(field=flag) from None
+
+
 def require(files: Sequence[str] | None) -> Sequence[str]:
     if not files:
         raise InputError("there is no input", "Name a file or a folder with -f, or standard input with -f -")
@@ -122,24 +136,22 @@ def moment(text: str | None, default: float | None = None) -> float:
     if text is None:
         return time.time() if default is None else default
     try:
-        parsed = datetime.fromisoformat(text)
+        at = datetime.fromisoformat(text)
     except ValueError:
         raise InputError(
             f"{text!r} is not a time", "Write it like 2026-06-01T09:00:00Z", field="--now"
         ) from None
-    if not 1971 <= parsed.year <= 9000:
-        raise InputError(f"the year {parsed.year} is out of range", "Use 1971 to 9000", field="--now")
-    return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
+    if not 1971 <= at.year <= 9000:
+        raise InputError(f"the year {at.year} is out of range", "Use 1971 to 9000", field="--now")
+    return (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
 
 
 def seconds(text: str, flag: str) -> float:
     """A Go duration that may start with days, as in 7d or 1d12h."""
     days = re.match(r"([0-9]{1,6})d", text)
     rest = text[days.end() :] if days else text
-    try:
-        total = (int(days[1]) * 86400 if days else 0) + (parse_duration(rest) if rest or not days else 0)
-    except InputError as error:
-        raise error.within(field=flag) from None
+    total: float = int(days[1]) * 86400 if days else 0
+    total += parsed(flag, parse_duration, rest) if rest or not days else 0
     if not 0 <= total <= _LONGEST_SECONDS:
         raise InputError(f"{text} is out of range", "Give a time from 0s to ten years", field=flag)
     return total

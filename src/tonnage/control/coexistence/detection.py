@@ -76,9 +76,8 @@ class Coexistence:
     def _on_event(self, event: Event) -> None:
         obj = event.obj
         if isinstance(obj, Pod) and obj.labels.get(_YUNIKORNS_MARK[0]) == _YUNIKORNS_MARK[1]:
-            is_lost = (
-                obj.deleted_at is not None and not obj.ready
-            )  # On a dead node it stays Running for good.
+            # On a dead node it stays Running for good.
+            is_lost = obj.deleted_at is not None and not obj.ready
             if event.gone or is_lost or obj.phase is not Phase.RUNNING:
                 self._yunikorns.pop(obj.key, None)
                 return

@@ -1,1 +1,1 @@
-"""Carries out the commands of the disruption planner. Start at `controller.py`, then `executor.py`."""
+"""Carries out the commands of the disruption planner. Read `controller`, `executor`, `execution`."""

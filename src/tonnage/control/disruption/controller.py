@@ -220,9 +220,8 @@ class Disrupter:
         elif isinstance(obj, NodePool | NodeClass):
             self._alarms[emptiness].ring()
             self._alarms[surplus].ring()
-            for name in view.avoided.active(
-                Avoid.UNMOVABLE, self._hub.now()
-            ):  # It may allow other sizes now.
+            # It may allow other sizes now.
+            for name in view.avoided.active(Avoid.UNMOVABLE, self._hub.now()):
                 view.avoided.forget(Avoid.UNMOVABLE, name)
 
     def _on_machine(self, obj: Node | NodeClaim) -> None:

@@ -121,9 +121,8 @@ class Termination:
         )
         if hub.now() < deadline:
             await hub.confirm_pods_on(node.name)
-        return (
-            None if hub.cluster.current and not drain.waves(node.name) else math.inf
-        )  # The writes took time.
+        # The writes took time.
+        return None if hub.cluster.current and not drain.waves(node.name) else math.inf
 
     def _patient_until(self, claim: NodeClaim, node: Node, deadline: float) -> float:
         """Returns until when evictions wait for successors: at most half the time to the deadline."""

@@ -7,8 +7,6 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from msgspec import structs
-
 from tonnage.control.nodegroup.backend import GroupBackend
 from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.deleter import Deleter
@@ -82,12 +80,7 @@ class Autoscaler:
     async def complete(self, market: Market) -> Market:
         """Adds the groups' quotas, after the first listing: an earlier plan would rebuy VMs in flight."""
         await self.client.listed.wait()
-        own = self.client.market
-        return (
-            market
-            if market.quotas
-            else structs.replace(market, quotas=own.quotas, quotas_read_at=own.quotas_read_at)
-        )
+        return self.client.with_quotas(market)
 
     def _on_event(self, event: Event) -> None:
         self._alarm.ring()

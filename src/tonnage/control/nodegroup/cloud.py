@@ -37,6 +37,12 @@ class GroupClient:
             hub, "listing node groups", self._alarm, self._refresh, rest=hub.config.vm_poll, ready=always
         )
 
+    def with_quotas(self, market: Market) -> Market:
+        """Returns the market with the quotas read here, unless it has its own."""
+        if market.quotas:
+            return market
+        return structs.replace(market, quotas=self.market.quotas, quotas_read_at=self.market.quotas_read_at)
+
     async def _refresh(self) -> float:
         fault = await self._list()
         with contextlib.suppress(PortError):  # Azure refuses what exceeds a quota that was not read.

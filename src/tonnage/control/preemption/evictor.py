@@ -1,13 +1,11 @@
 """Evicts preemption victims a set at a time, after a dry run of the whole set."""
 
-import asyncio
 import logging
 from collections.abc import Iterable
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.runtime.signals import backoff
-from tonnage.control.runtime.supervisor import Reconciler, report
+from tonnage.control.runtime.supervisor import Reconciler, report, retried
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.placement.holds import counting_on, holds_with
 from tonnage.decide.preemption.victims import victims_among
@@ -80,19 +78,19 @@ class Evictor:
     async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
         """Evicts one pod, with retries. Returns False if the pod was already leaving or gone."""
         hub = self._hub
-        for failures in range(1, _TRIES + 1):
+
+        async def attempt() -> bool:
             now = hub.view.pods.get(pod.key)
             if now is None or now.uid != pod.uid or now.finished or now.deleted_at is not None:
                 return False
-            try:
-                await hub.cluster.evict(pod, dry_run=dry_run)
-                break
-            except PortError as error:
-                if isinstance(error, EvictionRefusedError) or failures == _TRIES:
-                    hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), _SPARED_FOR)
-                    raise
-                await asyncio.sleep(backoff(failures))
-        return True
+            await hub.cluster.evict(pod, dry_run=dry_run)
+            return True
+
+        try:
+            return await retried(attempt, _TRIES, final=(EvictionRefusedError,))
+        except PortError:
+            hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), _SPARED_FOR)
+            raise
 
     def _is_worthwhile(self, beneficiary: str) -> bool:
         """Proves once more, on the cluster as it is now, that the pod or its whole gang will fit."""
@@ -121,20 +119,12 @@ class Evictor:
     def _would_break_a_gang(self, victims: list[Pod]) -> bool:
         view, keys = self._hub.view, {pod.key for pod in victims}
         for application in dict.fromkeys(map(view.ledger.application, victims)):
-            pieces = (
-                victims_among(view, application.seated(Seat.BOUND))
-                if application and application.gang
-                else ()
-            )
-            whole = {
-                pod.key for piece in pieces if all(p.key in keys for p in piece.pods) for pod in piece.pods
-            }
-            if (
-                application
-                and application.gang
-                and keys & {pod.key for pod in application.seated(Seat.BOUND)} - whole
-            ):
-                return True
+            if application and application.gang:
+                bound = application.seated(Seat.BOUND)
+                pieces = (piece.pods for piece in victims_among(view, bound))
+                whole = {pod.key for pods in pieces if all(p.key in keys for p in pods) for pod in pods}
+                if keys & {pod.key for pod in bound} - whole:
+                    return True
         return False
 
     def _mark_evicted_gangs(self, victims: list[Pod]) -> list[Gang]:

@@ -43,7 +43,7 @@ class Buyer:
             view, market, self._hub.config.settings, launches, self._offers
         )
 
-    def buy(self, launch: Launch, pods: tuple[str, ...], reason: str = "Replacement") -> str:
+    def buy(self, launch: Launch, pods: tuple[str, ...], reason: str) -> str:
         """Creates a claim and returns its name. It is in the view at once, with room held for `pods`."""
         name = self._new_name(launch.claim.group or launch.pool)
         claim = structs.replace(
@@ -80,8 +80,7 @@ class Buyer:
         except (PortError, hub.config.survives) as error:
             report(hub, f"creating claim {name}", error)
             stored = None
-            await asyncio.sleep(
-                backoff(_CREATE_TRIES)
-            )  # Had it been stored after all, the watch would show it.
+            # Had it been stored after all, the watch would show it.
+            await asyncio.sleep(backoff(_CREATE_TRIES))
         if hub.view.claims.get(name) is claim:
             hub.deliver(Event(stored or claim, gone=stored is None))

@@ -41,9 +41,8 @@ class HeadroomKeeper:
 
     async def _find_room(self) -> None:
         await self._hub.synced.wait()
-        self._show(
-            room_at_hand(self._hub.view)
-        )  # With no await between, so nothing is taken for empty first.
+        # With no await between, so nothing is taken for empty first.
+        self._show(room_at_hand(self._hub.view))
 
     def planned(self, plan: Plan, names: Mapping[str, str], *, is_sound: bool) -> None:
         """Records a plan's headroom, and its statuses if it `is_sound`. `names` maps launches to claims."""

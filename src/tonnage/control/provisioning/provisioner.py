@@ -145,8 +145,7 @@ class Provisioner:
         if now() < self._rests_until and await self._new_pod.wait(self._rests_until - now()):
             self._new_pod.ring()
         closes = now() + config.batch_max
-        while now() < closes and await self._new_pod.wait(min(config.batch_idle, closes - now())):
-            pass
+        await self._new_pod.until_quiet(config.batch_idle, closes, now)
         if now() >= closes:
             await self._await_backlog(closes + config.batch_backlog)
         await self._trigger.wait(0)  # Clears the alarm: this plan covers every change so far.

@@ -57,7 +57,7 @@ class Hub:
             if isinstance(obj, Node) and known == structs.replace(obj, version=known.version if known else 0):
                 self.view.nodes[obj.name] = obj  # A heartbeat, which is no news to anyone.
                 return
-        self._show(event)
+        self.ownership.show(event)
 
     def nudge(self) -> None:
         """Tells listeners that waiting pods may fit now, though the cluster has not changed."""
@@ -95,7 +95,7 @@ class Hub:
         if machine and isinstance(obj, NodeClaim) and obj.deleted_at is None:
             self.note_removed(machine, reason, message)
         if (known := self._known(obj)) and known.uid == obj.uid and known.deleted_at is None:
-            self._show(Event(structs.replace(known, deleted_at=self.now())))
+            self.ownership.show(Event(structs.replace(known, deleted_at=self.now())))
 
     async def confirm_pods_on(self, node: str) -> None:
         """Raises PortError if the node has a pod that the caller did not see. A watch may die unnoticed."""
@@ -118,9 +118,6 @@ class Hub:
     def has_added(self, claim: NodeClaim) -> bool:
         """Whether this process made the claim. Another process's claim may have been stored late."""
         return claim.name in self._own_claims
-
-    def _show(self, event: Event) -> None:
-        self.ownership.show(event)
 
     def _apply(self, event: Event) -> None:
         self.view.apply(event)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 
 from tonnage.ports.errors import ConflictError, PortError
 from tonnage.state.avoidance import Backoff
@@ -36,3 +37,8 @@ class Alarm:
         rung = self._rung.is_set()
         self._rung.clear()
         return rung
+
+    async def until_quiet(self, idle: float, deadline: float, now: Callable[[], float]) -> None:
+        """Waits until it has not rung for `idle` seconds, or until `deadline`."""
+        while now() < deadline and await self.wait(min(idle, deadline - now())):
+            pass

@@ -122,11 +122,15 @@ async def rounds(
         await alarm.wait(None if due is None else max(due - hub.now(), 0))
 
 
-async def retried(write: Callable[[], Awaitable[T]], tries: int) -> T:
-    """Calls `write` up to `tries` times, with back-off, and then raises its PortError."""
+async def retried(
+    write: Callable[[], Awaitable[T]], tries: int, final: tuple[type[PortError], ...] = ()
+) -> T:
+    """Calls `write` up to `tries` times, with back-off. A `final` error is raised at once."""
     for failures in range(1, tries):
         try:
             return await write()
+        except final:
+            raise
         except PortError as error:
             log.log(severity(error), "%s; trying again", error)
         await asyncio.sleep(backoff(failures))

@@ -122,7 +122,7 @@ class Steering:
     def _may_stray(self, joined_at: float) -> bool:
         """Whether a pod waits for another new node, and would upset its peers by taking spare room here.
 
-        Later purchases are left out, or in a busy cluster every node would stay closed until its time is up.
+        Later purchases are left out, or in a busy cluster every node would stay tainted until its time is up.
         """
         view, settings = self._hub.view, self._hub.config.settings
         for key, hold in view.holds.items():

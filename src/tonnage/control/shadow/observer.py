@@ -120,7 +120,7 @@ class Observer:
                     await self._plan(market)
                 self._outcomes.settle(PriceList(hub.view, market))
             if await self._new_pod.wait(config.empty_for):
-                await self._gather()
+                await self._new_pod.until_quiet(config.batch_idle, hub.now() + config.batch_max, hub.now)
 
     async def _plan(self, market: Market) -> None:
         due = [case for case in self._open_cases.cases.values() if case.due]
@@ -130,12 +130,6 @@ class Observer:
             log.exception("a plan failed, so its pods are not compared")
             for case in due:
                 case.due, case.doubtful = False, True
-
-    async def _gather(self) -> None:
-        config, now = self._hub.config, self._hub.now
-        closes = now() + config.batch_max
-        while now() < closes and await self._new_pod.wait(min(config.batch_idle, closes - now())):
-            pass
 
     def _age_gangs(self) -> None:
         """Expires gangs, or absent members would want room for ever. No gang is failed or evicted."""
@@ -191,9 +185,8 @@ class Observer:
         if not self._hub.cluster.current:
             self._doubt(_STALE)
             return None
-        if self._client and not market.quotas:
-            own = self._client.market
-            market = structs.replace(market, quotas=own.quotas, quotas_read_at=own.quotas_read_at)
+        if self._client:
+            market = self._client.with_quotas(market)
         self._summary.doubt = ""
         return market
 
