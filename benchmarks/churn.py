@@ -91,7 +91,7 @@ def trend(gauge: Gauge, samples: Sequence[float]) -> Trend:
 
 
 def tenant(number: int) -> list[Json]:
-    """Its namespace comes first. The gangs of every few tenants need whole nodes, so the fleet breathes."""
+    """Returns a tenant's objects, namespace first. Some gangs need whole nodes, so the fleet varies."""
     home = f"tenant-{number}"
     user = {f"{YUNIKORN}/user.info": json.dumps({"user": f"user-{number}", "groups": [f"team-{number}"]})}
     web = make.template(f"web-{number}", f"{100 + number % 200}m", IN_POOL, user)

@@ -38,7 +38,7 @@ POOLS = Path(__file__).with_name("openb-pools.yaml")
 
 
 def daily_cycle(seed: int, days: int = 2, services: int = 20) -> Iterator[TracedPod]:
-    """Invented services whose replicas follow the sun, between a quarter of their peak and all of it."""
+    """Invents services whose replicas vary over the day, from a quarter of their peak to all of it."""
     rng = random.Random(seed)
     for number in range(services):
         name, cores = f"service-{number}", rng.choice([0.25, 0.5, 0.5, 1, 1, 2, 4])
@@ -67,7 +67,7 @@ def _inputs(data: Path) -> Inputs:
 
 
 def floor(data: Path, trace: Sequence[TracedPod], *, agent: bool) -> float:
-    """The dollars if nodes came at once and moves were free. It packs sampled moments as one batch."""
+    """Returns the cost if nodes came at once and moved for free, packing sampled moments as one batch."""
     inputs, end = _inputs(data), max(each.leaves or each.arrives for each in trace)
     moments = [(n + 0.5) * end / SAMPLES for n in range(SAMPLES)]
     pods = [

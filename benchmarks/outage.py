@@ -74,7 +74,7 @@ class Trial:
         self._restarts = 0
 
     async def anchor(self) -> None:
-        """Two nodes that must stay from first to last, with room for the small pods."""
+        """Starts two nodes that must stay throughout, with room for the small pods."""
         await self._rig.apply(make.deployment("default", ANCHORS, self._whole_nodes("anchor", IN_POOL)))
         await until(lambda: len(self._witness.running("anchor")) == ANCHORS, "the first nodes")
 
@@ -181,7 +181,7 @@ class Trial:
             witness.faults[f"leaked: {', '.join(witness.surplus())}"] = None
 
     async def _api_server_is_ready(self) -> None:
-        """Its /readyz can lag behind etcd's end, so a listing must succeed too."""
+        """Whether /readyz and a listing both succeed, since /readyz can lag behind etcd's exit."""
         async with asyncio.timeout(make.PATIENCE_SECONDS):
             while True:
                 with contextlib.suppress(ApiError):
@@ -192,7 +192,7 @@ class Trial:
                 await asyncio.sleep(0.1)
 
     async def _restart_tonnage(self) -> None:
-        """As a kubelet does: at once the first time, and then after 10 s, 20 s and so on."""
+        """Restarts Tonnage as a kubelet would: at once, and then after 10 s, 20 s and so on."""
         tonnage, backoff = self._rig.tonnage, 0
         while True:
             await asyncio.sleep(0.1)
@@ -212,7 +212,7 @@ async def alongside(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def measure(folder: Path, turns: Sequence[Round]) -> tuple[list[Row], list[str]]:
-    """The rows, and the faults."""
+    """Runs the rounds, and returns the table's rows and the faults."""
     async with rigged(folder) as rig:
         witness = Witness(rig)
         trial, rows = Trial(rig, witness), []

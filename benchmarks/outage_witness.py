@@ -87,7 +87,7 @@ class Witness:
                 self.faults[f"{name} was bought {times} times"] = None
 
     def surplus(self) -> list[str]:
-        """The VMs, network interfaces, machines, nodes and claims that serve no pod."""
+        """Returns the VMs, network interfaces, machines, nodes and claims that serve no pod."""
         azure = self._azure
         used = {pod["spec"].get("nodeName") for pod in self.pods.values()}
         vms = [vm for vm in azure.vms.values() if vm.hostname in used]

@@ -37,7 +37,7 @@ AMD64 = Requirement(keys.ARCH, Operator.IN, ("amd64",))
 
 
 def in_apps(pods: Sequence[Pod], replicas: int | None) -> list[Pod]:
-    """Pods of one size become apps of so many replicas, each spread over zones and kept off one host."""
+    """Groups pods of one size into apps, each spread over zones with one replica to a host."""
     seen: dict[PodSpec, list[Pod]] = {}
     for pod in pods:
         seen.setdefault(pod.spec, []).append(pod)

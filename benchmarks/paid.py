@@ -29,7 +29,7 @@ from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.model import labels as keys
 from tonnage.sandbox.control_plane import ControlPlane
 from tonnage.sandbox.environment import Environment
-from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import NodeBehaviour
 from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing
@@ -75,7 +75,7 @@ spec:
 
 
 def burst(seed: int, scheduler: str) -> str:
-    """A quarter of the apps spread over zones, and a sixth keep their replicas on separate hosts."""
+    """Makes the burst. A quarter of the apps spread over zones, and a sixth over separate hosts."""
     draw = random.Random(seed)
     cuts = [0, *sorted(draw.sample(range(1, PODS), APPS - 1)), PODS]
     deployments = []
@@ -105,7 +105,7 @@ def burst(seed: int, scheduler: str) -> str:
 
 
 def planned(folder: Path, deployments: str) -> tuple[float, int]:
-    """The price, and the number of nodes."""
+    """Returns the plan's price and its number of nodes."""
     manifests = folder / "manifests.yaml"
     manifests.write_text(f"{SETTING}---\n{deployments}")
     command = [sys.executable, "-m", "tonnage", "plan", "-f", str(manifests), "-o", "json"]
@@ -169,7 +169,7 @@ async def measure(folder: Path, binder: str, steering: str, seed: int) -> list[s
     plan_price, plan_nodes = planned(folder, deployments)
     azure = Azure(timing=Timing(boot=10, boot_spread=15))
     meter, log = Meter(azure), folder / "tonnage.log"
-    async with Environment(folder, azure=azure, habits=Habits(ready_seconds=2)) as sandbox:
+    async with Environment(folder, azure=azure, behaviour=NodeBehaviour(ready_seconds=2)) as sandbox:
         plane = sandbox.control_plane
         await asyncio.to_thread(plane.apply, SETTING)
         command = sandbox.tonnage_command(*([] if binder == "tonnage" else ["--autoscaler-only"]))

@@ -3,7 +3,7 @@
 python -m benchmarks.planning [--pods N ...] [--shapes few|distinct] [--topology no|yes] [--profile]
 
 Each case runs in a process of its own. The plan is one call from a view to claims, with the table of offers
-still to build; it includes first fit as a rival, and the verifying of the result. "With bound" adds the lower
+still to build; it includes first fit as a baseline, and the check of the result. "With bound" adds the lower
 bound and the baseline, as `tonnage plan` does. Memory is what all of that adds to the process's peak.
 """
 
@@ -72,7 +72,7 @@ def _phase(frame: FrameType | None) -> str:
 
 @contextmanager
 def _sampled() -> Iterator[dict[str, float]]:
-    """CPU seconds by phase. A signal waits for calls into C, so each sample weighs the time that passed."""
+    """Samples CPU seconds by phase. C calls delay signals, so each sample weighs the time elapsed."""
     seconds: dict[str, float] = defaultdict(float)
     last = time.process_time()
 

@@ -35,7 +35,7 @@ def node(name: str) -> dict[str, Any]:
 
 
 def pod(name: str, app: str, host: str) -> dict[str, Any]:
-    """With the bulk that real pods carry and Tonnage does not read."""
+    """Returns a pod with the bulk that real pods carry and Tonnage does not read."""
     container = {
         "name": "app",
         "image": f"example.test/{app}:1.0",
@@ -66,7 +66,7 @@ def pod(name: str, app: str, host: str) -> dict[str, Any]:
 
 
 def items(pods: int, as_json: bool) -> Iterator[str]:
-    """Each kind is rendered once and its names are filled in, as rendering is slower than reading."""
+    """Yields the dump's items. Each kind is rendered once, as rendering is slower than reading."""
 
     def render(obj: dict[str, Any]) -> str:
         return textwrap.indent(json.dumps(obj, indent=4), " " * 8) if as_json else yaml.safe_dump([obj])

@@ -13,7 +13,7 @@ from tonnage.kube.client.errors import ApiError, NotFoundError
 from tonnage.kube.client.http import APPLY_PATCH, path_of
 from tonnage.model import labels as keys
 from tonnage.sandbox.environment import Environment
-from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import NodeBehaviour
 from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing
@@ -88,7 +88,7 @@ class Rig:
             await self._insist("DELETE", manifest, {"propagationPolicy": "Background"})
 
     async def _insist(self, method: str, about: Json, body: Json, **options: Any) -> None:
-        """Through an outage, and until a new namespace has its ServiceAccount."""
+        """Retries a request through an outage, and until a new namespace has its ServiceAccount."""
         name, namespace = about["metadata"]["name"], about["metadata"].get("namespace", "")
         path = path_of(about["apiVersion"], f"{about['kind'].lower()}s", name, namespace=namespace)
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -109,7 +109,7 @@ async def rigged(folder: Path, *flags: str) -> AsyncIterator[Rig]:
     azure = Azure(timing=Timing(create=1, boot=2, delete=1))
     azure.create_group(GROUP, SIZE, tags={"k8s.io_cluster-autoscaler_node-template_label_team": "batch"})
     account, config = azure.account, folder / "azure.json"
-    async with Environment(folder, azure=azure, habits=Habits(node_deletion_seconds=1)) as sandbox:
+    async with Environment(folder, azure=azure, behaviour=NodeBehaviour(node_deletion_seconds=1)) as sandbox:
         where = {"resourceGroup": account.node_group, "location": account.region, "vmssCacheTTL": 2}
         config.write_text(json.dumps({"subscriptionId": account.subscription, **where}))
         await asyncio.to_thread(sandbox.control_plane.apply, _SETTING)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 
 def print_table(rows: Iterable[Mapping[str, object]]) -> None:
-    """The first row's keys are the header. Each row is printed as it comes, as the next may take minutes."""
+    """Prints rows as they come, since each may take minutes. The first row's keys are the header."""
     for number, row in enumerate(rows):
         if not number:
             print(f"\n| {' | '.join(row)} |\n| --- |{' ---: |' * (len(row) - 1)}")

@@ -58,7 +58,7 @@ class Convergence(NamedTuple):
 
 
 def wasteful_cluster(nodes: int, seed: int = 0) -> Scenario:
-    """Day-old nodes of four sizes, with the pods of Deployments strewn over them. The budget is 10%."""
+    """Makes day-old nodes of four sizes with scattered pods, and a disruption budget of 10%."""
     rng, node_class = Random(seed), NodeClass(name="default")
     on_sale = market(builtin_catalog(), [node_class], "eastus")
     sizes = [size for size in on_sale.instance_types[node_class.name] if size.name in _BOUGHT]
@@ -86,7 +86,7 @@ def _node(name: str, size: InstanceType, zone: int) -> Node:
 
 
 def _deployments(rng: Random, pods: int) -> Iterator[tuple[list[Pod], PodDisruptionBudget | None]]:
-    """A third spread over zones, a tenth keep their pods on separate hosts, and half have a budget."""
+    """Makes Deployments: a third spread over zones, a tenth over hosts, and half have a PDB."""
     for number in itertools.count():
         if not (replicas := min(rng.choice((2, 3, 3, 6, 6, 12, 30)), pods)):
             return

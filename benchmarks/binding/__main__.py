@@ -39,7 +39,7 @@ class Race:
         self.results: dict[Entry, list[Result]] = defaultdict(list)
 
     async def on_own_plane(self, folder: Path, nodes: int, workload: Workload, repeat: int) -> None:
-        """Each repeat takes the contenders in another order."""
+        """Runs the contenders on a new control plane, in an order that alternates between repeats."""
         with ControlPlane(folder, controller_manager=False, scheduler=False) as plane:
             starter, contenders = Starter(plane), self._args.contenders
             for contender in contenders:

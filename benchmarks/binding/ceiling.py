@@ -53,7 +53,7 @@ async def main(kubeconfig: str, namespace: str, placements: dict[str, str], in_f
     ]
     signal.raise_signal(signal.SIGSTOP)
     await asyncio.gather(*(_post(requests, *connection) for connection in connections))
-    await asyncio.Event().wait()  # Its CPU time is read before it is ended.
+    await asyncio.Event().wait()  # Stays alive so that its CPU time can be read.
 
 
 if __name__ == "__main__":

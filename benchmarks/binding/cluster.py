@@ -1,4 +1,4 @@
-"""The benchmark's hands and eyes in a cluster. It touches only the objects that it has made."""
+"""Creates and watches the benchmark's objects in a cluster, and touches no others."""
 
 import asyncio
 import contextlib
@@ -82,7 +82,7 @@ class Cluster:
         return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
     async def time_binds(self, namespace: str, times: list[float]) -> None:
-        """Until cancelled, adds the moment at which each pod but the warm-up is seen bound.
+        """Records when each pod but the warm-up pod is seen bound, until cancelled.
 
         Counting protobuf frames costs the two cores a fraction of what a watch in JSON would.
         """

@@ -1,4 +1,4 @@
-"""One contender binds one burst."""
+"""Times one contender as it binds one burst of pods."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from benchmarks.processes import cpu_seconds
 from tonnage.sandbox.processes import Child
 
 _STALLED_AFTER_S = 60
-_EVENTS_END_AFTER_S = 2.0  # Without a new one.
+_EVENTS_END_AFTER_S = 2.0  # Events have stopped if none comes for this long.
 
 
 class Result(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Heat:
             watch.cancel()
 
     async def warm_up(self, *, events: bool) -> None:
-        """A scheduler that has bound one pod has started, and has read the cluster."""
+        """Waits for one pod to be bound, which shows that the scheduler has read the cluster."""
         cluster, namespace, pod = self._cluster, self._burst.namespace, self._burst.pod(0)
         pod["metadata"]["name"] = WARM_UP
         await cluster.create("pods", [pod], namespace)
@@ -58,7 +58,7 @@ class Heat:
         await self._until(lambda: bool(os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WNOHANG)))
 
     async def release_backlog(self, *, events: bool) -> Result:
-        """The pods are made while the scheduler is stopped, so that making them is not timed."""
+        """Creates the pods while the scheduler is stopped, so that creating them is not timed."""
         os.kill(self._pid, signal.SIGSTOP)
         await self._create_pods()
         began, cpu_before = time.monotonic(), self._cpu_s()
@@ -94,7 +94,7 @@ class Heat:
         return Result(pods, bound_s, done_s, count - self._early_events, own, servers, created_s)
 
     async def _await_events(self, wanted: int) -> tuple[int, float]:
-        """How many there are once they are complete or have stopped coming, and when the last was seen."""
+        """Waits until Events are complete or stop coming. Returns their count and the last's time."""
         count, grew_at = -1, 0.0
         while True:
             asked_at = time.monotonic()
@@ -110,7 +110,7 @@ class Heat:
             await self._pause(began)
 
     async def _pause(self, waiting_since: float) -> None:
-        """Raises if there is no use in waiting on."""
+        """Sleeps briefly. Raises if a process has died or binding has stalled."""
         for child in filter(None, (self._scheduler, *self._servers)):
             child.check()
         if time.monotonic() - max([waiting_since, *self._bound_at[-1:]]) > _STALLED_AFTER_S:

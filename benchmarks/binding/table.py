@@ -23,14 +23,14 @@ def show(results: Mapping[Entry, Sequence[Result]]) -> None:
 
 
 def _row(entry: Entry, results: Mapping[Entry, Sequence[Result]]) -> dict[str, str]:
-    """Medians. One that writes Events is set against kube-scheduler, and any other against the ceiling."""
+    """Returns a row of medians, compared with kube-scheduler if Events are written, else the ceiling."""
     runs = results[entry]
     events = round(median(run.events for run in runs))
-    rival = Contender.KUBE_SCHEDULER if events else Contender.CEILING
-    rivals = () if entry.contender == rival else results.get(entry._replace(contender=rival), ())
-    bound = _rate(runs, rivals, rival, lambda run: run.bound_s)
-    wrote_all = all(run.events >= run.pods for run in (*runs, *rivals))
-    done = _rate(runs, rivals, rival, lambda run: run.done_s) if wrote_all else ["", ""]
+    baseline = Contender.KUBE_SCHEDULER if events else Contender.CEILING
+    baseline_runs = () if entry.contender == baseline else results.get(entry._replace(contender=baseline), ())
+    bound = _rate(runs, baseline_runs, baseline, lambda run: run.bound_s)
+    wrote_all = all(run.events >= run.pods for run in (*runs, *baseline_runs))
+    done = _rate(runs, baseline_runs, baseline, lambda run: run.done_s) if wrote_all else ["", ""]
     return {
         "Burst": f"{entry.workload}, {entry.nodes:,} nodes",
         "Contender": entry.contender,
@@ -45,14 +45,17 @@ def _row(entry: Entry, results: Mapping[Entry, Sequence[Result]]) -> dict[str, s
 
 
 def _rate(
-    runs: Sequence[Result], rivals: Sequence[Result], rival: Contender, seconds: Callable[[Result], float]
+    runs: Sequence[Result],
+    baseline_runs: Sequence[Result],
+    baseline: Contender,
+    seconds: Callable[[Result], float],
 ) -> list[str]:
     rates = [run.pods / seconds(run) for run in runs]
     shown = f"{median(rates):,.0f}" + (f" ({min(rates):,.0f}-{max(rates):,.0f})" if len(rates) > 1 else "")
-    if not rivals:
+    if not baseline_runs:
         return [shown, ""]
-    ratio = median(rates) / median(run.pods / seconds(run) for run in rivals)
-    return [shown, f"{ratio:.0%} of the ceiling" if rival is Contender.CEILING else f"{ratio:.2f}x"]
+    ratio = median(rates) / median(run.pods / seconds(run) for run in baseline_runs)
+    return [shown, f"{ratio:.0%} of the ceiling" if baseline is Contender.CEILING else f"{ratio:.2f}x"]
 
 
 def _per_pod(runs: Sequence[Result], cpu_s: Callable[[Result], float]) -> str:

@@ -49,7 +49,7 @@ def node(owner: str, number: int) -> Json:
 
 
 def queue_config() -> Json:
-    """Every queue has a guarantee and a maximum, and none is reached."""
+    """Returns queues that each have a guarantee and a maximum that is never reached."""
 
     def queue(name: str, cores: int, children: Sequence[Json] = ()) -> Json:
         bounds = {"guaranteed": {"vcore": cores}, "max": {"vcore": cores * 2, "memory": f"{cores * 8}Gi"}}
@@ -81,7 +81,7 @@ class Burst(Struct, frozen=True):
         return f"app-{number % self.deployments}-7c9f8d6b54-{number:05}"
 
     def ready_made(self) -> dict[str, str]:
-        """Pod -> node. Replicas go to consecutive nodes, which keeps them apart and spreads them."""
+        """Maps pods to nodes. Replicas go to consecutive nodes, which keeps them apart and spread."""
         replicas, placed = math.ceil(self.pods / self.deployments), {}
         for number in range(self.pods):
             replica, app = divmod(number, self.deployments)

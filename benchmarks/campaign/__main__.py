@@ -37,7 +37,7 @@ def replay(seed: int) -> list[Verdict]:
 
 
 def _limited_trial(seed: int) -> Verdict:
-    """A controller that spins would otherwise stop virtual time, and with it the campaign."""
+    """Runs a trial under a CPU limit, since a controller that spins would stop virtual time."""
 
     def give_up(*frame: object) -> None:
         raise SystemExit  # The event loop lets no other exception through.

@@ -1,4 +1,4 @@
-"""One seed: work under faults, calm, and then no work at all."""
+"""Runs one seed in three phases: work under faults, work without faults, and no work."""
 
 import asyncio
 import time
@@ -85,7 +85,7 @@ def _operate(world: Simulation, setup: Setup) -> None:
 
 
 def _plant_foreign_assets(world: Simulation) -> set[str]:
-    """Another cluster's, another provider's and a person's. Returns their names."""
+    """Adds resources of another cluster, another provider and a person. Returns their names."""
     azure = world.cloud.azure
     tags = {
         "of-another-cluster": {**azure.karpenter_tags("default"), CLUSTER_TAG: "another"},
@@ -99,7 +99,7 @@ def _plant_foreign_assets(world: Simulation) -> set[str]:
 
 
 def _misconceptions(world: Simulation) -> Iterator[str]:
-    """Whatever events were lost, the controller must have come to see the cluster as it is."""
+    """Yields each difference between the controller's view and the cluster."""
     view = world.controller.hub.view
     seen: dict[type[Object], Mapping[str, Object]] = {
         Pod: {key: pod for key, pod in view.pods.items() if not pod.is_stand_in},
@@ -113,7 +113,7 @@ def _misconceptions(world: Simulation) -> Iterator[str]:
 
 
 def _leaks(world: Simulation, foreign: set[str]) -> Iterator[str]:
-    """With no pod left, only what is not ours may remain, and the minimum of each group."""
+    """Yields what remains with no pod left, other than foreign resources and each group's minimum."""
     azure, hub = world.cloud.azure, world.controller.hub
     view, least = hub.view, {name: group.min_size for name, group in hub.view.groups.items()}
     left = {

@@ -1,4 +1,4 @@
-"""What a seed makes: things to buy, limits that bite, work that arrives, and faults that stop."""
+"""Generates a seed's world: offerings, tight limits, arriving work and temporary faults."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -100,7 +100,7 @@ class _Maker:
         return Setup(scenario, [(rng.uniform(100, 1100), obj) for obj in self._edits()], deletions)
 
     def _edits(self) -> Iterator[Object]:
-        """A new label drifts all of a pool's nodes, and a new max leaves its queue over it."""
+        """Returns an operator's edits: a label that drifts a pool, and a max that a queue is over."""
         for obj in self._objects:
             if isinstance(obj, NodePool) and obj.node_class and self._rng.random() < 0.5:
                 yield replace(obj, labels=FrozenMap({"release": "2"}))
@@ -118,7 +118,9 @@ class _Maker:
             rng.choice((self._service, self._service, self._batch, self._gang))(f"w{index}")
         self._objects += self._maybe(0.1, [_SPARE_ROOM], [])
         quotas = self._maybe(0.2, {"cores": Quota("cores", 0, rng.choice((16, 32)))}, {})
-        policy = GroupPolicy(write_status_configmap=rng.random() < 0.1)  # It costs more than all the rest.
+        policy = GroupPolicy(
+            write_status_configmap=rng.random() < 0.1
+        )  # Writing it is the slowest part of a run.
         settings = Settings(scheduler_names=frozenset({"tonnage"}), groups=policy)
         return Scenario(
             objects=self._objects,
@@ -133,7 +135,7 @@ class _Maker:
         return value if self._rng.random() < chance else otherwise
 
     def _foreign_nodes(self) -> Iterator[Node]:
-        """Pods may run on them, and nothing may take them away."""
+        """Makes nodes that pods may run on, and that Tonnage must never remove."""
         room = FrozenMap({CPU: 4000, MEMORY: 16 * GIB, PODS: 110})
         for index in range(self._rng.choice((0, 1, 1, 2))):
             name = f"foreign-{index}"
@@ -229,7 +231,7 @@ class _Maker:
         return replace(entry, pod=replace(entry.pod, volume_claims=(claim.name,)))
 
     def _batch(self, name: str) -> None:
-        """It ends, and leaves nodes to be consolidated."""
+        """Makes batch work, which ends and leaves nodes to be consolidated."""
         model = self._pod(name, "Job", self._rules(name))
         self._submit(model, self._rng.randint(2, 6), self._rng.choice((60, 200, 600)), trickles=True)
 

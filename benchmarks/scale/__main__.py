@@ -31,7 +31,7 @@ from tonnage.sim.azure.emulator import Emulator
 from tonnage.sim.azure.model import Azure
 
 _SINGLE_PODS = 200
-_SETTLING_SECONDS = 45  # The first search for moves is part of starting.
+_SETTLING_SECONDS = 45  # The first consolidation search counts as start-up.
 
 
 class Gauge:
@@ -101,7 +101,7 @@ async def measure(nodes: int, idle_seconds: float, folder: Path) -> dict[str, st
 
 
 async def _play(trials: Trials, gauge: Gauge, idle_seconds: float) -> dict[str, str]:
-    """The backlogs and the moves stay, so each trial bears the load of those before it."""
+    """Runs the trials in order. Backlogs and disruptions stay, so each adds to the next one's load."""
     async with asyncio.TaskGroup() as owner:
         kubelets = owner.create_task(trials.heartbeats())
         await gauge.start()

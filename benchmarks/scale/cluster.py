@@ -25,7 +25,7 @@ from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import SCHEDULER_NAME, Pod, PodSpec
 from tonnage.model.pools import NodeClass
 from tonnage.model.stamps import CLASS_HASH, class_hash
-from tonnage.sandbox.hosts import Habits, Host
+from tonnage.sandbox.hosts import Host, NodeBehaviour
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.resources import Order
 from tonnage.state.view import View
@@ -99,7 +99,7 @@ class App(NamedTuple):
 
 
 def stored_objects(nodes: int, azure: Azure) -> Iterator[Json]:
-    """Plants the nodes' machines in `azure` as it goes."""
+    """Makes the cluster's objects, and adds each node's AKS machine to `azure`."""
     born, hosts, model = time.time() - _DAY, [], _model_claim()
     for number in range(nodes):
         host, objects = _machine(model, number, azure, born)
@@ -114,7 +114,7 @@ def _stored(obj: Json, born: float) -> Json:
 
 
 def _model_claim() -> NodeClaim:
-    """What Tonnage itself would buy from the pool."""
+    """Returns the NodeClaim that Tonnage itself would create for the pool."""
     node_class, pool = (Decoder().decode(KINDS[doc["kind"]], doc) for doc in yaml.safe_load_all(SETTING))
     assert isinstance(node_class, NodeClass)
     spec = PodSpec(node_selector=FrozenMap({keys.INSTANCE_TYPE: SIZE}))
@@ -134,7 +134,9 @@ def _machine(model: NodeClaim, number: int, azure: Azure, born: float) -> tuple[
         labels=FrozenMap({**labels, keys.REGISTERED: "true", keys.INITIALIZED: "true"}),
     )
     vm = azure.vms[azure.plant_machine(name, order).vm]
-    host = Host(vm=vm, habits=Habits(), region=azure.account.region, address="10.224.0.4", booted_at=0)
+    host = Host(
+        vm=vm, behaviour=NodeBehaviour(), region=azure.account.region, address="10.224.0.4", booted_at=0
+    )
     host.node_uid = str(uuid.uuid4())
     node = {"apiVersion": "v1", "kind": "Node", **host.node(now=1)}
     node["metadata"]["uid"] = host.node_uid
@@ -153,7 +155,7 @@ def _machine(model: NodeClaim, number: int, azure: Azure, born: float) -> tuple[
 
 
 def _workloads(hosts: Sequence[str]) -> Iterator[Json]:
-    """An app's pods lie on neighbouring nodes, whose zones take turns, so they keep its rules."""
+    """Makes the apps. An app's pods lie on neighbouring nodes, whose zones alternate, so its rules hold."""
     rng, serials = Random(0), itertools.count()
     namespaces = [f"team-{number}" for number in range(max(1, len(hosts) // _NODES_A_NAMESPACE))]
     for name in namespaces:

@@ -20,7 +20,7 @@ _serials = itertools.count()
 async def delays(
     kubeconfig: str, pause_s: float, enough: Callable[[int], bool], *, own_binds: bool = False
 ) -> list[float]:
-    """From sending each pod to seeing it bound. Each is of a new app with zone spread, so nothing is cached.
+    """Times each pod from creation to bind. Each is a new app with zone spread, so nothing is cached.
 
     `enough` is told how many there have been. They are timed in a thread, as the caller's loop is busy.
     With `own_binds` it binds each pod itself as soon as it sees it, which times the API server alone.

@@ -1,4 +1,4 @@
-"""What is done to the cluster, one thing after another."""
+"""The trials that the scale benchmark runs on a cluster, one after another."""
 
 import asyncio
 import itertools
@@ -31,7 +31,7 @@ class Trials:
             await self._admin.request("POST", path_of("v1", "namespaces"), {"metadata": metadata})
 
     async def heartbeats(self) -> None:
-        """Until cancelled."""
+        """Reports the nodes' status as kubelets would, until cancelled."""
         due = time.monotonic()
         for host in itertools.cycle(self._hosts):
             due += _HEARTBEAT_SECONDS / len(self._hosts)
@@ -41,7 +41,7 @@ class Trials:
             await self._admin.request("PATCH", where, patch, content_type=STRATEGIC_PATCH)
 
     async def consolidation(self) -> None:
-        """Spot is allowed, so every node could be cheaper. Replacements never join, so the moves stay."""
+        """Allows spot, so every node could be cheaper. Replacements never join, so no command ends."""
         where, machines = path_of("karpenter.sh/v1", "nodepools", POOL), len(self._azure.machines)
         spec = msgspec.json.decode(await self._admin.request("GET", where))["spec"]
         spec["template"]["spec"]["requirements"][-1]["values"].append("spot")
@@ -62,7 +62,7 @@ class Trials:
         await self._burst("buying", 1000, _is_explained)
 
     async def _burst(self, namespace: str, millicores: int, is_served: Callable[[Json], bool]) -> None:
-        """As fast as the API server takes them. It ends when all are served."""
+        """Creates pods as fast as the API server takes them, and waits until all are served."""
         where, count, served = (
             path_of("v1", "pods", namespace=namespace),
             _BURST_A_NODE * len(self._hosts),

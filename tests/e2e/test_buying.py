@@ -22,7 +22,7 @@ from tonnage.app.run import Live, serve
 from tonnage.control.runtime.config import Config
 from tonnage.kube.wire.annotation_keys import HASHES
 from tonnage.model import labels
-from tonnage.sandbox.hosts import Habits, timestamp
+from tonnage.sandbox.hosts import NodeBehaviour, timestamp
 
 FINALIZERS = ["karpenter.sh/termination"]
 
@@ -93,7 +93,7 @@ def test_a_gpu_that_appears_late_buys_no_second_node(plane, tmp_path):
         await world.until(bound, "the pod to be bound")
         assert (len(world.made), len(await world.listed(CLAIMS))) == (1, 1)
 
-    World(plane, tmp_path, habits=Habits(gpu_seconds=3600)).play(scenario)
+    World(plane, tmp_path, behaviour=NodeBehaviour(gpu_seconds=3600)).play(scenario)
 
 
 def test_a_size_with_less_memory_than_predicted_is_not_bought_again_for_that_pod(plane, tmp_path):
@@ -109,7 +109,7 @@ def test_a_size_with_less_memory_than_predicted_is_not_bought_again_for_that_pod
         await world.until(alone, "the small node to go")
         assert (sizes(world), len(world.made)) == (["Standard_D2s_v5", "Standard_D4s_v5"], 2)
 
-    World(plane, tmp_path, habits=Habits(memory_shortfall_mib=3000)).play(scenario)
+    World(plane, tmp_path, behaviour=NodeBehaviour(memory_shortfall_mib=3000)).play(scenario)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -163,7 +163,7 @@ def test_an_evicted_spot_vms_claim_and_node_go_and_its_pod_gets_a_new_node(plane
         assert (len(world.made), len(world.azure.vms), len(world.azure.nics)) == (2, 1, 1)
         assert len(world.azure.machines) == (mode == "aksmachineapi")
 
-    World(plane, tmp_path, mode=mode, habits=Habits(node_deletion_seconds=0.2)).play(scenario)
+    World(plane, tmp_path, mode=mode, behaviour=NodeBehaviour(node_deletion_seconds=0.2)).play(scenario)
 
 
 async def plant_karpenters_node(world, name, pool):

@@ -10,10 +10,10 @@ from tests.e2e.world import CLAIMS, NODES, PODS, World, conditions, shared_plane
 from tests.live import eventually
 from tonnage.model import labels
 from tonnage.model.taints import DISRUPTED, STEERING
-from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import NodeBehaviour
 
 # No cloud controller comes to delete a Node, so all the cleaning up is Tonnage's.
-UNAIDED = Habits(node_deletion_seconds=3600)
+UNAIDED = NodeBehaviour(node_deletion_seconds=3600)
 CLAIM_STEPS = "Launched", "Registered", "Initialized", "Drained", "VolumesDetached", "InstanceTerminating"
 SLOW_REQUESTS = {
     *("after PUT machines", "after POST deleteMachines"),
@@ -129,7 +129,7 @@ def test_a_machine_is_bought_once_and_goes_when_empty_whatever_step_is_cut_short
         assert set(killer.kills) >= EVERY_LIFE | own | around("PUT machines", "POST deleteMachines")
         assert len(world.made) == 1
 
-    World(plane, tmp_path, habits=UNAIDED).play(scenario)
+    World(plane, tmp_path, behaviour=UNAIDED).play(scenario)
 
 
 @pytest.mark.slow
@@ -145,7 +145,7 @@ def test_a_plain_vm_is_bought_once_steered_to_and_drained_whatever_step_is_cut_s
         assert set(killer.kills) >= EVERY_LIFE | {"node opened", "pod eviction"} | requests
         assert (len(world.made), await world.listed(PODS)) == (1, {})
 
-    World(plane, tmp_path, mode="selfmanaged", habits=UNAIDED).play(scenario)
+    World(plane, tmp_path, mode="selfmanaged", behaviour=UNAIDED).play(scenario)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tests.live import eventually
 from tonnage.sandbox.processes import Child
 from tonnage.sim.azure.emulator import Emulator
 
-SHADOW, RIVAL = "tonnage-shadow", "tonnage"
+SHADOW, ACTIVE = "tonnage-shadow", "tonnage"
 SIZE, PRICE = "Standard_D4s_v5", 0.192
 READS = {"get", "list", "watch"}
 
@@ -89,9 +89,9 @@ def test_it_compares_a_purchase_and_a_removal_and_writes_nothing(plane, tmp_path
     async def scenario(world):
         await world.add_pool(SIZE)
         world.azure.create_group("idle", "Standard_D2s_v5")
-        async with Emulator(world.azure) as own_door:
-            ours, theirs = recorded(own_door), recorded(world.emulator)
-            with_azure = world.without_azure | own_door.environment()
+        async with Emulator(world.azure) as own_emulator:
+            ours, theirs = recorded(own_emulator), recorded(world.emulator)
+            with_azure = world.without_azure | own_emulator.environment()
             groups = "--nodes=0:4:idle", "--enable-provisioning-requests", "--expander=priority"
             full = Shadow(world, "full", with_azure, *groups, "-o", "json")
             listed = Shadow(world, "listed", world.without_azure)
@@ -115,7 +115,7 @@ def test_it_compares_a_purchase_and_a_removal_and_writes_nothing(plane, tmp_path
             for shadow in (full, listed):
                 await shadow.until(lambda summary: summary["spend"]["realUsd"], "the fleet to be priced")
             await world.delete(PODS)
-            await world.until(world.is_empty, "the rival to remove its node")
+            await world.until(world.is_empty, "the active one to remove its node")
             await full.until(lambda summary: summary["removals"]["real"]["nodes"], "the removal to be seen")
             await eventually(lambda: "so far: would have bound" in listed.log, "a line in the log")
             assert "tonnage_shadow_" in await full.page("/metrics")
@@ -134,9 +134,9 @@ def test_it_compares_a_purchase_and_a_removal_and_writes_nothing(plane, tmp_path
         assert {("list", "pods"), ("watch", "nodeclaims")} <= requests
         assert not {what for _, what in requests} & {"secrets", "leases"}
         assert (writes(requests), writes(ours), bool(ours)) == (set(), set(), True)
-        # The same checks do see the rival's writes.
+        # The same checks do see the active one's writes.
         assert {("create", "nodeclaims"), ("create", "selfsubjectaccessreviews")} <= writes(
-            audited(plane, RIVAL)
+            audited(plane, ACTIVE)
         )
         assert "put" in {verb for verb, _ in writes(theirs)}
 

@@ -373,7 +373,7 @@ async def test_only_volcanos_pod_group_is_given_a_phase(stage):
 
 
 @on_stage
-async def test_a_booking_goes_through_its_states_and_an_end_is_final(stage):
+async def test_a_provisioning_request_goes_through_its_states_and_an_end_is_final(stage):
     template = pod_template()
     request = await stage.book(provisioning_request(template), template)
     assert (request.state, request.pod_sets[0].min_member) == (RequestState.NEW, 2)

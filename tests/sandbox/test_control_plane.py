@@ -55,5 +55,5 @@ def test_a_child_dies_with_a_killed_parent(tmp_path):
         signal.raise_signal(signal.SIGKILL)
     """
     orphan = int(subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).stdout)
-    # The leak gate has made this process the heir of orphans.
+    # The leak check has made this process the parent of any orphans.
     assert wait_until(lambda: os.waitpid(orphan, os.WNOHANG)[0], "the orphan's end") == orphan

@@ -10,7 +10,7 @@ from tonnage.kube.client.http import MERGE_PATCH, STRATEGIC_PATCH
 from tonnage.kube.informers.watch import list_all
 from tonnage.model.taints import UNREGISTERED, Effect, Taint
 from tonnage.sandbox.environment import Environment
-from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import NodeBehaviour
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
@@ -18,8 +18,8 @@ CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 
 def in_environment(binaries, folder, scenario):
     async def run():
-        habits = Habits(node_deletion_seconds=0.2)
-        async with Environment(folder, boot_seconds=0, habits=habits, binaries=binaries) as world:
+        behaviour = NodeBehaviour(node_deletion_seconds=0.2)
+        async with Environment(folder, boot_seconds=0, behaviour=behaviour, binaries=binaries) as world:
             await scenario(world)
 
     asyncio.run(run())

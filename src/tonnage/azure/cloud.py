@@ -11,11 +11,11 @@ from tonnage.azure.client.arm import Arm, open_arm
 from tonnage.azure.client.errors import ArmError
 from tonnage.azure.client.wire import Fault
 from tonnage.azure.instances.inspection import Inspector
-from tonnage.azure.instances.inventory import Estate
-from tonnage.azure.instances.machines import Machines
-from tonnage.azure.instances.makers import MachineMaker, Maker, VmMaker
+from tonnage.azure.instances.inventory import Inventory
+from tonnage.azure.instances.machines import AksMachines
+from tonnage.azure.instances.makers import AksMachineMaker, Maker, VmMaker
 from tonnage.azure.instances.nics import Nics
-from tonnage.azure.instances.observed import Sighting
+from tonnage.azure.instances.observed import ObservedVm
 from tonnage.azure.instances.order import Order
 from tonnage.azure.instances.outdated import identity_marks, outdated
 from tonnage.azure.instances.vms import Vms
@@ -42,7 +42,7 @@ async def open_cloud(
     now: Callable[[], float] = time.time,
     fence: Fence | None = None,
 ) -> AsyncIterator[Cloud]:
-    """Asks Azure nothing until it is used, and starts no task outside `watch`."""
+    """Opens the Azure cloud. It sends nothing until it is used, and starts no task outside `watch`."""
     async with open_arm(settings.account, now, fence) as arm:
         if settings.self_managed:
             _ = arm.network  # Its import would otherwise stall the event loop at the first launch.
@@ -53,13 +53,15 @@ class AzureCloud:
     def __init__(
         self, arm: Arm, settings: AzureSettings, bootstrap_token: BootstrapToken, now: Callable[[], float]
     ) -> None:
-        machines, vms, nics = Machines(arm, settings), Vms(arm, settings), Nics(arm, settings, now)
+        machines, vms, nics = AksMachines(arm, settings), Vms(arm, settings), Nics(arm, settings, now)
         own = settings.self_managed
         self._settings, self._machines, self._vms = settings, machines, vms
-        self._maker: Maker = VmMaker(vms, nics, own, bootstrap_token) if own else MachineMaker(machines, now)
+        self._maker: Maker = (
+            VmMaker(vms, nics, own, bootstrap_token) if own else AksMachineMaker(machines, now)
+        )
         self._market = LiveMarket(AzureListings(arm, now), settings, self._maker.has_image, now)
         self.arm, self.feeds = arm, self._market.feeds
-        self._estate = Estate(settings, machines, vms, nics)
+        self._inventory = Inventory(settings, machines, vms, nics)
         self._inspector = Inspector(arm, settings, self._maker, now)
 
     @property
@@ -76,7 +78,7 @@ class AzureCloud:
         return await self._inspector.inspect(node_class)
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
-        if seen := await self._estate.look(claim):
+        if seen := await self._inventory.look(claim):
             self._check_reusable(claim, seen)
         else:
             seen = await self._make(await self._order(claim, node_class))
@@ -90,17 +92,17 @@ class AzureCloud:
         return vm
 
     async def find(self, claim: NodeClaim) -> Vm | None:
-        seen = await self._estate.look(claim)
+        seen = await self._inventory.look(claim)
         if seen is None:
             return None
-        if self._estate.is_of(claim, seen):
+        if self._inventory.is_of(claim, seen):
             return await self._report(claim, seen)
         if claim.provider_id:
             raise PortError(f"{seen.id} has the claim's name, but its VM is not {claim.provider_id}")
         return None
 
     async def delete(self, claim: NodeClaim) -> bool:
-        return await self._estate.delete(claim)
+        return await self._inventory.delete(claim)
 
     async def standing(self) -> Collection[str]:
         return {
@@ -112,13 +114,13 @@ class AzureCloud:
         return outdated(joined, machines, self._settings)
 
     async def assets(self) -> Sequence[Asset]:
-        return await self._estate.assets()
+        return await self._inventory.assets()
 
     async def discard(self, asset: Asset) -> None:
-        await self._estate.discard(asset)
+        await self._inventory.discard(asset)
 
-    def _check_reusable(self, claim: NodeClaim, seen: Sighting) -> None:
-        if not self._estate.is_of(claim, seen):
+    def _check_reusable(self, claim: NodeClaim, seen: ObservedVm) -> None:
+        if not self._inventory.is_of(claim, seen):
             raise NoCapacityError("NameInUse", f"{seen.id} exists, and is not this claim's")
         if seen.state is VmState.DELETING:
             raise PortError(f"an earlier {seen.id} is still being deleted")
@@ -132,13 +134,13 @@ class AzureCloud:
             message = f"{name} is not sold here" if name else f"the claim has no label {INSTANCE_TYPE}"
             raise NoCapacityError("SKUNotAvailable", message)
         order = Order(claim, node_class, size, self._settings)
-        # The rest of a burst need not learn the same from Azure.
+        # Spares the rest of a burst of launches the same refusal from Azure.
         if entry := self._market.unavailable.get(size, order.zone, order.capacity_type):
             what = f"{order.capacity_type} {size.name} in zone {order.zone}"
             raise NoCapacityError(entry.reason, f"{what} is unavailable after an earlier {entry.reason}")
         return order
 
-    async def _make(self, order: Order) -> Sighting:
+    async def _make(self, order: Order) -> ObservedVm:
         try:
             await self._maker.validate(order.node_class)
             images = await self._maker.images(order.node_class)
@@ -157,7 +159,7 @@ class AzureCloud:
             await self._learn(refusal, order.claim)
             raise NoCapacityError(refusal.reason, str(error.fault)) from None
 
-    async def _report(self, claim: NodeClaim, seen: Sighting) -> Vm | None:
+    async def _report(self, claim: NodeClaim, seen: ObservedVm) -> Vm | None:
         state, reason, error = seen.state, "", ""
         if state is VmState.FAILED and claim.registered_at is not None:
             state = VmState.RUNNING  # Its node has joined, so what failed was a later update.

@@ -51,7 +51,7 @@ class Identity(Struct, frozen=True, kw_only=True):
 
 
 class Account(Struct, frozen=True, kw_only=True):
-    """Enough to read a region's catalogue."""
+    """The settings that are needed to read a region's catalogue."""
 
     subscription: str
     region: str
@@ -147,7 +147,7 @@ class AzureSettings(Struct, frozen=True, kw_only=True):
 
 
 def is_loopback(url: str) -> bool:
-    """Only an address counts: a name could resolve to anything."""
+    """Whether the host is a loopback address. A name never is, as it could resolve to anything."""
     try:
         return ipaddress.ip_address(urlsplit(url).hostname or "").is_loopback
     except ValueError:
@@ -155,7 +155,7 @@ def is_loopback(url: str) -> bool:
 
 
 class _Variables:
-    """Collects what is missing, so that one error names it all."""
+    """Reads environment variables, and collects the missing ones so that one error names them all."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ

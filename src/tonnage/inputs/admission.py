@@ -42,7 +42,7 @@ class Admission:
         self._default_priority = min(defaults, default=(0, ""))
 
     def admit(self, spec: PodSpec, source: Manifest, path: str) -> tuple[PodSpec, tuple[str, ...]]:
-        """The spec as it would be stored, and the fields for which it would be refused."""
+        """Returns the spec as it would be stored, and the fields for which it would be refused."""
 
         def warn(note: InputError) -> None:
             self._inventory.warn(note.within(field=path), source)
@@ -120,7 +120,7 @@ def _with_default_tolerations(spec: PodSpec) -> PodSpec:
 
 
 def _query_tiny_memory(spec: PodSpec, warn: Report) -> None:
-    """Kubernetes takes 512m as half a byte, and 512 as 512 bytes."""
+    """Warns of a tiny memory amount: Kubernetes takes 512m as half a byte, and 512 as 512 bytes."""
     for field, resources in resource_fields(spec):
         side = "requests" if MEMORY in resources.requests else "limits"
         quantity = (resources.limits | resources.requests).get(MEMORY, 0)

@@ -54,7 +54,7 @@ def read_catalog(path: str) -> Catalog:
 
 
 def write_catalog(catalog: Catalog, path: str) -> None:
-    """The file is replaced whole or not at all."""
+    """Writes a catalogue, replacing the file atomically."""
     target, columns = Path(os.path.realpath(path)), (*_REQUIRED, *_OPTIONAL)
     if target.exists() and not target.is_file():
         raise InputError("this is not a regular file", "Name a file to write", file=path)

@@ -10,14 +10,14 @@ from tonnage.kube.decode import volumes
 from tonnage.kube.decode.fields import at, seconds
 from tonnage.kube.wire import cluster, storage
 from tonnage.kube.wire.meta import Manifest
-from tonnage.kube.wire.pods import ClaimTemplate
+from tonnage.kube.wire.pods import VolumeClaimTemplate
 from tonnage.model.errors import InputError
 from tonnage.model.volumes import AZURE_DISK, StorageClass, VolumeClaim
 
 AKS_DISK_CLASSES = ("default", "managed", "managed-csi", "managed-premium", "managed-csi-premium")
 
 
-class Claims:
+class VolumeClaims:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._claims: dict[str, VolumeClaim] = {}
@@ -40,7 +40,7 @@ class Claims:
                 name=name, provisioner=AZURE_DISK, waits_for_consumer=True, is_default=name == "default"
             )
 
-    def add(self, template: ClaimTemplate, names: list[str], source: Manifest, path: str) -> None:
+    def add(self, template: VolumeClaimTemplate, names: list[str], source: Manifest, path: str) -> None:
         """Makes the claims of a template that the input does not already hold."""
         namespace = source.metadata.home
         missing = [name for name in names if f"{namespace}/{name}" not in self._claims]
@@ -71,7 +71,7 @@ class Claims:
         return claim
 
     def _would_bind(self, manifest: storage.PersistentVolumeClaim) -> bool:
-        """A new claim that names its volume is bound at once, unless the volume is another claim's."""
+        """Whether a new claim binds at once to the volume it names, which no other claim may have."""
         volume = self._volumes.get(manifest.spec.volume_name)
         if volume is None or manifest.metadata.stored or manifest.status.phase:
             return False
@@ -83,7 +83,7 @@ class Claims:
 
 
 def _default_class(classes: list[storage.StorageClass]) -> str:
-    """Of several defaults the API server takes the newest, then the first by name."""
+    """Finds the default storage class: as the API server does, the newest, then the first by name."""
 
     def rank(each: storage.StorageClass) -> tuple[float, str]:
         return -(seconds(each.metadata.creation_timestamp) or float("inf")), each.metadata.name

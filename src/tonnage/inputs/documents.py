@@ -118,7 +118,7 @@ def _unwrap(body: object, place: str, outer: _Envelope, depth: int) -> Iterator[
         envelope.items is not None and (envelope.kind is None or str(envelope.kind).endswith("List"))
     )
     if is_snapshot(envelope.api_version, envelope.kind):
-        yield Document(envelope.api_version, envelope.kind, False, place, body)  # Its heading.
+        yield Document(envelope.api_version, envelope.kind, False, place, body)  # The snapshot's heading.
         if envelope.items is None:
             raise InputError("must be a list", "Take the snapshot again", field="items")
         envelope, is_list = _Envelope(items=envelope.items), True
@@ -131,7 +131,7 @@ def _unwrap(body: object, place: str, outer: _Envelope, depth: int) -> Iterator[
 
 
 def _open(body: object) -> _Envelope | list[Any] | None:
-    """What is needed to route a document, whatever else is wrong with it."""
+    """Reads just enough to route a document, whatever else is wrong with it."""
     if isinstance(body, Raw):
         try:
             opened: _Envelope | list[Any] | None = _open_json(body)

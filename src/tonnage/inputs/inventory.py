@@ -65,7 +65,7 @@ class Inventory:
         self._generated: Counter[str] = Counter()
 
     def all(self, wire_type: type[M]) -> Iterator[M]:
-        """In the order of their keys."""
+        """Returns the objects of a kind, in the order of their keys."""
         manifests = self._manifests[wire_type]
         return (manifests[key] for key in sorted(manifests))
 
@@ -73,7 +73,7 @@ class Inventory:
         return self._manifests[wire_type].get(key)
 
     def config_map(self, name: str) -> ConfigMap | None:
-        """The one of that name, in whichever namespace."""
+        """Returns the ConfigMap of that name, in any namespace."""
         found = [manifest for manifest in self.all(ConfigMap) if manifest.metadata.name == name]
         for other in found[1:]:
             if (other.data, other.binary_data) != (found[0].data, found[0].binary_data):
@@ -100,7 +100,7 @@ class Inventory:
         return error.within(file=self.file_of(manifest), obj=_kind_of(manifest).title(manifest.metadata))
 
     def add(self, document: Document, file: str, *, named: bool) -> None:
-        """A file that the user `named` must hold manifests. One that was found in a folder need not."""
+        """Adds a document. A file that the user `named` must hold manifests; one in a folder need not."""
         api_version, name = document.api_version, document.kind
         if is_snapshot(api_version, name):
             self._add_snapshot(read_heading(document.body), file)
@@ -147,7 +147,7 @@ class Inventory:
         self._keep(kind, kind.key(manifest.metadata), manifest, self._manifests[kind.wire], file)
 
     def _add_stored_pod(self, document: Document, file: str) -> bool:
-        """The fast way, for the bulk of a dump: pods that are admitted and bound."""
+        """Adds an admitted, bound pod by a fast path. Returns False for any other pod."""
         manifest = schema.parse(wire.Pod, document.body)
         needs_its_class = manifest.spec.priority is None and manifest.spec.priority_class_name
         if needs_its_class or not manifest.spec.node_name or not manifest.metadata.name:
@@ -220,7 +220,7 @@ class Inventory:
 
 
 def digest(value: object) -> str:
-    """Stands in for the hashes and random suffixes that Kubernetes makes up."""
+    """Returns a stable hash, in place of the hashes and random suffixes that Kubernetes makes up."""
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:10]
 
 

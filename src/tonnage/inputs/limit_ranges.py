@@ -35,7 +35,7 @@ def _check(limit_range: LimitRange) -> None:
 
 
 def apply_limit_ranges(spec: PodSpec, ranges: Sequence[LimitRange]) -> tuple[PodSpec, list[InputError]]:
-    """The spec with its defaults, or unchanged beside the reasons why the API server would refuse it."""
+    """Returns the spec with its defaults, or unchanged with the API server's reasons to refuse it."""
     defaulted = _with_own_defaults(spec)
     for limit_range in ranges:
         for limit in reversed(limit_range.spec.limits):
@@ -77,7 +77,7 @@ def _defaults(limit: Limit) -> Requirements:
 
 
 def _with_own_defaults(spec: PodSpec) -> PodSpec:
-    """A pod's own limits stand for its missing requests before any LimitRange is consulted."""
+    """Fills in missing requests from the pod's own limits, which come before any LimitRange."""
     pod_level: dict[str, Quantity] = {
         resource: f"{milli}m" for resource, milli in pod_level_requests(spec, _totals(spec)[0]).items()
     }

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from tonnage.inputs.buffers import buffers
 from tonnage.inputs.causes import true_cause
-from tonnage.inputs.claims import Claims
+from tonnage.inputs.claims import VolumeClaims
 from tonnage.inputs.documents import read_documents
 from tonnage.inputs.inventory import Inventory
 from tonnage.inputs.queues import QueueSources
@@ -60,7 +60,7 @@ class Manifests(Struct, frozen=True, kw_only=True):
 def read_manifests(
     paths: Sequence[str], *, checking: bool = False, fetched: Mapping[str, bytes] = EMPTY
 ) -> Manifests:
-    """Each path is a file, a folder or "-". Raises InputError, and nothing else, for bad input.
+    """Reads files, folders or "-". Bad input raises InputError, and nothing else.
 
     When `checking`, queues that are valid but cannot be loaded earn a warning, and are left out.
     `fetched` holds more input, by what messages are to call it.
@@ -79,7 +79,7 @@ def read_manifests(
     for decoded, manifest in chain.from_iterable(read(inventory) for read in readers):
         objects.append(decoded)
         origins[type(decoded), decoded.key] = inventory.file_of(manifest)
-    claims = Claims(inventory)
+    claims = VolumeClaims(inventory)
     controllers = Controllers(inventory, claims)
     objects += [*controllers.pods(), *controllers.daemon_sets(), *claims]
     queues, file = queue_sources.resolve(checking=checking)
@@ -98,7 +98,7 @@ def read_manifests(
 
 
 def _find_files(paths: Sequence[str]) -> dict[str, bool]:
-    """Each file once, and whether the user named it rather than its folder."""
+    """Finds each file once, and says whether the user named it rather than its folder."""
     files: dict[str, bool] = {}
     for path in paths:
         if not path:
@@ -178,7 +178,7 @@ def _priorities(inventory: Inventory) -> Iterator[tuple[Object, Manifest]]:
 
 
 def _doubts(manifest: Manifest) -> Iterator[InputError]:
-    """What is read without trouble, but is unlikely to do what its author expects."""
+    """Warns of valid input that is unlikely to do what its author expects."""
     match manifest:
         case karpenter.NodePool(spec=spec) if spec.disruption.consolidate_after is None:
             problem = "is missing, which Karpenter's CRD refuses; 0s is assumed"

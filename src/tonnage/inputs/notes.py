@@ -8,7 +8,7 @@ class Notes:
         self._places: dict[tuple[str, str, str], set[tuple[str, str]]] = {}
 
     def add(self, note: InputError) -> None:
-        """A warning has the parts of an error: a place, a problem and a remedy."""
+        """Adds a warning, which like an error has a place, a problem and a remedy."""
         self._places.setdefault((note.field, note.problem, note.remedy), set()).add((note.file, note.obj))
 
     def lines(self) -> tuple[str, ...]:

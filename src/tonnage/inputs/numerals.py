@@ -20,7 +20,7 @@ _DOLLARS = re.compile(r"\A(?:US\$|USD|\$)\s*|\s?(?:US\$|USD|\$)\Z", re.IGNORECAS
 
 
 def readings(text: str) -> dict[str, Decimal]:
-    """The value of `text` under each decimal mark that gives it one. Empty if it is not a number."""
+    """Returns the value of `text` under each decimal mark that fits. Empty if it is not a number."""
     if len(text) > _MAX_LENGTH:
         return {}
     found = {}

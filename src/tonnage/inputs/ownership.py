@@ -34,7 +34,7 @@ class Ownership:
             self._count(pod)
 
     def managed(self, workload: Workload) -> bool:
-        """Whether this is a ReplicaSet whose Deployment speaks for it."""
+        """Whether this is a ReplicaSet whose Deployment is in the input."""
         return isinstance(workload, ReplicaSet) and self._parent(workload) in self._present
 
     def pods_of(self, workload: Workload) -> int:

@@ -26,7 +26,7 @@ class QueueSources:
         self._bare: dict[str, Verdict] = {}  # By file.
 
     def take(self, document: Document, data: bytes, file: str) -> bool:
-        """Whether the document, which came from `data`, is a bare queues.yaml."""
+        """Keeps the document, which came from `data`, if it is a bare queues.yaml. Says if it was."""
         if document.api_version is not None or document.kind is not None:
             return False
         body = document.parsed(lambda _: None)
@@ -38,7 +38,7 @@ class QueueSources:
         return True
 
     def resolve(self, *, checking: bool) -> tuple[QueueConfig | None, str]:
-        """The queues and their file. When `checking`, a refusal of valid queues is only a warning."""
+        """Returns the queues and their file. When `checking`, refusing valid queues only warns."""
         notes, found = self._inventory.notes, map(self._inventory.config_map, (DEFAULTS, CONFIGS))
         maps = Merged(*(ConfigData(one.data, one.binary_data) if one else None for one in found))
         try:
@@ -58,7 +58,7 @@ class QueueSources:
         return verdict.config, file
 
     def _judge(self, maps: Merged) -> tuple[Verdict, str]:
-        """A bare file has the rank of `yunikorn-configs`, so it overrides `yunikorn-defaults`."""
+        """Validates the queues. A bare file, like `yunikorn-configs`, overrides `yunikorn-defaults`."""
         holder = maps.map_of(maps.queue_key) if maps.queue_key in maps else ""
         verdicts = [(judge_maps(maps, bare), file) for file, bare in self._bare.items()]
         if holder == CONFIGS or not verdicts:
@@ -84,7 +84,7 @@ def _conflict(where: str, *, file: str = "", obj: str = "") -> InputError:
 
 
 def _source_of(document: Document, data: bytes) -> bytes:
-    """The document's own text on its own lines, since kubectl's reading of scalars is not YuniKorn's."""
+    """Returns a document's text on its own lines, as kubectl and YuniKorn read scalars differently."""
     if isinstance(document.body, Raw):
         return msgspec.json.format(document.body)
     if not (place := re.fullmatch(r"line ([0-9]+)", document.place)):

@@ -23,7 +23,7 @@ def read_scale_sets(path: str) -> tuple[ScaleSet, ...]:
 
 
 def _entries(data: bytes) -> Iterator[object]:
-    """Of one listing or several. One scale set alone, from `az vmss show`, will do too."""
+    """Reads the scale sets of one or several listings, or a single one from `az vmss show`."""
     if not data.strip():
         raise InputError("it is empty", _REMEDY)
     for document in read_documents(data, _refuse):

@@ -91,7 +91,7 @@ def read_inputs(
 
 
 def _aks_label(objects: Sequence[Object]) -> Labels:
-    """New nodes are taken to be AKS's, unless the input has nodes and none of them is."""
+    """Returns AKS's label for new nodes, unless the input has nodes and none of them is AKS's."""
     nodes = [obj for obj in objects if isinstance(obj, Node)]
     if any(AKS_CLUSTER in obj.labels for obj in objects if isinstance(obj, NodePool)):
         return EMPTY

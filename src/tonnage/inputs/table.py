@@ -117,7 +117,7 @@ class Row:
 
 
 def shown(cell: str) -> str:
-    """A cell as an error message quotes it."""
+    """Quotes a cell for an error message."""
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")
 
 
@@ -165,7 +165,7 @@ def _positions(header: _Header, columns: Iterable[str]) -> dict[str, int]:
 
 
 def _records(lines: list[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows that hold data, each with the line that it starts on."""
+    """Yields the rows that hold data, each with the line that it starts on."""
     if len(lines) - header.line > MAX_ROWS:
         raise InputError(f"the table has more than {MAX_ROWS:,} rows", "Use a part of it")
     reader = csv.reader(
@@ -192,7 +192,7 @@ def _check_width(cells: list[str], header: _Header, line: int) -> None:
 
 
 def _holds_data(cells: list[str], header: _Header) -> bool:
-    """Not so for blank rows, remarks, totals, and the header again where two files were joined."""
+    """Whether a row is data: not blank, a remark, a total, or the header of a second, joined file."""
     if not cells or _TOTAL.fullmatch(next(filter(None, cells))):
         return False
     # Under any other heading, `#1` may be a row number.

@@ -23,12 +23,12 @@ def show_path(path: str) -> str:
 
 
 def read_text(path: str) -> str:
-    """The text of a file, or of standard input for "-", without a byte order mark."""
+    """Returns the text of a file, or of standard input for "-", without a byte order mark."""
     return read_utf8(path).decode()
 
 
 def read_utf8(path: str) -> bytes:
-    """The same text as valid UTF-8, which for a large dump is the only copy held in memory."""
+    """Reads a file as valid UTF-8, which for a large dump is the only copy held in memory."""
     try:
         return _read(path)
     except InputError as error:
@@ -67,7 +67,7 @@ def _as_utf8(file: BinaryIO) -> bytes:
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    """Counts as it reads, since a pipe has no size to check beforehand."""
+    """Reads in chunks and limits their total, since a pipe has no size to check beforehand."""
     size = 0
     while piece := file.read(MIB):
         _check_size(size := size + len(piece))

@@ -25,7 +25,7 @@ _UNIX_TIMES_FROM = 10**9  # No trace idles for 31 years before its first pod.
 
 
 def read_trace(path: str) -> tuple[TracedPod, ...]:
-    """In order of arrival, then of name."""
+    """Reads a trace's pods, in order of arrival and then of name."""
     specs: dict[PodSpec, PodSpec] = {}
     submissions = {PLAIN: PLAIN}
     founders: dict[tuple[str, GroupRef], tuple[Row, Submission]] = {}

@@ -13,7 +13,7 @@ _COUNT = re.compile(r"\s*([0-9]{1,19})(?:\.0+)?\s*")
 
 
 def read_usage(path: str) -> FrozenMap[Quota]:
-    """By lower-case name. An entry that lacks a number is left out, so it limits nothing."""
+    """Reads quotas by lower-case name. An entry that lacks a number is left out, so limits nothing."""
     try:
         return _quotas(_entries(read_text(path)))
     except InputError as error:

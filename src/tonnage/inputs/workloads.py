@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tonnage.inputs.admission import Admission
-from tonnage.inputs.claims import Claims
+from tonnage.inputs.claims import VolumeClaims
 from tonnage.inputs.inventory import MAX_PODS, Inventory, digest
 from tonnage.inputs.ownership import JOB_NAME, POD_NAME, TEMPLATE_HASH, Ownership
 from tonnage.kube.decode import pods as decode
@@ -34,7 +34,7 @@ _JOB_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 
 
 class Controllers:
-    def __init__(self, inventory: Inventory, claims: Claims) -> None:
+    def __init__(self, inventory: Inventory, claims: VolumeClaims) -> None:
         self._inventory, self._claims = inventory, claims
         self._admission = Admission(inventory)
         self._pods = dict(inventory.stored_pods)
@@ -75,7 +75,7 @@ class Controllers:
         return pod
 
     def _wanted(self) -> list[tuple[Workload, int]]:
-        """The workloads to expand. Every limit is checked here, before any pod is made."""
+        """Returns the workloads to expand, and checks every limit before any pod is made."""
         inventory = self._inventory
         # StatefulSets go first, as only their pods' names have a meaning.
         found: list[Workload] = [
@@ -124,7 +124,7 @@ class Controllers:
                 pod = self._decode(workload, spec, shared_labels | own_labels, refused)
             elif own_labels:
                 pod = replace(pod, labels=FrozenMap(shared_labels | own_labels))
-            if pod.submission.generated_id:  # The template's ends where a pod's name would begin.
+            if pod.submission.generated_id:  # The template's ID lacks the pod's name.
                 pod = replace(pod, submission=replace(pod.submission, app_id=pod.submission.app_id + name))
             claims = (*(f"{prefix}-{name}" for prefix in prefixes), *decode.claim_names(name, spec))
             yield replace(pod, name=name, volume_claims=claims)
@@ -159,7 +159,7 @@ class Controllers:
             self._inventory.warn(InputError(problem, remedy, field=field), source)
 
     def _free_names(self, workload: Workload, replicas: int) -> dict[int, str]:
-        """NAME-0, NAME-1, ... or, where one of those is taken, NAME-job-0, NAME-job-1, ..."""
+        """Names pods NAME-0, NAME-1, ... or, if one is taken, NAME-job-0, NAME-job-1, ..."""
         metadata, kind = workload.metadata, kind_of(workload).name.lower()
         start = workload.spec.ordinals.start if isinstance(workload, StatefulSet) else 0
         stems = chain(
@@ -195,7 +195,7 @@ def _check_selector(workload: Workload | workloads.DaemonSet) -> None:
 
 
 def _replica_count(workload: Workload) -> tuple[int, str]:
-    """How many pods run at once, and the field that says so."""
+    """Returns how many pods run at once, and the field that says so."""
     going = workload.metadata.deletion_timestamp is not None
     if not isinstance(workload, Job):
         return 0 if going else workload.spec.replicas, "spec.replicas"

@@ -15,7 +15,7 @@ VALUES_PER_BYTE = 10  # On top of the above, so that a long file can use an anch
 
 
 def read_yaml(data: bytes, warn: Report) -> Iterator[tuple[object, int]]:
-    """Each document with its line. The objects in a list's `items` come one by one, before the list."""
+    """Yields each document with its line. A list's `items` come one by one, before the list."""
     reader = _ManifestReader(data, warn)
     with reader.wording_errors():
         for start in reader.document_starts():
@@ -43,7 +43,7 @@ class _ManifestReader(YamlReader[object]):
         return items
 
     def mapping(self, start: Event, entries: list[tuple[str, Event, object]]) -> object:
-        """The first source of a `<<` wins, and overrides the keys that come before it."""
+        """Builds a mapping. The first source of a `<<` wins, and overrides the keys before it."""
         mapping: dict[str, object] = {}
         own: dict[str, object] = {}
         for name, key, value in entries:

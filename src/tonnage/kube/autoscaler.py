@@ -34,7 +34,7 @@ class StatusWriter:
         self._uid = ""
 
     async def publish(self, status: str) -> None:
-        """By server-side apply, which is the one way to create an object under a right to its name alone."""
+        """Writes the status by server-side apply, the only creation that RBAC can limit to one name."""
         where = path_of("v1", "configmaps", self._name, namespace=self._namespace)
         now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f}".rstrip("0").rstrip(".")
         metadata = {"name": self._name, "annotations": {_LAST_UPDATED: f"{now} +0000 UTC"}}

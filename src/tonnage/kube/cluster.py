@@ -55,7 +55,7 @@ _REMEMBERED_WAITS = 50_000
 
 
 class KubeCluster:
-    """Without `karpenter` it needs no CRDs. Without `events` it records none.
+    """A real cluster. Without `karpenter` it needs no CRDs, and without `events` it records none.
 
     With `queue_namespace` it reads YuniKorn's ConfigMaps there. `autoscaler` is for node groups.
     """
@@ -106,7 +106,7 @@ class KubeCluster:
             raise preflight.unusable(self._client, error) from error
 
     async def watch(self, deliver: Callable[[Event], None], synced: Callable[[], None]) -> None:
-        """Raises InputError as `check` does, except that it waits for a server that does not answer."""
+        """Watches the cluster. Raises InputError as `check` does, but waits for a silent server."""
         while not self._checked:
             try:
                 await self._check()
@@ -196,7 +196,7 @@ class KubeCluster:
             stored = await self._store.create(_CLAIM, nodes.new_claim(claim))
         except ChangedError:
             stored = await self._store.get(_CLAIM, claim.name)
-        if not stored.get("status"):  # The server takes none with a new object.
+        if not stored.get("status"):  # The server drops the status of a new object.
             status = nodes.status_patch(stored, NodeClaim(name=claim.name), claim, time.time())
             stored = await self._store.patch(_CLAIM, stored, status, "status")
         created = cast(NodeClaim, self._decode(_CLAIM, stored))
@@ -205,7 +205,7 @@ class KubeCluster:
         return created
 
     async def read_claims(self) -> Sequence[NodeClaim]:
-        """All of them or a PortError: one that is left out would look deleted."""
+        """Reads every NodeClaim or raises PortError, since one that is left out would look deleted."""
         listed = await list_all(self._client, path(_CLAIM)) if self._mode.karpenter else []
         return [cast(NodeClaim, self._decode(_CLAIM, raw)) for raw in listed]
 
@@ -264,7 +264,7 @@ class KubeCluster:
             self._notify(subject.notice(reason, message, warning=warning))
 
     async def bootstrap_token(self, claim: NodeClaim) -> str:
-        """A token with which the stored claim's node can join, good for at least half an hour."""
+        """Returns a token with which a stored claim's node can join, good for at least half an hour."""
         return await self._tokens.issue(claim)
 
     async def _check(self) -> None:
@@ -274,7 +274,7 @@ class KubeCluster:
     def _joined_feeds(
         self, deliver: Callable[[Event], None]
     ) -> Iterator[QueueFeed | PriorityFeed | ProvisioningRequestFeed | BufferFeed]:
-        """Those whose objects are not one for one the API server's."""
+        """Yields the feeds that join several API objects into one object of the model."""
         client, autoscaler = self._client, self._mode.autoscaler
         if self._mode.queue_namespace:
             yield QueueFeed(client, self._mode.queue_namespace, deliver, self._notify, self._pace)

@@ -7,10 +7,10 @@ RBAC = CRDS.with_name("rbac.yaml")
 
 
 def crds() -> str:
-    """For a cluster that does not have Karpenter's own."""
+    """Returns the CRDs, for a cluster that does not have Karpenter's own."""
     return CRDS.read_text(encoding="utf-8")
 
 
 def rbac() -> str:
-    """The ServiceAccount kube-system/tonnage and its roles."""
+    """Returns the ServiceAccount kube-system/tonnage and its roles."""
     return RBAC.read_text(encoding="utf-8")

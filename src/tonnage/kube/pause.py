@@ -1,4 +1,4 @@
-"""The ConfigMap through which an operator pauses Tonnage, from both ends."""
+"""Reads and writes the ConfigMap through which an operator pauses Tonnage."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ def rights(namespace: str) -> list[Right]:
 
 
 def decode(data: Mapping[str, str], now: float) -> Pause:
-    """Whoever makes the ConfigMap by hand in a hurry means a pause, so only a clear `false` is none."""
+    """Reads the pause. Only a clear `false` means none, since the map may be written in a hurry."""
     since, until = _moment(data.get("since"), now), None
     if data.get("paused", "").strip().lower() == "false":
         until = _moment(data.get("until"), since)
@@ -51,7 +51,7 @@ async def read(client: ApiClient, namespace: str) -> Pause | None:
 
 
 async def write(client: ApiClient, namespace: str, pause: Pause) -> str:
-    """Returns the revision that a running Tonnage will confirm."""
+    """Writes the pause, and returns the revision that a running Tonnage will confirm."""
     if pause.until is not None:  # Whoever then sets `paused` by hand must not inherit its other terms.
         pause = Pause(since=pause.since, until=pause.until)
     data = {
@@ -92,7 +92,7 @@ class PauseFeed:
                 owner.create_task(self._events.run(), name="confirm the pause")
 
     def bar(self, method: str, path: str) -> str:
-        """For what was decided just before the pause. Nodes may still be opened, and statuses written."""
+        """Returns why a pause forbids a call, if it does. Untainting and status writes stay allowed."""
         pause, call = self._pause_switch.current, f"{method} {path}"
         is_barred = pause and (_BUYS_OR_REMOVES.search(call) or (pause.everything and _BINDS.search(call)))
         return str(pause) if is_barred else ""
@@ -124,7 +124,7 @@ def stopped(pause: Pause) -> str:
 
 
 def _edited_at(stored: Json) -> float:
-    """A pause that was made by hand does not say when it began."""
+    """Returns the time of the last edit, since a pause made by hand does not say when it began."""
     edits = [each.get("time") or "" for each in stored["metadata"].get("managedFields", ())]
     return _moment(max(edits, default=None), time.time())
 

@@ -51,7 +51,7 @@ HELM = Bundle(
 
 
 def find(bundle: Bundle = CONTROL_PLANE) -> Binaries:
-    """The programs that are here already: in KUBEBUILDER_ASSETS, else on PATH, else in the cache."""
+    """Finds the installed programs: in KUBEBUILDER_ASSETS, else on PATH, else in the cache."""
     folders = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH"), str(bundle.cache)]
     search = os.pathsep.join(filter(None, folders))
     places = {name: shutil.which(name, path=search) for name in bundle.programs}
@@ -59,7 +59,7 @@ def find(bundle: Bundle = CONTROL_PLANE) -> Binaries:
 
 
 def ensure(say: Callable[[str], None] = lambda message: None, bundle: Bundle = CONTROL_PLANE) -> Binaries:
-    """All the programs. `say` is told before a download begins."""
+    """Returns all the programs, fetching any that are missing. `say` is called before a download."""
     if len(found := find(bundle)) == len(bundle.programs):
         return found
     missing = ", ".join(name for name in bundle.programs if name not in found)
@@ -83,7 +83,7 @@ def ensure(say: Callable[[str], None] = lambda message: None, bundle: Bundle = C
 
 
 def _fetch(bundle: Bundle) -> None:
-    """The cache appears by one rename, so an interrupted fetch leaves nothing that looks complete."""
+    """Downloads a bundle into the cache by one rename, so an interrupted fetch never looks complete."""
     scratch = bundle.cache.with_name("fetching")
     shutil.rmtree(scratch, ignore_errors=True)
     try:

@@ -82,7 +82,7 @@ class ControlPlane:
 
     @property
     def kubeconfig(self) -> Path:
-        """For an administrator, whom the API server never throttles."""
+        """The kubeconfig of an administrator, whom the API server never throttles."""
         return self._private / "admin.kubeconfig"
 
     def kubeconfig_for(self, namespace: str, service_account: str) -> Path:
@@ -92,7 +92,7 @@ class ControlPlane:
         return self._write_kubeconfig(f"{namespace}.{service_account}", token.strip())
 
     def kubectl(self, *args: str | Path, stdin: str = "") -> str:
-        """Its standard output. Raises if it fails."""
+        """Runs kubectl and returns its standard output. Raises if it fails."""
         options = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._private / 'kubectl'}"]
         done = subprocess.run(
             [self.binaries["kubectl"], *options, *args],
@@ -106,7 +106,7 @@ class ControlPlane:
         return done.stdout
 
     def apply(self, yaml_text: str) -> None:
-        """Returns once the kinds that it defines, if any, are served."""
+        """Applies manifests, and waits until any kinds that they define are served."""
         documents = f"---\n{yaml_text}"  # kubectl takes text that begins with a brace for JSON throughout.
         applied = self.kubectl("apply", "--server-side", "-o", "name", "-f", "-", stdin=documents)
         if "customresourcedefinition" in applied:
@@ -118,7 +118,7 @@ class ControlPlane:
             child.check()
 
     def start_scheduler(self) -> None:
-        """A new one has seen the whole cluster before it judges a pod; a running one may lag."""
+        """Starts a new kube-scheduler, which unlike a running one cannot lag behind the cluster."""
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -227,13 +227,13 @@ class ControlPlane:
         self.children[name] = Child(name, command, self.folder / f"{name}.log", environment)
 
     def _kill_children(self) -> None:
-        """Their data is thrown away, so there is nothing to shut down gracefully for."""
+        """Kills the processes without a graceful shutdown, since their data is thrown away."""
         while self.children:
             self.children.popitem()[1].kill()
 
     @property
     def _certificate(self) -> Path:
-        """The API server makes it, and signs it itself."""
+        """The API server's self-signed certificate."""
         return self._private / "apiserver.crt"
 
     def _write(self, name: str, text: str) -> Path:
@@ -257,7 +257,7 @@ class ControlPlane:
         return self._write(f"{user}.kubeconfig", yaml.safe_dump(config))
 
     def _get(self, path: str) -> bytes:
-        """Empty unless the API server answers 200."""
+        """Returns the body of a GET, or nothing unless the API server answers 200."""
         try:
             context = ssl.create_default_context(cafile=self._certificate)
             with closing(http.client.HTTPSConnection(HOST, self._port, timeout=5, context=context)) as server:

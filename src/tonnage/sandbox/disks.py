@@ -11,8 +11,8 @@ from tonnage.kube.client.http import MERGE_PATCH, ApiClient, path_of
 from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.model.labels import DISK_ZONE, ZONE_KEYS
 from tonnage.model.volumes import AZURE_DISK
-from tonnage.sandbox.chores import Chores
 from tonnage.sandbox.hosts import Json
+from tonnage.sandbox.work_queue import WorkQueue
 from tonnage.sim.azure.account import Account
 
 _SKUS = {
@@ -43,13 +43,13 @@ def storage_classes() -> str:
 
 
 class Disks:
-    """The controller manager does the rest: it asks for a volume, binds it, and releases it."""
+    """A disk provisioner. The controller manager asks for each volume, binds it, and releases it."""
 
     def __init__(self, client: ApiClient, account: Account) -> None:
         self._client, self._account = client, account
         self._unserved: dict[str, Json] = {}
-        self._claims = Chores(self._provision, workers=4)
-        self._released = Chores(self._reclaim, workers=2)
+        self._claims = WorkQueue(self._provision, workers=4)
+        self._released = WorkQueue(self._reclaim, workers=2)
 
     async def run(self) -> None:
         claims = Watcher(self._client, path_of("v1", "persistentvolumeclaims"), self._claim_changed)

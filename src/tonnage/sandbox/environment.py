@@ -14,7 +14,7 @@ from tonnage.kube.client.http import connect
 from tonnage.sandbox.binaries import Binaries
 from tonnage.sandbox.control_plane import ControlPlane
 from tonnage.sandbox.disks import Disks, storage_classes
-from tonnage.sandbox.hosts import Habits
+from tonnage.sandbox.hosts import NodeBehaviour
 from tonnage.sandbox.kubelets import Kubelets
 from tonnage.sim.azure.emulator import Emulator, Mode
 from tonnage.sim.azure.model import Azure
@@ -45,7 +45,7 @@ class Environment:
         audit: bool = False,
         boot_seconds: float = 3.0,
         azure: Azure | None = None,
-        habits: Habits | None = None,
+        behaviour: NodeBehaviour | None = None,
         binaries: Binaries | None = None,
     ) -> None:
         manifests = [install.crds() if crds is None else crds, rbac or install.rbac(), storage_classes()]
@@ -54,7 +54,7 @@ class Environment:
         )
         self.azure = azure or Azure(timing=Timing(boot=boot_seconds))
         self.emulator = Emulator(self.azure)
-        self._mode, self._habits = mode, habits
+        self._mode, self._habits = mode, behaviour
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -86,12 +86,12 @@ class Environment:
 
     @property
     def group_environment(self) -> dict[str, str]:
-        """For node groups without NodePools. `azure.create_group` and `delete_group` make and end them."""
+        """The variables for node groups without NodePools, which `azure.create_group` makes."""
         return inherited_variables() | self.emulator.group_environment()
 
     @asynccontextmanager
     async def _agents(self) -> AsyncIterator[None]:
-        """A crash of one cancels the block."""
+        """Runs the emulated agents during a block. A crash of one cancels the block."""
         try:
             async with asyncio.TaskGroup() as owner:
                 agents = self.kubelets, Disks(self.admin, self.azure.account)

@@ -14,7 +14,7 @@ _STAMP = "# Written by `tonnage sandbox`, which removes it when it stops.\n"
 
 
 class Folder:
-    """We write `kubeconfig`, and all else under `tonnage-sandbox/`."""
+    """The sandbox's files: `kubeconfig`, and all else under `tonnage-sandbox/`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -51,7 +51,7 @@ class Folder:
             self._withdraw()
 
     def write_settings(self, variables: Mapping[str, str]) -> None:
-        """They outlast the sandbox. A shell that failed to read them might go on with real ones."""
+        """Writes settings that outlast the sandbox, or a shell might go on with real ones."""
         lines = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         self.azure_settings.write_text("".join(lines), encoding="utf-8")
 
@@ -62,7 +62,7 @@ class Folder:
             raise self._refusal(f"it holds a folder {_OURS} that no sandbox made", "Move that folder")
 
     def _kubeconfig_is_ours(self) -> bool:
-        """kubectl drops comments when it edits the file, but keeps the cluster's name."""
+        """Whether the kubeconfig names our cluster. A comment would not survive kubectl's edits."""
         return self.kubeconfig.is_file() and f"name: {_OURS}\n".encode() in self.kubeconfig.read_bytes()
 
     def _withdraw(self) -> None:

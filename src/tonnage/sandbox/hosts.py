@@ -26,8 +26,8 @@ Json = dict[str, Any]
 LEASE_SECONDS = 40
 
 
-class Habits(Struct, frozen=True, kw_only=True):
-    """How nodes behave. Times are in seconds from the boot, but for the last."""
+class NodeBehaviour(Struct, frozen=True, kw_only=True):
+    """How emulated nodes behave. Times are seconds from boot, except for `node_deletion_seconds`."""
 
     ready_seconds: float = 0.0
     startup_taint_seconds: float = 0.0
@@ -38,7 +38,7 @@ class Habits(Struct, frozen=True, kw_only=True):
 
 class Host(Struct, eq=False, kw_only=True):
     vm: Instance
-    habits: Habits
+    behaviour: NodeBehaviour
     region: str
     address: str
     booted_at: float
@@ -55,8 +55,8 @@ class Host(Struct, eq=False, kw_only=True):
     def progress(self, now: float) -> tuple[bool, bool]:
         """Whether it is Ready, and whether its GPUs show."""
         age = now - self.booted_at
-        ready = age >= self.habits.ready_seconds and not self.vm.deallocated
-        return ready, not self.vm.size.gpus or age >= self.habits.gpu_seconds
+        ready = age >= self.behaviour.ready_seconds and not self.vm.deallocated
+        return ready, not self.vm.size.gpus or age >= self.behaviour.gpu_seconds
 
     def node(self, now: float) -> Json:
         taints = [{"key": t.key, "value": t.value, "effect": t.effect} for t in self.vm.taints]
@@ -71,7 +71,7 @@ class Host(Struct, eq=False, kw_only=True):
         size, name = self.vm.size, parse_name(self.vm.size.name)
         shape = NodeClass(name="", max_pods=self.vm.max_pods, os_disk_gb=self.vm.os_disk_gb)
         capacity = capacity_of(size, gpu_of(name) if name else None, shape, DEFAULT_MEMORY_OVERHEAD)
-        if self.vm.group:  # As the device plugins would that its tags speak of.
+        if self.vm.group:  # As the device plugins that its tags imply would.
             promised = read_tags(self.vm.tags).resources
             capacity = FrozenMap(capacity | {key: n for key, n in promised.items() if "/" in key})
         conditions = [
@@ -129,7 +129,7 @@ class Host(Struct, eq=False, kw_only=True):
         return {"name": self.name, "ownerReferences": [owner]}
 
     def _labels(self) -> dict[str, str]:
-        """What the machine finds out about itself wins over what it was told."""
+        """Returns the node's labels. What the VM detects about itself overrides what it was given."""
         vm = self.vm
         facts = {
             labels.HOSTNAME: self.name,
@@ -144,7 +144,7 @@ class Host(Struct, eq=False, kw_only=True):
 
     def _quantities(self, amounts: Resources, with_gpus: bool) -> dict[str, str]:
         shown = {name: str(amount) for name, amount in amounts.items() if with_gpus or name not in GPUS}
-        memory = max(0, amounts[MEMORY] - self.habits.memory_shortfall_mib * MIB)
+        memory = max(0, amounts[MEMORY] - self.behaviour.memory_shortfall_mib * MIB)
         return shown | {CPU: f"{amounts[CPU]}m", MEMORY: str(memory)}
 
 

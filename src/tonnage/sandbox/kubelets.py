@@ -9,9 +9,9 @@ from tonnage.kube.client.errors import ChangedError, NotFoundError
 from tonnage.kube.client.http import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiClient, path_of
 from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.model.taints import UNREGISTERED
-from tonnage.sandbox.chores import Chores
-from tonnage.sandbox.hosts import LEASE_SECONDS, Habits, Host, Json
+from tonnage.sandbox.hosts import LEASE_SECONDS, Host, Json, NodeBehaviour
 from tonnage.sandbox.runtime import Runtime
+from tonnage.sandbox.work_queue import WorkQueue
 from tonnage.sim.azure.groups import is_startup_taint
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.resources import Instance
@@ -21,19 +21,19 @@ _NO_NIC_ADDRESS = "10.224.0.3"
 
 
 class Kubelets:
-    """`habits` may be replaced at any time, and holds for the VMs that boot from then on."""
+    """The emulated kubelets. A new `behaviour` applies to the VMs that boot from then on."""
 
-    def __init__(self, client: ApiClient, azure: Azure, habits: Habits | None = None) -> None:
-        self.habits = habits or Habits()
+    def __init__(self, client: ApiClient, azure: Azure, behaviour: NodeBehaviour | None = None) -> None:
+        self.behaviour = behaviour or NodeBehaviour()
         self._client, self._azure = client, azure
         self._hosts: dict[str, Host] = {}
         self._nodes: dict[str, Json] = {}
         self._startup_taints: dict[str, set[tuple[str, str]]] = {}  # By provider ID, in lower case.
-        self._chores = Chores(self._tend, workers=8)
+        self._queue = WorkQueue(self._tend, workers=8)
         self._runtime = Runtime(client, self._hosts, self._nodes)
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Runs the kubelets until cancelled."""
         azure = self._azure
         nodes = Watcher(self._client, path_of("v1", "nodes"), self._node_changed)
         claims = Watcher(self._client, path_of("karpenter.sh/v1", "nodeclaims"), self._claim_changed)
@@ -45,7 +45,7 @@ class Kubelets:
                 if vm.booted:
                     self._booted(vm)
             async with asyncio.TaskGroup() as owner:
-                for part in (nodes, claims, self._chores, self._runtime):
+                for part in (nodes, claims, self._queue, self._runtime):
                     owner.create_task(part.run(), name=f"kubelets: {type(part).__name__}")
         finally:
             azure.on_boot.remove(self._booted)
@@ -56,20 +56,20 @@ class Kubelets:
         nic = self._azure.nics.get(vm.nic.lower())
         self._hosts[vm.hostname] = Host(
             vm=vm,
-            habits=self.habits,
+            behaviour=self.behaviour,
             region=self._azure.account.region,
             address=nic.address if nic else _NO_NIC_ADDRESS,
             booted_at=_now(),
         )
-        self._chores.add(vm.hostname)
+        self._queue.add(vm.hostname)
 
     def _stopped(self, vm: Instance) -> None:
         if (host := self._hosts.get(vm.hostname)) and host.vm is vm:
             host.stopped_at = _now()
-            self._chores.add(host.name)
+            self._queue.add(host.name)
 
     def _deallocated(self, vm: Instance) -> None:
-        self._chores.add(vm.hostname)
+        self._queue.add(vm.hostname)
 
     def _node_changed(self, change: Change) -> None:
         if change.gone:
@@ -77,7 +77,7 @@ class Kubelets:
             return
         self._nodes[change.key] = msgspec.json.decode(change.raw)
         if (host := self._hosts.get(change.key)) and not host.taints_shed:
-            self._chores.add(change.key)
+            self._queue.add(change.key)
 
     def _claim_changed(self, change: Change) -> None:
         claim = msgspec.json.decode(change.raw)
@@ -88,13 +88,13 @@ class Kubelets:
             self._startup_taints[provider_id] = set(map(_identity, claim["spec"].get("startupTaints") or ()))
             for host in self._hosts.values():
                 if host.vm.provider_id.lower() == provider_id:
-                    self._chores.add(host.name)
+                    self._queue.add(host.name)
 
     async def _tend(self, name: str) -> float | None:
         if (host := self._hosts.get(name)) is None:
             return None
         if host.stopped_at is not None:
-            return await self._delete_node(host, host.stopped_at + host.habits.node_deletion_seconds)
+            return await self._delete_node(host, host.stopped_at + host.behaviour.node_deletion_seconds)
         began = _now()
         if not host.node_uid:
             await self._register(host)
@@ -105,8 +105,8 @@ class Kubelets:
             await self._shed_startup_taints(host)
         except NotFoundError:  # A kubelet registers only once, so a Node that was deleted stays away.
             return None
-        habits = host.habits
-        steps = habits.ready_seconds, habits.gpu_seconds, habits.startup_taint_seconds
+        behaviour = host.behaviour
+        steps = behaviour.ready_seconds, behaviour.gpu_seconds, behaviour.startup_taint_seconds
         moments = [host.booted_at + step for step in steps] + [(host.renewed_at or 0) + _RENEW_SECONDS]
         return min((moment for moment in moments if moment > began), default=began) - _now()
 
@@ -144,11 +144,11 @@ class Kubelets:
             host.reported = host.progress(now)
 
     async def _shed_startup_taints(self, host: Host) -> None:
-        """As an agent in a DaemonSet would: once, and only when the node has let it start."""
+        """Removes startup taints as a DaemonSet's agent would: once, and only when it could start."""
         node, startup = self._nodes.get(host.name), self._startup_taints.get(host.vm.provider_id.lower())
-        if host.vm.group:  # It has no claim to name them.
+        if host.vm.group:  # A group's node has no NodeClaim that lists them.
             startup = {(taint.key, taint.effect.value) for taint in host.vm.taints if is_startup_taint(taint)}
-        wait_s = max(host.habits.ready_seconds, host.habits.startup_taint_seconds)
+        wait_s = max(host.behaviour.ready_seconds, host.behaviour.startup_taint_seconds)
         if host.taints_shed or node is None or startup is None or _now() < host.booted_at + wait_s:
             return
         taints = node["spec"].get("taints", [])
@@ -166,7 +166,7 @@ class Kubelets:
         host.taints_shed = True
 
     async def _delete_node(self, host: Host, at: float) -> float | None:
-        """The cloud node lifecycle controller's part."""
+        """Deletes a lost VM's Node when due, as the cloud node lifecycle controller does."""
         if _now() < at:
             return at - _now()
         if host.node_uid:

@@ -22,14 +22,14 @@ def tied_to_this_process() -> Callable[[], None] | None:
 
     def tie() -> None:
         prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-        if os.getppid() != parent:  # It died before we asked.
+        if os.getppid() != parent:  # The parent died before the signal was set up.
             os._exit(1)
 
     return tie
 
 
 class Child:
-    """Runs in a session of its own, so that Ctrl-C reaches only us and we choose the order of stopping."""
+    """A child process in its own session, so that Ctrl-C reaches only us and we order the stopping."""
 
     def __init__(
         self, name: str, command: Sequence[str | Path], log: Path, environment: Mapping[str, str]
@@ -39,7 +39,7 @@ class Child:
         self._start("wb")
 
     def restart(self) -> None:
-        """Kills it if it still runs. The log goes on."""
+        """Restarts the process, killing it if it still runs. The log is appended to."""
         self.kill()
         self._start("ab")
 

@@ -23,8 +23,8 @@ from tonnage.model.pods import Pod, PodSpec
 from tonnage.model.resources import PODS, total
 from tonnage.model.selectors import NODE_NAME, equal_to, matches
 from tonnage.model.taints import Effect, untolerated
-from tonnage.sandbox.chores import Chores
 from tonnage.sandbox.hosts import Host, Json, timestamp
+from tonnage.sandbox.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _FIRST_ADDRESS, _ADDRESSES = IPv4Address("10.244.0.2"), 65_000
 _ENDED = ("Succeeded", "Failed")
 
 
-class _Tenant(Struct, eq=False):
+class _BoundPod(Struct, eq=False):
     """A pod that is bound to a node."""
 
     manifest: Json
@@ -52,7 +52,7 @@ class _Tenant(Struct, eq=False):
 
     @property
     def was_marked_unready(self) -> bool:
-        """By the controller manager, while the node was silent. A kubelet puts that right."""
+        """Whether the controller manager marked the pod unready while its node was silent."""
         holds = {each["type"]: each["status"] for each in self.manifest["status"].get("conditions", ())}
         return (holds.get("ContainersReady"), holds.get("Ready")) == ("True", "False")
 
@@ -61,103 +61,103 @@ class Runtime:
     def __init__(self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json]) -> None:
         self._client, self._hosts, self._nodes = client, hosts, nodes
         self._decoder = Decoder()
-        self._tenants: dict[str, _Tenant] = {}
-        self._by_node: dict[str, dict[str, _Tenant]] = {}
-        self._chores = Chores(self._tend, workers=16)
+        self._bound: dict[str, _BoundPod] = {}
+        self._by_node: dict[str, dict[str, _BoundPod]] = {}
+        self._queue = WorkQueue(self._tend, workers=16)
         self._serials = itertools.count()
 
     async def run(self) -> None:
         bound = {"fieldSelector": "spec.nodeName!="}
         async with asyncio.TaskGroup() as owner:
             owner.create_task(Watcher(self._client, path_of("v1", "pods"), self._changed, params=bound).run())
-            owner.create_task(self._chores.run())
+            owner.create_task(self._queue.run())
 
     def host_joined(self, name: str) -> None:
         for key in self._by_node.get(name, ()):
-            self._chores.add(key)
+            self._queue.add(key)
 
     def _changed(self, change: Change) -> None:
-        key, tenant = change.key, self._tenants.get(change.key)
+        key, bound = change.key, self._bound.get(change.key)
         if change.gone:
-            if tenant:
-                del self._tenants[key], self._by_node[tenant.node][key]
-                if not self._by_node[tenant.node]:
-                    del self._by_node[tenant.node]
+            if bound:
+                del self._bound[key], self._by_node[bound.node][key]
+                if not self._by_node[bound.node]:
+                    del self._by_node[bound.node]
             return
         manifest = msgspec.json.decode(change.raw)
-        if tenant is None:
+        if bound is None:
             pod = self._decoder.decode_leniently(
                 KINDS["Pod"], change.raw, lambda fault: log.warning("%s", fault)
             )
             if not isinstance(pod, Pod):
                 return
-            tenant = self._tenants[key] = _Tenant(manifest, pod.spec, "Pending")
-            self._by_node.setdefault(tenant.node, {})[key] = tenant
-        tenant.manifest = manifest
+            bound = self._bound[key] = _BoundPod(manifest, pod.spec, "Pending")
+            self._by_node.setdefault(bound.node, {})[key] = bound
+        bound.manifest = manifest
         if (phase := manifest["status"]["phase"]) in _ENDED:
-            tenant.phase = phase
-        self._chores.add(key)
+            bound.phase = phase
+        self._queue.add(key)
 
     async def _tend(self, key: str) -> float | None:
-        tenant = self._tenants.get(key)
-        host = self._hosts.get(tenant.node) if tenant else None
-        if tenant is None or host is None or not host.node_uid or host.stopped_at is not None:
+        bound = self._bound.get(key)
+        host = self._hosts.get(bound.node) if bound else None
+        if bound is None or host is None or not host.node_uid or host.stopped_at is not None:
             return None
         with contextlib.suppress(NotFoundError):
-            if "deletionTimestamp" in tenant.manifest["metadata"]:
-                await self._remove(tenant)
+            if "deletionTimestamp" in bound.manifest["metadata"]:
+                await self._remove(bound)
                 return None
-            if tenant.phase == "Pending":
-                await self._start(tenant, host)
-            elif tenant.was_marked_unready and not host.vm.deallocated:
-                tenant.ready_at = 0
-            if tenant.phase == "Running":
-                waits = [await self._turn_ready_when_due(tenant), await self._complete_when_due(tenant)]
+            if bound.phase == "Pending":
+                await self._start(bound, host)
+            elif bound.was_marked_unready and not host.vm.deallocated:
+                bound.ready_at = 0
+            if bound.phase == "Running":
+                waits = [await self._turn_ready_when_due(bound), await self._complete_when_due(bound)]
                 return min((wait for wait in waits if wait is not None), default=None)
         return None
 
-    async def _start(self, tenant: _Tenant, host: Host) -> None:
-        if tenant.admitted_at is None:
+    async def _start(self, bound: _BoundPod, host: Host) -> None:
+        if bound.admitted_at is None:
             node = self._nodes.get(host.name)
-            if node is None or self._objection(tenant, node):
+            if node is None or self._objection(bound, node):
                 # The scheduler may have seen a newer Node than we have.
                 fresh = await self._client.request("GET", path_of("v1", "nodes", host.name))
-                if objection := self._objection(tenant, msgspec.json.decode(fresh)):
+                if objection := self._objection(bound, msgspec.json.decode(fresh)):
                     reason, message = objection
                     status = {"reason": reason, "message": f"Pod was rejected: {message}"}
-                    await self._set_phase(tenant, "Failed", status)
+                    await self._set_phase(bound, "Failed", status)
                     return
-            tenant.admitted_at = asyncio.get_running_loop().time()
+            bound.admitted_at = asyncio.get_running_loop().time()
         address = str(_FIRST_ADDRESS + next(self._serials) % _ADDRESSES)
-        if tenant.manifest["spec"].get("hostNetwork"):
+        if bound.manifest["spec"].get("hostNetwork"):
             address = host.address
         status = {"startTime": timestamp(), "hostIP": host.address, "podIP": address}
-        spec = tenant.manifest["spec"]
+        spec = bound.manifest["spec"]
         delay = max(
             each.get("readinessProbe", {}).get("initialDelaySeconds", 0) for each in spec["containers"]
         )
-        await self._set_phase(tenant, "Running", status | _containers(spec, running=True, probed=not delay))
-        tenant.ready_at = asyncio.get_running_loop().time() + delay if delay else None
+        await self._set_phase(bound, "Running", status | _containers(spec, running=True, probed=not delay))
+        bound.ready_at = asyncio.get_running_loop().time() + delay if delay else None
 
-    async def _turn_ready_when_due(self, tenant: _Tenant) -> float | None:
-        if tenant.ready_at is None:
+    async def _turn_ready_when_due(self, bound: _BoundPod) -> float | None:
+        if bound.ready_at is None:
             return None
-        if (left_s := tenant.ready_at - asyncio.get_running_loop().time()) > 0:
+        if (left_s := bound.ready_at - asyncio.get_running_loop().time()) > 0:
             return left_s
-        await self._set_phase(tenant, "Running", _containers(tenant.manifest["spec"], running=True))
-        tenant.ready_at = None
+        await self._set_phase(bound, "Running", _containers(bound.manifest["spec"], running=True))
+        bound.ready_at = None
         return None
 
-    def _objection(self, tenant: _Tenant, node: Json) -> tuple[str, str] | None:
-        others = [other.spec for other in self._by_node.get(tenant.node, {}).values() if other.holds_room]
-        return _objection(tenant.spec, cast(Node, self._decoder.decode(KINDS["Node"], node)), others)
+    def _objection(self, bound: _BoundPod, node: Json) -> tuple[str, str] | None:
+        others = [other.spec for other in self._by_node.get(bound.node, {}).values() if other.holds_room]
+        return _objection(bound.spec, cast(Node, self._decoder.decode(KINDS["Node"], node)), others)
 
-    async def _complete_when_due(self, tenant: _Tenant) -> float | None:
-        metadata = tenant.manifest["metadata"]
+    async def _complete_when_due(self, bound: _BoundPod) -> float | None:
+        metadata = bound.manifest["metadata"]
         if (run_for := metadata.get("annotations", {}).get(RUN_FOR)) is None:
             return None
         try:
-            ends_at = (tenant.admitted_at or 0) + parse_duration(run_for)
+            ends_at = (bound.admitted_at or 0) + parse_duration(run_for)
         except InputError as error:
             log.warning(
                 "%s", error.within(obj=f"Pod/{metadata['namespace']}/{metadata['name']}", field=RUN_FOR)
@@ -165,42 +165,42 @@ class Runtime:
             return None
         if (left_s := ends_at - asyncio.get_running_loop().time()) > 0:
             return left_s
-        await self._set_phase(tenant, "Succeeded", _containers(tenant.manifest["spec"], running=False))
+        await self._set_phase(bound, "Succeeded", _containers(bound.manifest["spec"], running=False))
         return None
 
-    async def _remove(self, tenant: _Tenant) -> None:
-        metadata = tenant.manifest["metadata"]
+    async def _remove(self, bound: _BoundPod) -> None:
+        metadata = bound.manifest["metadata"]
         # Whoever holds a finalizer, as the Job controller does, waits to see the pod end.
-        if metadata.get("finalizers") and tenant.phase not in _ENDED:
+        if metadata.get("finalizers") and bound.phase not in _ENDED:
             await self._set_phase(
-                tenant, "Failed", _containers(tenant.manifest["spec"], running=False, code=143)
+                bound, "Failed", _containers(bound.manifest["spec"], running=False, code=143)
             )
         if metadata.get("deletionGracePeriodSeconds"):
             at_once = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-            await self._client.request("DELETE", _path(tenant), at_once)
+            await self._client.request("DELETE", _path(bound), at_once)
 
-    async def _set_phase(self, tenant: _Tenant, phase: str, status: Json) -> None:
-        before = tenant.phase
+    async def _set_phase(self, bound: _BoundPod, phase: str, status: Json) -> None:
+        before = bound.phase
         # First, for a scheduler may fill the room that this frees before the answer reaches us.
-        tenant.phase = phase
+        bound.phase = phase
         patch = {
-            "metadata": {"uid": tenant.manifest["metadata"]["uid"]},
+            "metadata": {"uid": bound.manifest["metadata"]["uid"]},
             "status": {"phase": phase, **status},
         }
         try:
-            await self._client.request("PATCH", _path(tenant, "status"), patch, content_type=STRATEGIC_PATCH)
+            await self._client.request("PATCH", _path(bound, "status"), patch, content_type=STRATEGIC_PATCH)
         except Exception:
-            tenant.phase = before
+            bound.phase = before
             raise
 
 
-def _path(tenant: _Tenant, sub: str = "") -> str:
-    metadata = tenant.manifest["metadata"]
+def _path(bound: _BoundPod, sub: str = "") -> str:
+    metadata = bound.manifest["metadata"]
     return path_of("v1", "pods", metadata["name"], namespace=metadata["namespace"], sub=sub)
 
 
 def _objection(pod: PodSpec, node: Node, others: list[PodSpec]) -> tuple[str, str] | None:
-    """A kubelet checks less than a scheduler: not cordons, NoSchedule taints, or rules between pods."""
+    """Returns why a kubelet rejects a pod. It ignores cordons, NoSchedule taints and inter-pod rules."""
     used = total([{PODS: len(others)}, *(other.requests for other in others)])
     for resource, wanted in {PODS: 1, **pod.requests}.items():
         if wanted > (room := node.allocatable.get(resource, 0)) - used.get(resource, 0):

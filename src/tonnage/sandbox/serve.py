@@ -24,7 +24,7 @@ async def serve(
     on_log: Callable[[str], None],
     on_ready: Callable[[], None],
 ) -> NoReturn:
-    """Until cancelled. Raises a SandboxError if a part dies."""
+    """Runs Tonnage until cancelled. Raises a SandboxError if a part dies."""
     async with environment:
         # With the kubeconfig, so that the emulator is never taken for the Azure of a real cluster.
         folder.write_settings(environment.azure_settings | {"KUBECONFIG": str(folder.kubeconfig)})

@@ -67,7 +67,7 @@ class MemoryCloud:
         return self.azure.usd(until)
 
     def take_back(self, name: str) -> None:
-        """Azure evicts a spot VM, and tells nobody."""
+        """Evicts a spot VM without notice, as Azure may."""
         self.azure.evict(name)
         self._referee.vm_lost(name)
 
@@ -251,7 +251,7 @@ class MemoryCloud:
             asyncio.get_running_loop().call_soon(self._start_up, node.name)
 
     def _start_up(self, name: str) -> None:
-        """The node's agents lift their startup taints, and its daemons start."""
+        """Removes a new node's startup taints and starts its daemons, as its agents would."""
         node = self._cluster.all(Node).get(name)
         claims = self._cluster.all(NodeClaim).values()
         if node and (claim := next((c for c in claims if c.provider_id == node.provider_id), None)):

@@ -70,7 +70,7 @@ class MemoryCluster:
         return [obj for shelf in self._store.values() for obj in shelf.values()]
 
     def listing(self) -> list[Object]:
-        """In the order in which a watch first delivers them."""
+        """Returns the objects in the order in which a watch first delivers them."""
         return sorted(self.objects(), key=lambda obj: _LISTING_ORDER.get(type(obj), 0))
 
     def put(self, obj: T) -> T:
@@ -92,12 +92,12 @@ class MemoryCluster:
         self._publish(Event(self.all(kind).pop(key), gone=True))
 
     def lose_node(self, name: str) -> None:
-        """Its VM has gone, so its pods are collected, and their controllers make new ones."""
+        """Removes a node whose VM has gone, and its pods, which their controllers replace."""
         self.remove(Node, name)
         self.collect_pods(name)
 
     def collect_pods(self, name: str) -> None:
-        """Those that are bound to this node, if it does not exist."""
+        """Removes the pods that are bound to this node, if it does not exist."""
         if name in self.all(Node):
             return
         for pod in [pod for pod in self.all(Pod).values() if pod.node_name == name]:
@@ -230,7 +230,7 @@ class MemoryCluster:
         return [pod for pod in self.all(Pod).values() if pod.node_name == node]
 
     async def attached_volumes(self, node: Node) -> Sequence[str]:
-        """Volumes detach the moment that their pod is gone."""
+        """Returns a node's attached volumes. They detach the moment that their pod is gone."""
         pods = (
             pod
             for pod in self.all(Pod).values()
@@ -269,7 +269,7 @@ class MemoryCluster:
         return updated
 
     def _stored(self, obj: Identified) -> Identified | None:
-        """None if it is gone, even if another has its name."""
+        """Returns the stored object, or None if it is gone, even if another has its name."""
         stored = self.all(type(obj)).get(obj.key)
         return stored if stored and stored.uid == obj.uid else None
 
@@ -280,7 +280,7 @@ class MemoryCluster:
                 self._replace(stored, stored.name)
 
     def _replace(self, pod: Pod, name: str) -> None:
-        """As its controller would."""
+        """Creates a pod's replacement, as its controller would."""
         if pod.owner and not pod.is_daemon and not pod.finished:
             unplaced = {"node_name": "", "nominated_node": "", "phase": Phase.PENDING, "ready": False}
             times = {"created_at": self._now(), "started_at": None, "deleted_at": None}

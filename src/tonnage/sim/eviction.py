@@ -11,7 +11,7 @@ def replaced_at_once(pod: Pod) -> bool:
 
 
 def objection(pod: Pod, budgets: Iterable[PodDisruptionBudget], pods: Iterable[Pod]) -> str:
-    """Why the pod may not be evicted now, or the empty string."""
+    """Returns why the pod may not be evicted now, or the empty string."""
     if pod.phase is Phase.PENDING or pod.finished or pod.deleted_at is not None:
         return ""
     covering = [budget for budget in budgets if _covers(budget, pod)]
@@ -39,5 +39,5 @@ def _needed(budget: PodDisruptionBudget, expected: int) -> int:
 
 
 def _count(amount: int | str, expected: int) -> int:
-    """A percentage is rounded up, on either side of a budget."""
+    """Resolves a budget's number or percentage. Both minimum and maximum round up."""
     return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * expected // 100)

@@ -25,7 +25,7 @@ from tonnage.sim.group_nodes import GroupNodes
 
 
 class MemoryGroups:
-    """`groups` are the registered ones, and those that are not missing exist in `azure` from the start.
+    """Node groups in memory. Those of `groups` that are not missing exist in `azure` from the start.
 
     With MemoryCloud's `azure`, both draw on one quota and one bill. Otherwise `quotas` limit a new one.
     """
@@ -71,7 +71,7 @@ class MemoryGroups:
         return self.azure.usd(until)
 
     def create(self, group: NodeGroup | str, capacity: int = 0) -> Group:
-        """Someone makes the scale set or pool: again, by its name, or for the first time."""
+        """Creates or recreates a scale set or pool, as an operator would."""
         if isinstance(group, NodeGroup):
             self._declared[group.name] = group
         declared = self._declared[group if isinstance(group, str) else group.name]
@@ -167,7 +167,7 @@ class MemoryGroups:
             raise ConflictError(str(error)) from None
 
     def _put_on_sale(self, group: NodeGroup) -> str:
-        """As this group has it, since a spot group and a regular one may share a size."""
+        """Offers the group's size at the group's price, as a spot and a regular group may share it."""
         if (template := group.template) is None:
             size = structs.replace(UNKNOWN_SIZE, name=group.name.partition("/")[2] or "unknown")
             self.azure.add_size(size)

@@ -18,7 +18,7 @@ def _gang(pod: Pod) -> str:
 
 
 class Player:
-    """Each pod is a Job's, so one that is evicted comes back, and starts its work again."""
+    """Plays a trace. Each pod is a Job's, so an evicted one comes back and starts its work again."""
 
     def __init__(self, trace: Sequence[TracedPod], cluster: MemoryCluster, now: Callable[[], float]) -> None:
         self._trace, self._cluster, self._now = trace, cluster, now
@@ -82,7 +82,7 @@ class Player:
         self._cluster.put(structs.replace(pod, phase=Phase.SUCCEEDED, ready=False))
 
     def _leave(self, pod: Pod) -> None:
-        """A member that has run stays on as Succeeded, and so still counts, until its whole gang is over."""
+        """Ends a pod. A gang's member stays as Succeeded, and still counts, until the whole gang ends."""
         gang, stored = _gang(pod), self._cluster.all(Pod).get(pod.key)
         if not (gang and stored and stored.node_name):
             self._cluster.remove(Pod, pod.key)

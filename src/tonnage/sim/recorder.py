@@ -12,7 +12,7 @@ from tonnage.model.plan import Wait
 from tonnage.sim.cloud import MemoryCloud
 from tonnage.state.view import View
 
-_BUSIER = 1.02  # A copy of the view is dear, so it takes this much more work to make a new one.
+_BUSIER = 1.02  # Copying the view is costly, so a new peak must be this much higher.
 _MOST_DECISIONS = 200
 _HOUR = 3600
 
@@ -32,7 +32,7 @@ class Recording(Struct, frozen=True):
 
 class Recorder:
     def __init__(self, hub: Callable[[], Hub], cloud: MemoryCloud, market: Market) -> None:
-        """`hub` returns that of the controller that runs now."""
+        """`hub` returns the hub of the controller that is running now."""
         self._hub, self._cloud, self._market, self._start = hub, cloud, market, hub().now()
         self._timeline, self._spent = Timeline(0), 0.0
         self._nodes = self._waiting = self._millicores = 0
@@ -40,7 +40,7 @@ class Recorder:
         self._most_millicores = 0
 
     def observe(self, seconds: float, *, nodes: int, waiting: int, millicores: int) -> None:
-        """The figures hold from now until the next call."""
+        """Records the current figures, which hold until the next call."""
         self._advance(seconds)
         self._nodes, self._waiting, self._millicores = nodes, waiting, millicores
 

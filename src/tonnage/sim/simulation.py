@@ -80,7 +80,7 @@ class Outcome(Figures, frozen=True, kw_only=True):
 
 
 def simulate(scenario: Scenario, progress: Callable[[float], None] = lambda share: None) -> Outcome:
-    """`progress` is told what share of the trace has been played."""
+    """Runs a simulation. `progress` is told what share of the trace has been played."""
 
     async def run() -> Outcome:
         return await Simulation(scenario).run(progress)
@@ -90,7 +90,7 @@ def simulate(scenario: Scenario, progress: Callable[[float], None] = lambda shar
 
 
 class Simulation:
-    """Must be made inside a running `VirtualLoop`."""
+    """One simulated run. It must be created inside a running `VirtualLoop`."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
@@ -151,7 +151,7 @@ class Simulation:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """The controller runs, and the faults strike, for as long as the block does."""
+        """Runs the controller and injects the faults for the length of the block."""
         async with asyncio.TaskGroup() as owner:
             control = self._control_with_faults if self._scenario.faults else self._control
             controller = owner.create_task(control(), name="controller")
@@ -218,7 +218,7 @@ class Simulation:
         )
 
     def _new_groups(self) -> MemoryGroups:
-        """They share the pools' Azure, and so its quota and its bill."""
+        """Creates the node groups in the pools' Azure, so that they share its quota and its bill."""
         return MemoryGroups(
             self._declared_groups,
             self.cluster,
@@ -280,7 +280,7 @@ class Simulation:
 
 
 def _stamps(node: Node, pool: NodePool) -> FrozenMap[str]:
-    """A claim that is made up here records nothing, and would look drifted without a hash."""
+    """Returns the pool hash for a claim that is made up here, which would look drifted without it."""
     return FrozenMap({POOL_HASH: node.annotations.get(POOL_HASH, pool_hash(pool))})
 
 

@@ -45,7 +45,7 @@ class _Life(Struct):
 
 
 class Tally:
-    """It asks the referee for queues and gangs, so that must see each event first."""
+    """Counts what becomes of pods. The referee gives it queues and gangs, so must see events first."""
 
     def __init__(self, referee: Referee, pods: Iterable[Pod]) -> None:
         self._referee = referee

@@ -55,7 +55,7 @@ async def watched(shelf):
 
 @pytest.mark.parametrize("case", ERRORS.values(), ids=list(ERRORS))
 @on_virtual_time
-async def test_each_launch_error_blocks_its_offerings_for_its_time(case):
+async def test_each_launch_error_makes_its_offerings_unavailable_for_its_time(case):
     code, message, zone, kind, reason, sizes, zones, kinds, seconds = case
     shelf = Shelf()
     refusal = await shelf.refuse(code, message, zone=zone if zone == "0" else f"eastus-{zone}", kind=kind)
@@ -67,7 +67,7 @@ async def test_each_launch_error_blocks_its_offerings_for_its_time(case):
 
 
 @pytest.mark.parametrize("code", [OVER, "BadRequest", "InternalServerError", None])
-def test_any_other_error_blocks_nothing(code):
+def test_any_other_error_leaves_offerings_available(code):
     assert refusal_in(Fault(code=code, message="Something else.")) is None
 
 

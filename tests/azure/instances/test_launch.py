@@ -126,7 +126,9 @@ async def test_a_reply_that_is_lost_makes_no_second_vm(mode):
 )
 @in_both_modes
 @on_a_loop
-async def test_a_stock_out_blocks_its_offerings_until_its_time_is_up(mode, code, reason, zones, kinds):
+async def test_a_stock_out_makes_its_offerings_unavailable_until_its_time_is_up(
+    mode, code, reason, zones, kinds
+):
     async with rig(mode) as r:
         r.azure.stock_out(D4, code)
         assert await r.failure(claim()) == reason
@@ -196,7 +198,7 @@ async def test_a_late_failure_is_read_from_the_operation_when_the_vm_is_gone():
 
 @in_both_modes
 @on_a_loop
-async def test_any_other_failure_blocks_nothing(mode):
+async def test_any_other_failure_leaves_offerings_available(mode):
     async with rig(mode) as r:
         r.azure.fail_next(1, 403, method="PUT", path="machines/")
         with pytest.raises(PortError, match="HTTP 403") as caught:

@@ -68,12 +68,12 @@ def with_groups(groups, parameters=""):
             },
             {"pod_group": GroupRef("g", volcano=True), "queue": "q", "task": "ps"},
         ),
-        "booking": (
+        "provisioning request": (
             {},
             {"autoscaling.x-k8s.io/consume-provisioning-request": "r"},
             {"provisioning_request": "r"},
         ),
-        "older booking": (
+        "older provisioning request": (
             {},
             {"cluster-autoscaler.kubernetes.io/consume-provisioning-request": "r"},
             {"provisioning_request": "r"},
@@ -245,7 +245,7 @@ def test_what_a_volcano_group_asks_in_vain_is_reported():
     assert [note.field for note in notes] == ["spec.networkTopology"]
 
 
-def test_bookings():
+def test_provisioning_requests():
     template = pod_template(nodeSelector={"pool": "gpu"})
 
     def joined(*args, **parameters):

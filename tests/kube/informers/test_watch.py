@@ -101,9 +101,11 @@ EXPIRIES = {
 @on_loop
 async def test_a_new_listing_delivers_what_was_missed_and_nothing_else(tmp_path, expiry):
     before = listing(5, thing("same", 1), thing("changed", 2), thing("reborn", 3), thing("deleted", 4))
-    after = listing(9, thing("same", 1), thing("changed", 6), thing("reborn", 7, "heir"), thing("new", 8))
+    after = listing(
+        9, thing("same", 1), thing("changed", 6), thing("reborn", 7, "successor"), thing("new", 8)
+    )
     async with watching(tmp_path, before, expiry, after) as (server, seen):
-        assert seen[4:] == ["+changed", "-reborn", "+heir", "+new", "-deleted"]
+        assert seen[4:] == ["+changed", "-reborn", "+successor", "+new", "-deleted"]
         assert server.requests[-1].query["resourceVersion"] == "9"
 
 

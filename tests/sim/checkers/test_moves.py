@@ -144,7 +144,7 @@ def test_a_move_that_is_at_odds_with_its_plan_is_caught(merger):
     assert "a goes twice" in judged(replace(merger, moves=(move, move)))
     assert "there is no node c" in judged(with_move(merger, nodes=("a", "b", "c")))
     assert "not what it says" in judged(with_move(merger, old_usd_per_hour=1))
-    astray = judged(with_move(merger, holds=tuple(replace(heir, node="b") for heir in move.holds)))
+    astray = judged(with_move(merger, holds=tuple(replace(hold, node="b") for hold in move.holds)))
     assert "is sent to b, which will not be there" in astray
     assert "does not list the pods" in astray
 

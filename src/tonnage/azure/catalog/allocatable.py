@@ -37,7 +37,7 @@ def allocatable_of(size: Size, capacity: Resources) -> Resources:
 
 
 def data_disk_limit(size: Size) -> int:
-    """Where the limit is unknown, guess low: a disk that cannot attach strands its pod."""
+    """Returns how many data disks a size takes. It guesses low, as a failed attach strands a pod."""
     if size.max_data_disks is not None:
         return size.max_data_disks
     # Most series take two a vCPU, up to 32 or 64. Some with GPUs take far fewer.

@@ -17,13 +17,13 @@ _USUAL_REGION = "eastus"
 
 class ListedSeller:
     def __init__(self, nodes: Mapping[str, Node], region: str = "") -> None:
-        """The cluster's `nodes`, as they are at each call, tell the region and whether this is AKS."""
+        """`nodes` is read at each call, to find the region and whether the cluster is AKS."""
         self._nodes, self._region = nodes, region
         self._cluster = ""
         self._latest: tuple[object, Market] = None, Market()
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """A catalogue never changes."""
+        """Reports no changes, since the built-in catalogue has none."""
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
         self._region = self._region or self._label(REGION)

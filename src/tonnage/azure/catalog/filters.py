@@ -16,7 +16,7 @@ _DENIED = {
 
 
 def objection(size: Size, name: SizeName, node_class: NodeClass) -> str | None:
-    """The first rule that rules the size out, worded to follow "it was left out because"."""
+    """Returns why a size is excluded, if it is, worded to follow "it was left out because"."""
     return next(_for_any_cluster(size, name), None) or next(_for_class(size, name, node_class), None)
 
 
@@ -36,7 +36,7 @@ def _for_any_cluster(size: Size, name: SizeName) -> Iterator[str]:
 
 
 def _for_class(size: Size, name: SizeName, node_class: NodeClass) -> Iterator[str]:
-    """A capability that is unknown passes."""
+    """Applies the node class's filters. A capability that is unknown passes."""
     gpu = gpu_of(name)
     if gpu and node_class.image_family == "AzureLinux" and not gpu.on_azure_linux:
         yield "the AzureLinux image does not support its GPUs"

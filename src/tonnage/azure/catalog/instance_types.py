@@ -64,7 +64,7 @@ def instance_types(
     *,
     common: Labels = EMPTY,
 ) -> tuple[InstanceType, ...]:
-    """In name order, so that the order of a catalogue's rows never changes a plan."""
+    """Returns the instance types in name order, so that a catalogue's order never changes a plan."""
     return tuple(
         _instance_type(size, name, node_class, region.lower(), memory_overhead, common)
         for size, name in _named(catalog)
@@ -73,7 +73,7 @@ def instance_types(
 
 
 def dropped(catalog: Catalog, node_class: NodeClass) -> dict[str, str]:
-    """The sizes that `instance_types` leaves out, each with a reason that can follow "because"."""
+    """Returns the sizes that `instance_types` leaves out, each with a reason that can follow "because"."""
     return {
         size.name: reason
         for size, name in _named(catalog)

@@ -109,7 +109,7 @@ def offering_labels(zone: str, capacity_type: str) -> Labels:
 
 
 def on_aks(node_group: str) -> Labels:
-    """Its value is the node resource group, cut down to a legal label."""
+    """Returns AKS's cluster label, whose value is the node resource group cut to a legal label."""
     return FrozenMap({AKS_CLUSTER: re.sub(r"[^\w.-]", "-", node_group, flags=re.ASCII)[:63].strip("._-")})
 
 

@@ -56,7 +56,7 @@ class Feeds:
             owner.create_task(self.quotas.run(), name="azure quota")
 
     async def start(self, seconds: float) -> None:
-        """The first purchases should not rest on guesses that a moment's wait would replace."""
+        """Waits up to `seconds` for the listings, so that the first purchases do not rest on guesses."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.sizes.start()
@@ -64,7 +64,7 @@ class Feeds:
                 await self.prices.start()
 
     async def refresh_quota(self) -> None:
-        """Awaited after a refusal, so that the plan that follows already has the true figures."""
+        """Reads the quota again after a refusal, so that the next plan has the true figures."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_QUOTA_WAIT_SECONDS):
                 await self.quotas.refresh()

@@ -26,7 +26,7 @@ _SPOT_NOTE = "live on-demand prices; spot prices are assumed, as Azure listed no
 
 
 class Prices(Struct, frozen=True):
-    """By lower-case size name."""
+    """Hourly prices, by lower-case size name."""
 
     on_demand: FrozenMap[float]
     spot: FrozenMap[float]
@@ -38,7 +38,7 @@ class Prices(Struct, frozen=True):
         return replace(size, usd_per_hour=self.on_demand.get(name, UNKNOWN_PRICE), spot_usd_per_hour=spot)
 
     def updated_by(self, fresh: "Prices") -> "Prices":
-        """An empty table of spot prices does not replace the old one."""
+        """Returns the prices with newer ones applied. An empty spot table keeps the old one."""
         return fresh if fresh.spot else Prices(fresh.on_demand, self.spot, self.note and _SPOT_NOTE)
 
 
@@ -68,7 +68,7 @@ def fallback_prices() -> Prices:
 
 
 def prices_of(items: Iterable[Item], now: float) -> Prices:
-    """Of several rows for a size, the newest in force wins, then the primary meter's, then the dearest."""
+    """Picks a price for each size: the newest in force, then the primary meter's, then the highest."""
     today = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def rank(item: Item) -> tuple[bool, str, bool, float]:
@@ -84,7 +84,7 @@ def prices_of(items: Iterable[Item], now: float) -> Prices:
 
 
 async def fetch_prices(account: Account, now: float) -> Prices:
-    """All pages or nothing."""
+    """Fetches the retail prices. If any page fails, the whole fetch does."""
     if not account.prices_endpoint:
         return fallback_prices()
     try:

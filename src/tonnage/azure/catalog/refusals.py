@@ -41,7 +41,7 @@ class Refusal(Struct, frozen=True):
         capacity_type: str,
         zones: Sequence[str],
     ) -> None:
-        """`zones` are the region's numbered ones."""
+        """Marks the refused offerings as unavailable. `zones` are the region's numbered zones."""
         if self.reach is Reach.ALL_SPOT:
             unavailable.mark_all_spot(self.seconds, self.reason)
         places = {
@@ -79,7 +79,7 @@ _RULES = (
 
 
 def refusal_in(fault: Fault) -> Refusal | None:
-    """None for an error that is not about capacity."""
+    """Returns the refusal that a launch error stands for, or None if it is not about capacity."""
     for cause in fault.causes():
         for code, fragment, refusal in _RULES:
             if re.fullmatch(code, cause.code or "", re.I) and re.search(

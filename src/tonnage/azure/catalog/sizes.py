@@ -7,7 +7,7 @@ from msgspec import Struct
 from tonnage.model.resources import AMD_GPU, NVIDIA_GPU
 
 USUAL_ZONES = (1, 2, 3)
-UNKNOWN_PRICE = 999.0  # Usable, but last.
+UNKNOWN_PRICE = 999.0  # A size without a price is usable, but chosen last.
 
 
 class Size(Struct, frozen=True, kw_only=True):
@@ -52,12 +52,12 @@ class SizeName(Struct, frozen=True, kw_only=True):
 
     @property
     def series(self) -> str:
-        """Such as `NCads_v4`."""
+        """The size's series, such as `NCads_v4`."""
         return f"{self.letters}{self.features}" + (f"_v{self.version}" if self.version > 1 else "")
 
     @property
     def premium_storage(self) -> bool:
-        """Before the feature `s` existed, it was a second capital: `DS2_v2`, `GS5`."""
+        """Whether it has premium storage: the feature `s`, or a second capital, as in `DS2_v2`."""
         return "s" in self.features or self.letters in ("DS", "GS")
 
 
@@ -75,7 +75,7 @@ _NAME = re.compile(
 
 
 def parse_name(name: str) -> SizeName | None:
-    """None for a name that does not follow Azure's convention."""
+    """Splits a size's name into parts. Returns None if it does not follow Azure's convention."""
     parts = _NAME.fullmatch(name)
     if parts is None:
         return None
@@ -110,5 +110,5 @@ _BY_SERIES = {series: gpu for gpu, names in _SERIES.items() for series in names.
 
 
 def gpu_of(name: SizeName) -> Gpu | None:
-    """None for a size without GPUs, and for one whose GPUs no image supports."""
+    """Returns the size's kind of GPU, or None if it has none that an image supports."""
     return _BY_SERIES.get("_".join(filter(None, (name.letters, name.accelerator, f"v{name.version}"))))

@@ -16,7 +16,7 @@ _EPHEMERAL_PLACEMENTS = (
 
 
 def sizes_of(skus: Iterable[wire.Sku], region: str) -> tuple[Size, ...]:
-    """Those that this subscription may have in the region, in name order and not yet priced."""
+    """Returns the sizes that the subscription may use in the region, unpriced and in name order."""
     sizes = {size.name.lower(): size for sku in skus if (size := _size(sku, region))}
     return tuple(sorted(sizes.values(), key=lambda size: size.name))
 

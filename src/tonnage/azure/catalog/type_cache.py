@@ -1,4 +1,4 @@
-"""The instance type cache: one entry for each node class variant, and none from before a change."""
+"""Caches instance types by node class variant, and drops them when their inputs change."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Callable, Hashable
 from tonnage.model.market import InstanceType
 from tonnage.model.pools import NodeClass
 
-TTL = 23 * 3600  # It only retires variants that nobody asks for.
+TTL = 23 * 3600  # Only evicts variants that nobody asks for.
 
 Types = tuple[InstanceType, ...]
 
 
 def variant_of(node_class: NodeClass, default_max_pods: int) -> NodeClass:
-    """The cache's key: the class with only the nine fields that shape instance types."""
+    """Returns the cache's key: the class with only the nine fields that shape instance types."""
     return NodeClass(
         name="",
         image_family=node_class.image_family,
@@ -28,7 +28,7 @@ def variant_of(node_class: NodeClass, default_max_pods: int) -> NodeClass:
 
 
 class TypeCache:
-    """The generation is kept beside the entries. In the key, it would leave a stale copy for each change."""
+    """Instance types by variant. The generation is not in the key, or each change would leave a copy."""
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ class UnavailableOfferings:
 
     @property
     def generation(self) -> int:
-        """Moves when a restriction is added, strengthened or lifted, and at no other time."""
+        """A counter that changes only when a restriction is added, strengthened or lifted."""
         active = self._avoided.active(Avoid.OFFERING, self._now())
         if len(active) < len(self._from_vcpus):
             self._from_vcpus = {key: self._from_vcpus[key] for key in active}

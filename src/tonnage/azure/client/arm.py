@@ -57,7 +57,7 @@ class Arm:
     async def send(
         self, method: str, path: str, version: str = "", *, body: object = None, **options: Any
     ) -> AsyncHttpResponse:
-        """For what the stable SDKs lack. `path` may be a link that Azure gave, which has its own version."""
+        """Sends a request that the stable SDKs lack. `path` may be Azure's link, with its own version."""
         params = {"api-version": version, **options.pop("params", {})} if version else None
         url = self.account.arm_endpoint + path if path.startswith("/") else path
         response = await self.aks.send_request(HttpRequest(method, url, params=params, json=body, **options))
@@ -69,7 +69,7 @@ class Arm:
             return msgspec.json.decode((await self.send("GET", path, version)).content, type=kind)
 
     async def list_all(self, doing: str, kind: type[T], path: str, version: str, **options: Any) -> list[T]:
-        """All pages or nothing."""
+        """Lists every page of a collection. If any page fails, the whole listing does."""
         page_kind = wire.Page[kind]  # type: ignore[valid-type]
         items: list[T] = []
         async with calling(doing, _LISTING_SECONDS):
@@ -113,7 +113,7 @@ async def open_arm(
 
 @asynccontextmanager
 async def calling(doing: str, seconds: float = _CALL_SECONDS) -> AsyncIterator[None]:
-    """Every request is made inside this, which also bounds its time, retries included."""
+    """Wraps every request: bounds its time, retries included, and turns its errors into PortError."""
     try:
         async with asyncio.timeout(seconds):
             yield

@@ -1,4 +1,4 @@
-"""One way of signing in, chosen from the settings. A chain would hide which identity failed."""
+"""Chooses one credential from the settings. A chain would hide which identity failed."""
 
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.identity.aio import (

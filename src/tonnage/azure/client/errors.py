@@ -11,11 +11,11 @@ class ArmError(PortError):
 
     @property
     def final(self) -> bool:
-        """Asking again would get the same answer. By status, as throttling shares its code with quota."""
+        """Whether a retry would fail too. The status decides, as throttling shares a code with quota."""
         return 400 <= self.status < 500 and self.status not in (401, 408, 429)
 
     @property
     def absent(self) -> bool:
-        """A proxy's 404 has no code, and a wrong subscription says nothing about the resource."""
+        """Whether the resource is missing. A proxy's 404 or a wrong subscription does not count."""
         codes = self.fault.codes
         return self.status == 404 and bool(codes) and "SubscriptionNotFound" not in codes

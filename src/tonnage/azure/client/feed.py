@@ -16,7 +16,7 @@ _RETRY = Backoff(5, 300)
 
 
 class Feed(Generic[T]):
-    """A failed read keeps the old value, unless that is older than `stale_after`: then it is cleared."""
+    """A polled listing. A failed read keeps the old value until that is older than `stale_after`."""
 
     def __init__(
         self,

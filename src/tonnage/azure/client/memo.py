@@ -1,4 +1,4 @@
-"""A bounded memory of answers that rarely change."""
+"""A bounded cache of answers that rarely change."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,7 @@ _RETRY_SECONDS = 30
 
 
 class Memo(Generic[T]):
-    """While Azure cannot be asked, the last answer stands. A refusal is an answer too, but a brief one."""
+    """A cache that keeps the last answer while Azure is unreachable. Refusals are cached briefly."""
 
     def __init__(
         self, fetch: Callable[[str], Awaitable[T]], seconds: float, now: Callable[[], float]
@@ -31,7 +31,7 @@ class Memo(Generic[T]):
                 if len(self._entries) > _MOST_ENTRIES:
                     del self._entries[next(iter(self._entries))]
         if isinstance(entry[0], ArmError):
-            raise entry[0].with_traceback(None)  # Or each raise would lengthen it.
+            raise entry[0].with_traceback(None)  # Or each raise would lengthen the traceback.
         return entry[0]
 
     def forget(self, key: str = "") -> None:

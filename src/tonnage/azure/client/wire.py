@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Wire(Struct, frozen=True, rename="camel"):
-    """Azure sends null for much that is unset."""
+    """The base of Azure's replies, in which many unset fields are null."""
 
 
 class Page(Wire, Generic[T], frozen=True):
@@ -20,7 +20,7 @@ class Page(Wire, Generic[T], frozen=True):
 
 
 class _Report(Wire, frozen=True):
-    """Azure's words may quote a request or a boot script, and go on into Events and statuses."""
+    """A message from Azure. It may quote a request or a boot script, and reaches Events and statuses."""
 
     message: str | None = None
 
@@ -35,7 +35,7 @@ class Fault(_Report, frozen=True):
     error: "Fault | None" = None  # The usual wrapper, which AKS may omit.
 
     def causes(self) -> Iterator["Fault"]:
-        """The most specific first."""
+        """Returns the error's causes, the most specific first."""
         for inner in (*(self.details or ()), *filter(None, [self.error])):
             yield from inner.causes()
         if self.code or self.message:
@@ -143,25 +143,25 @@ class Nic(Wire, frozen=True):
     properties: NicProperties = NicProperties()
 
 
-class MachineStatus(Wire, frozen=True):
+class AksMachineStatus(Wire, frozen=True):
     provisioning_error: Fault | None = None
     vm_state: str | None = None
     drift_action: str | None = None
     drift_reason: str | None = None
 
 
-class MachineProperties(Wire, frozen=True):
+class AksMachineProperties(Wire, frozen=True):
     provisioning_state: str | None = None
     resource_id: str | None = None
     node_image_version: str | None = None
     hardware: Hardware | None = None
     tags: dict[str, str] | None = None
-    status: MachineStatus | None = None
+    status: AksMachineStatus | None = None
 
 
 class AksMachine(Wire, frozen=True):
     id: str
-    properties: MachineProperties = MachineProperties()
+    properties: AksMachineProperties = AksMachineProperties()
 
 
 class NodeImage(Wire, frozen=True):

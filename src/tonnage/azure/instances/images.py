@@ -35,13 +35,13 @@ def os_sku(node_class: NodeClass, kubernetes_version: str) -> str:
 
 
 def aks_has_image(size: Size, node_class: NodeClass) -> bool:
-    """On Arm there is none for trusted launch, and none for Ubuntu with FIPS."""
+    """Whether AKS has such an image. Arm has none for trusted launch, or for Ubuntu with FIPS."""
     ubuntu_fips = node_class.fips and node_class.image_family != "AzureLinux"
     return size.arch != "arm64" or not (ubuntu_fips or node_class.vtpm or node_class.secure_boot)
 
 
 def newest_images(published: Iterable[NodeImage]) -> dict[tuple[str, str], NodeImage]:
-    """By gallery and definition, in lower case."""
+    """Returns the newest images, by lower-case gallery and definition."""
     in_order = sorted(published, key=lambda image: _numbers(image.version))
     return {(image.os.lower(), image.sku.lower()): image for image in in_order}
 
@@ -49,7 +49,7 @@ def newest_images(published: Iterable[NodeImage]) -> dict[tuple[str, str], NodeI
 def aks_images(
     node_class: NodeClass, kubernetes_version: str, newest: Mapping[tuple[str, str], NodeImage]
 ) -> tuple[NodeImageChoice, ...]:
-    """Those that suit the class, the preferred one first."""
+    """Returns the images that suit the class, the preferred one first."""
     gallery, release, suffix = _release(node_class, kubernetes_version)
     trusted = node_class.vtpm or node_class.secure_boot
     suffix = ("fips" if node_class.fips else "") + ("tl" if trusted else "") + suffix
@@ -62,7 +62,7 @@ def aks_images(
 
 
 def _release(node_class: NodeClass, kubernetes_version: str) -> tuple[str, str, str]:
-    """The gallery, and the start and end of its image definitions' names."""
+    """Returns the gallery, and the start and end of its image definitions' names."""
     sku = os_sku(node_class, kubernetes_version)
     if sku == "AzureLinux":
         return "aksazurelinux", "v3" if _numbers(kubernetes_version) >= (1, 32) else "v2", ""

@@ -31,7 +31,7 @@ class Inspector:
         )
 
     async def inspect(self, node_class: NodeClass) -> ClassStatus:
-        """Only a definite answer makes a condition False. Doubt is a PortError, so no status flaps."""
+        """Checks a node class. An uncertain answer raises PortError, so that no condition flaps."""
         conditions: list[Condition] = []
 
         async def check(kind: str, reason: str, finding: Awaitable[T]) -> T | None:

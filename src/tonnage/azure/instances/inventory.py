@@ -4,10 +4,10 @@ import logging
 
 from tonnage.azure.client import wire
 from tonnage.azure.instances import names
-from tonnage.azure.instances.machines import Machines
+from tonnage.azure.instances.machines import AksMachines
 from tonnage.azure.instances.names import ResourceId
 from tonnage.azure.instances.nics import Nics
-from tonnage.azure.instances.observed import Sighting, asset_of
+from tonnage.azure.instances.observed import ObservedVm, asset_of
 from tonnage.azure.instances.vms import Vms
 from tonnage.azure.settings import AzureSettings
 from tonnage.model.nodes import NodeClaim
@@ -19,17 +19,17 @@ log = logging.getLogger(__name__)
 _MACHINE_PARENT_PARTS = 6  # Microsoft.ContainerService/managedClusters/c/agentPools/p/machines
 
 
-class Estate:
-    def __init__(self, settings: AzureSettings, machines: Machines, vms: Vms, nics: Nics) -> None:
+class Inventory:
+    def __init__(self, settings: AzureSettings, machines: AksMachines, vms: Vms, nics: Nics) -> None:
         self._settings, self._machines, self._vms, self._nics = settings, machines, vms, nics
         self._cluster = settings.cluster_name
 
-    async def look(self, claim: NodeClaim) -> Sighting | None:
-        """What stands under the claim's name or IDs. It may be someone else's."""
+    async def look(self, claim: NodeClaim) -> ObservedVm | None:
+        """Returns the resource under the claim's name or IDs, which may be someone else's."""
         # Without its machine, the VM is asked for too: a wrong pool name must not pass for a lost node.
         return await self._machine_of(claim) or await self._vms.outcome(self._vm_id(claim))
 
-    def is_of(self, claim: NodeClaim, seen: Sighting) -> bool:
+    def is_of(self, claim: NodeClaim, seen: ObservedVm) -> bool:
         if claim.provider_id and seen.provider_id:
             return claim.provider_id.lower() == seen.provider_id.lower()
         return seen.from_operation or (seen.belongs_to(self._cluster) and seen.asset.claim == claim.name)
@@ -76,7 +76,7 @@ class Estate:
         if seen and seen.belongs_to(self._cluster) and _same_owner(asset, seen.asset):
             await self._remove(seen)
 
-    async def _machine_of(self, claim: NodeClaim) -> Sighting | None:
+    async def _machine_of(self, claim: NodeClaim) -> ObservedVm | None:
         if annotated := claim.annotations.get(names.MACHINE_ANNOTATION):
             machine = self._parse(annotated)
             if machine.kind != "machines" or len(machine.parent.split("/")) != _MACHINE_PARENT_PARTS:
@@ -109,18 +109,18 @@ class Estate:
         return claim.provider_id.lower().endswith(f"/{names.vm_name(claim.name)}")
 
     def _may_have_nic(self, claim: NodeClaim) -> bool:
-        """A machine's interface is AKS's affair."""
+        """Whether the claim may have a NIC of ours. AKS manages those of its machines."""
         if claim.provider_id:
             return self._names_plain_vm(claim)
         return bool(self._settings.self_managed) or _is_unplanned(claim)
 
-    async def _remove(self, seen: Sighting) -> None:
+    async def _remove(self, seen: ObservedVm) -> None:
         if seen.state is not VmState.DELETING:
             resource = self._parse(seen.id)
             await (self._machines if resource.kind == "machines" else self._vms).delete(resource)
 
     async def _remove_nic(self, resource: ResourceId) -> bool:
-        """True if nothing of ours is there."""
+        """Deletes the claim's NIC. Returns True once no NIC of ours is there."""
         nic = await self._nics.get(resource)
         if nic is None or not self._nics.is_ours(nic):
             return True
@@ -133,7 +133,7 @@ class Estate:
 
 
 def _is_unplanned(claim: NodeClaim) -> bool:
-    """Such a claim may be Karpenter's, left in the middle of its launch."""
+    """Whether the claim has no planned pods, as one that Karpenter left in mid-launch has none."""
     return not claim.planned_pods
 
 

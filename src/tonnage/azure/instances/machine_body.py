@@ -95,7 +95,7 @@ def _same(value: object) -> object:
 
 
 def _megabytes(quantity: str) -> int:
-    """AKS's "MB" are MiB. Rounded up, as 0 would mean none."""
+    """Converts to AKS's "MB", which are MiB. It rounds up, since 0 would mean none."""
     parts = re.fullmatch(r"([0-9]+)([KMGTPE])(i?)", quantity)
     if parts is None:
         raise ValueError(quantity)
@@ -112,7 +112,7 @@ def _seconds(duration: str) -> int:
 def _sysctls(given: Mapping[str, object]) -> dict[str, object]:
     def spelled(name: str) -> str:
         name = name.replace("IP", "Ip").replace("TCP", "Tcp")
-        return name.replace("TcpKeepaliveIntvl", "TcpkeepaliveIntvl")  # The API's own slip.
+        return name.replace("TcpKeepaliveIntvl", "TcpkeepaliveIntvl")  # The API spells it this way.
 
     return {spelled(name): value for name, value in given.items()}
 

@@ -8,11 +8,11 @@ from tonnage.azure.client.errors import ArmError
 from tonnage.azure.instances import names
 from tonnage.azure.instances.images import newest_images
 from tonnage.azure.instances.names import ResourceId
-from tonnage.azure.instances.observed import Sighting, of_machine
+from tonnage.azure.instances.observed import ObservedVm, of_machine
 from tonnage.azure.settings import AzureSettings
 
 
-class Machines:
+class AksMachines:
     def __init__(self, arm: Arm, settings: AzureSettings) -> None:
         self._arm, self._settings = arm, settings
         self._version = settings.machines_api_version
@@ -23,14 +23,14 @@ class Machines:
         parent = f"{cluster}/agentPools/{at.machines_pool}/machines"
         return ResourceId(at.account.subscription, at.cluster_group, parent, names.machine_name(claim))
 
-    async def get(self, machine: ResourceId) -> Sighting | None:
+    async def get(self, machine: ResourceId) -> ObservedVm | None:
         request = self._arm.get(
             f"reading machine {machine.name}", wire.AksMachine, str(machine), self._version
         )
         found = await unless_absent(request)
         return of_machine(found) if found else None
 
-    async def list_all(self) -> list[Sighting]:
+    async def list_all(self) -> list[ObservedVm]:
         path = str(self.id_for("")).removesuffix("/")
         found = await self._arm.list_all("listing machines", wire.AksMachine, path, self._version)
         return [of_machine(machine) for machine in found]

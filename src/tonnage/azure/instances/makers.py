@@ -13,9 +13,9 @@ from tonnage.azure.instances.machine_body import (
     local_dns_profile,
     machine_body,
 )
-from tonnage.azure.instances.machines import Machines
+from tonnage.azure.instances.machines import AksMachines
 from tonnage.azure.instances.nics import Nics
-from tonnage.azure.instances.observed import Sighting
+from tonnage.azure.instances.observed import ObservedVm
 from tonnage.azure.instances.order import Order
 from tonnage.azure.instances.vm_body import check_class, own_images, vm_body
 from tonnage.azure.instances.vms import Vms
@@ -41,11 +41,11 @@ class Maker(Protocol):
 
     async def images(self, node_class: NodeClass) -> tuple[NodeImageChoice, ...]: ...
 
-    async def make(self, order: Order, image: str) -> Sighting: ...
+    async def make(self, order: Order, image: str) -> ObservedVm: ...
 
 
-class MachineMaker:
-    def __init__(self, machines: Machines, now: Callable[[], float]) -> None:
+class AksMachineMaker:
+    def __init__(self, machines: AksMachines, now: Callable[[], float]) -> None:
         self._machines = machines
         self._version = Memo(lambda _: machines.kubernetes_version(), 5 * _MINUTE, now)
         self._published = Memo(lambda _: machines.images(), _HOUR, now)
@@ -69,7 +69,7 @@ class MachineMaker:
     async def images(self, node_class: NodeClass) -> tuple[NodeImageChoice, ...]:
         return aks_images(node_class, await self.kubernetes_version(), await self._published.get())
 
-    async def make(self, order: Order, image: str) -> Sighting:
+    async def make(self, order: Order, image: str) -> ObservedVm:
         machine = self._machines.id_for(order.claim.name)
         await self._machines.create(machine, machine_body(order, image, await self.kubernetes_version()))
         for wait in _WAITS:
@@ -99,11 +99,11 @@ class VmMaker:
     async def images(self, node_class: NodeClass) -> tuple[NodeImageChoice, ...]:
         return self._images
 
-    async def make(self, order: Order, image: str) -> Sighting:
+    async def make(self, order: Order, image: str) -> ObservedVm:
         vm = self._vms.id_for(order.claim.name)
         token = await self._bootstrap_token(order.claim) if self._own.template.uses("BOOTSTRAP_TOKEN") else ""
         # The body comes first, so that a value which the template refuses leaves nothing behind.
         body = vm_body(order, self._own, vm, self._nics.id_for(order.claim.name), token)
         await self._nics.provide(order)
         await self._vms.create(vm, body)
-        return Sighting(id=str(vm), provider_id=vm.provider_id, state=VmState.CREATING, image=image)
+        return ObservedVm(id=str(vm), provider_id=vm.provider_id, state=VmState.CREATING, image=image)

@@ -37,7 +37,7 @@ class ResourceId(Struct, frozen=True):
 
     @property
     def kind(self) -> str:
-        """Such as `virtualmachines`."""
+        """The resource type, such as `virtualmachines`."""
         return self.parent.rpartition("/")[2].lower()
 
     @property
@@ -50,7 +50,7 @@ class ResourceId(Struct, frozen=True):
 
 
 def parse_id(text: str) -> ResourceId | None:
-    """Reads a provider ID too."""
+    """Parses a resource ID or a provider ID."""
     parts = _ID.fullmatch(text)
     return ResourceId(parts[1], parts[2], parts[3][1:], parts[4]) if parts else None
 
@@ -65,7 +65,7 @@ def machine_name(claim: str) -> str:
 
 
 def vm_name(claim: str) -> str:
-    """Its network interface, OS disk and node have the same."""
+    """Returns the name of a claim's VM, which its NIC, OS disk and node share."""
     return _shortened(f"aks-{claim}", _LONGEST_VM_NAME)
 
 
@@ -75,12 +75,12 @@ def claim_of(resource_id: str, tags: Tags) -> str:
 
 
 def tag(tags: Tags, key: str) -> str:
-    """Azure matches tag keys in any case."""
+    """Looks a tag up, ignoring the key's case as Azure does."""
     return next((value for name, value in (tags or {}).items() if name.lower() == key), "")
 
 
 def merged_tags(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Later layers win."""
+    """Merges layers of tags. Later layers win."""
     pairs = ((key.replace("/", "_"), value) for layer in layers for key, value in layer.items())
     return dict({key.lower(): (key, value) for key, value in pairs}.values())
 

@@ -37,7 +37,7 @@ class Nics:
         return await self._arm.list_all("listing network interfaces", wire.Nic, path, NETWORK_API_VERSION)
 
     async def provide(self, order: Order) -> ResourceId:
-        """Returns once the interface is ready for its VM."""
+        """Creates or updates a network interface, and waits until it is ready for its VM."""
         nic = self.id_for(order.claim.name)
         found = await self.get(nic)
         if found and not self.is_spare(found):

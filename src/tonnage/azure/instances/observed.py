@@ -1,4 +1,4 @@
-"""A machine or a VM as one read showed it, in the terms that the two share."""
+"""The observed state of an AKS machine or a VM, in the terms that the two share."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ _STATES = {
 }
 
 
-class Sighting(Struct, frozen=True, kw_only=True):
+class ObservedVm(Struct, frozen=True, kw_only=True):
     id: str
     provider_id: str  # Empty while AKS has not named the VM.
     state: VmState
@@ -50,11 +50,11 @@ def asset_of(resource_id: str, tags: names.Tags, provider_id: str = "") -> Asset
     )
 
 
-def of_machine(machine: wire.AksMachine) -> Sighting:
-    has, status = machine.properties, machine.properties.status or wire.MachineStatus()
+def of_machine(machine: wire.AksMachine) -> ObservedVm:
+    has, status = machine.properties, machine.properties.status or wire.AksMachineStatus()
     state = _state(has.provisioning_state or "")
     is_synced = (status.drift_action or "Synced") == "Synced"
-    return Sighting(
+    return ObservedVm(
         id=machine.id,
         provider_id=names.provider_id_of(has.resource_id or ""),
         state=state,
@@ -68,7 +68,7 @@ def of_machine(machine: wire.AksMachine) -> Sighting:
     )
 
 
-def of_vm(vm: wire.VirtualMachine) -> Sighting:
+def of_vm(vm: wire.VirtualMachine) -> ObservedVm:
     has, image = vm.properties, vm.properties.storage_profile.image_reference
     # A failure shows as a status such as ProvisioningState/failed/ZonalAllocationFailed.
     faults = (
@@ -76,7 +76,7 @@ def of_vm(vm: wire.VirtualMachine) -> Sighting:
         for status in (has.instance_view.statuses or () if has.instance_view else ())
         if status.code.lower().startswith("provisioningstate/failed/")
     )
-    return Sighting(
+    return ObservedVm(
         id=vm.id,
         provider_id=names.provider_id_of(vm.id),
         state=_state(has.provisioning_state),
@@ -89,7 +89,7 @@ def of_vm(vm: wire.VirtualMachine) -> Sighting:
 
 
 def _of_vms_pool(tags: names.Tags) -> bool:
-    """AKS copies a pool's tags to its VMs, so they may have ours. A machine's VM also names its claim."""
+    """Whether a VM is a VMs pool's, and so may have our tags by copy. A machine's VM names its claim."""
     return bool(names.tag(tags, names.AKS_POOL_TAG)) and not names.tag(tags, names.MACHINE_CLAIM_TAG)
 
 

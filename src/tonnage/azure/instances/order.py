@@ -73,7 +73,7 @@ class Order(Struct, frozen=True):
 
     @property
     def kubelet_labels(self) -> dict[str, str]:
-        """A kubelet that is given any other label does not start."""
+        """The labels that a kubelet may set itself. With any other it does not start."""
         return {
             key: value
             for key, value in self._labels().items()
@@ -91,7 +91,7 @@ class Order(Struct, frozen=True):
 
 
 def without_none(fields: dict[str, object]) -> dict[str, object]:
-    """A request body with its unset fields left out, at every depth."""
+    """Returns a request body with its unset fields left out, at every depth."""
     return {
         name: without_none(value) if isinstance(value, dict) else value
         for name, value in fields.items()

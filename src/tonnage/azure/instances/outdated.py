@@ -1,8 +1,8 @@
-"""Nodes that the cluster's own settings have left behind: AKS says so, or the kubelet's identity does."""
+"""Finds the nodes that have drifted from the cluster's settings, by AKS's word or by identity."""
 
 from collections.abc import Iterable
 
-from tonnage.azure.instances.observed import Sighting
+from tonnage.azure.instances.observed import ObservedVm
 from tonnage.azure.settings import AzureSettings
 from tonnage.model.nodes import DRIFTED, Condition, Node, NodeClaim
 
@@ -16,7 +16,7 @@ def identity_marks(settings: AzureSettings) -> dict[str, str]:
 
 
 def outdated(
-    joined: Iterable[tuple[NodeClaim, Node]], machines: Iterable[Sighting], settings: AzureSettings
+    joined: Iterable[tuple[NodeClaim, Node]], machines: Iterable[ObservedVm], settings: AzureSettings
 ) -> dict[str, Condition]:
     by_vm = {machine.provider_id.lower(): machine for machine in machines}
     wanted, found = settings.kubelet_identity, {}

@@ -152,6 +152,6 @@ def _custom_data(order: Order, own: SelfManaged, vm: names.ResourceId, token: st
 
 
 def _kubelet_config(node_class: NodeClass) -> str:
-    """The class's fields have the names that the kubelet's own file gives them."""
+    """Returns the kubelet's configuration, whose fields have the same names as the class's."""
     head = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
     return msgspec.json.encode(head | msgspec.json.decode(node_class.kubelet_json or "{}")).decode()

@@ -1,4 +1,4 @@
-"""Plain VMs. No call waits for an operation to end: later reads tell how it did."""
+"""Creates, reads and deletes plain VMs. No call waits for its operation: later reads show the result."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tonnage.azure.client import wire
 from tonnage.azure.client.arm import COMPUTE_API_VERSION, Arm, calling, read, unless_absent
 from tonnage.azure.instances import names
 from tonnage.azure.instances.names import ResourceId
-from tonnage.azure.instances.observed import Sighting, of_vm
+from tonnage.azure.instances.observed import ObservedVm, of_vm
 from tonnage.azure.settings import AzureSettings
 from tonnage.ports.cloud import VmState
 from tonnage.ports.errors import PortError
@@ -27,15 +27,15 @@ class Vms:
         subscription, group = self._settings.account.subscription, self._settings.node_group
         return ResourceId(subscription, group, "Microsoft.Compute/virtualMachines", names.vm_name(claim))
 
-    async def get(self, vm: ResourceId) -> Sighting | None:
+    async def get(self, vm: ResourceId) -> ObservedVm | None:
         if vm.in_scale_set:  # Its name is an index, which says nothing as the name of a plain VM.
             raise PortError(f"{vm} is a member of a scale set, which Tonnage does not manage")
         request = self._api.get(vm.group, vm.name, expand="instanceView")
         found = await unless_absent(read(f"reading VM {vm.name}", wire.VirtualMachine, request))
         return of_vm(found) if found else None
 
-    async def outcome(self, vm: ResourceId) -> Sighting | None:
-        """As `get`, but with the operation's error where the VM shows none or did not outlast it."""
+    async def outcome(self, vm: ResourceId) -> ObservedVm | None:
+        """Reads a VM like `get`, adding the operation's error if the VM shows none or is gone."""
         seen = await self.get(vm)
         if seen and seen.state is VmState.RUNNING:
             self._operations.pop(vm.name, None)
@@ -45,12 +45,12 @@ class Vms:
         operation = await unless_absent(self._arm.get(f"asking after VM {vm.name}", wire.Operation, url))
         if operation is None or operation.status.lower() != "failed":
             return seen
-        seen = seen or Sighting(
+        seen = seen or ObservedVm(
             id=str(vm), provider_id=vm.provider_id, state=VmState.FAILED, from_operation=True
         )
         return replace(seen, fault=operation.error)
 
-    async def list_all(self) -> list[Sighting]:
+    async def list_all(self) -> list[ObservedVm]:
         path = str(self.id_for("")).rpartition("/")[0]
         found = await self._arm.list_all("listing VMs", wire.VirtualMachine, path, COMPUTE_API_VERSION)
         return [of_vm(vm) for vm in found]
@@ -75,5 +75,5 @@ class Vms:
         await unless_absent(request())
 
     def forget(self, vm: ResourceId) -> None:
-        """A later claim may have the same name, and must not inherit this one's failure."""
+        """Forgets a VM's operation, so that a later claim of that name does not inherit its failure."""
         self._operations.pop(vm.name, None)

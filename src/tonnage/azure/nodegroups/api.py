@@ -34,7 +34,7 @@ class GroupApi:
         return await unless_absent(read(f"reading scale set {name}", wire.ScaleSet, request))
 
     async def members(self, scale_set: wire.ScaleSet) -> list[wire.Member] | None:
-        """None if the scale set has gone meanwhile."""
+        """Lists a scale set's VMs. Returns None if the scale set has gone."""
         path, params = (
             f"virtualMachineScaleSets/{scale_set.name}/virtualMachines",
             {"$expand": "instanceView"},
@@ -66,13 +66,13 @@ class GroupApi:
         return await unless_absent(self._arm.get("asking after an operation", Operation, url))
 
     async def resize_set(self, scale_set: wire.ScaleSet, capacity: int) -> str:
-        """By PATCH, which cannot bring a deleted scale set back."""
+        """Resizes a scale set by PATCH, which cannot bring a deleted one back."""
         name, change = scale_set.name, VirtualMachineScaleSetUpdate(sku=Sku(capacity=capacity))
         request = partial(self._sets.begin_update, self._group, name, change)
         return await _begin(f"resizing scale set {name}", request, **_if_unchanged(name, scale_set.etag))
 
     async def resize_pool(self, pool: wire.AgentPool, counts: dict[str, int], size: str) -> str:
-        """`counts` are by lower-case size, and hold every size: AKS takes the profile only whole."""
+        """Resizes a VMs pool. `counts` has every lower-case size: AKS takes only a whole profile."""
         has, headers = pool.properties, {}
         scale = {key: entries for key, entries in to_builtins(pool.scale).items() if entries}
         if pool.manual_count(size) is None or (has.mode or "").lower() == "hostedsystem":
@@ -100,7 +100,7 @@ class GroupApi:
         return await _begin(f"deleting VMs of {name}", request)
 
     async def _list_vms(self, doing: str, path: str, params: dict[str, str]) -> list[wire.Member]:
-        """Not through the SDK's models, which would hold the event loop for a second on each thousand VMs."""
+        """Lists VMs without the SDK's models, which block the event loop for 1 s per thousand."""
         compute = ResourceId(self._arm.account.subscription, self._group, "Microsoft.Compute", path)
         return await self._arm.list_all(doing, wire.Member, str(compute), COMPUTE_API_VERSION, params=params)
 
@@ -115,7 +115,7 @@ class GroupApi:
 
 
 async def _begin(doing: str, request: Callable[..., Awaitable[object]], **options: Any) -> str:
-    """Returns where to ask how the operation ends, if Azure says."""
+    """Starts an operation, and returns the URL to poll for it, if Azure gives one."""
     replies: list[Any] = []
     async with calling(doing):
         await request(polling=False, raw_response_hook=replies.append, **options)

@@ -30,7 +30,7 @@ class Catalogue:
             self._located.set()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Keeps the listings up to date until cancelled."""
         await self._located.wait()
         if self._feeds:
             await self._feeds.run()

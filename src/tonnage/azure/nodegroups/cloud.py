@@ -41,7 +41,7 @@ async def open_groups(
     now: Callable[[], float] = time.time,
     fence: Fence | None = None,
 ) -> AsyncIterator["AzureGroups"]:
-    """It shares the credential and the market of the cloud `beside` it, if that has the same account."""
+    """Opens the node groups, sharing the credential and market of `beside` if its account is the same."""
     async with AsyncExitStack() as stack:
         twin = beside if isinstance(beside, AzureCloud) and beside.arm.account == settings.account else None
         arm = twin.arm if twin else await stack.enter_async_context(open_arm(settings.account, now, fence))
@@ -89,7 +89,7 @@ class AzureGroups:
         return (await self._reader.one(name)).group
 
     async def market(self) -> Market:
-        """Only its quotas, since each group has its own template."""
+        """Returns a market with only quotas, since each group has its own template."""
         return await self._catalogue.market()
 
     async def grow(self, group: NodeGroup, target: int) -> None:
@@ -164,7 +164,7 @@ class AzureGroups:
 
 
 def _can_be_forced(scale_set: wire.ScaleSet | None) -> bool:
-    """Not on a dedicated host, nor for a size that has a host to itself."""
+    """Whether force deletion is allowed: not on a dedicated host, nor for an isolated size."""
     if scale_set is None or scale_set.has.host_group or scale_set.size.lower() in _ISOLATED_WITHOUT_SAYING_SO:
         return False
     name = parse_name(scale_set.size)

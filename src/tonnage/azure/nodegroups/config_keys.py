@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Key(Struct, frozen=True):
-    """Any variable beats any field, and among either the first that is set counts."""
+    """A setting. Variables override fields, and within each the first that is set counts."""
 
     fields: tuple[str, ...]
     variables: tuple[str, ...]

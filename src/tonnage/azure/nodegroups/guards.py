@@ -23,7 +23,7 @@ def check_growth(seen: NodeGroup, fresh: NodeGroup, target: int) -> None:
 
 
 def to_delete(seen: NodeGroup, fresh: NodeGroup, wanted: Sequence[str], floor: int) -> list[GroupInstance]:
-    """Those that are the group's, and not on their way out already."""
+    """Returns the instances that belong to the group and are not being deleted already."""
     require_present(fresh)
     named = {provider_id.lower() for provider_id in wanted}
     living = [each for each in fresh.instances if each.state is not InstanceState.DELETING]

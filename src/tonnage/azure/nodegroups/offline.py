@@ -23,7 +23,7 @@ def groups_of(
     region: str,
     nodes: Iterable[Node] = (),
 ) -> Registered:
-    """The warnings leave out what the groups say themselves: `missing` and `fault`."""
+    """Returns the groups and warnings, which do not repeat a group's own `missing` and `fault`."""
     describer = Describer(catalog.sizes, Assumptions(region=region.lower()))
     by_name, nodes = {each.name: each for each in scale_sets}, list(nodes)
     registered = register(specs, scale_sets)

@@ -23,7 +23,7 @@ class _Pending(Struct, eq=False):
 
 
 class Operations:
-    """Those of one group."""
+    """The unfinished operations of one group."""
 
     def __init__(self, ask: Callable[[str], Awaitable[Operation | None]], now: Callable[[], float]) -> None:
         self._ask, self._now = ask, now
@@ -44,13 +44,13 @@ class Operations:
             self._pending.append(_Pending(url, self._now(), frozenset(map(str.lower, provider_ids))))
 
     async def poll(self) -> None:
-        """Before the group is read, so that the read shows the effect of whatever has ended."""
+        """Polls the operations. Call it before reading the group, so the read shows their effect."""
         for each in list(self._pending):
             if self._now() - each.began_at > _LONGEST_SECONDS:
                 self._end(each, None)
             elif each.polls < _FREE_POLLS or self._now() - each.polled_at >= _POLL_SECONDS:
                 each.polls, each.polled_at = each.polls + 1, self._now()
-                with suppress(PortError):  # The instances tell most of it too.
+                with suppress(PortError):  # The instances show most of the outcome too.
                     operation = await self._ask(each.url) or Operation(status="Canceled")
                     if (status := operation.status.lower()) in ("succeeded", "failed", "canceled"):
                         self._end(each, (operation.error or Fault()) if status == "failed" else None)

@@ -52,7 +52,7 @@ class Reader:
         self.operations: dict[str, Operations] = defaultdict(lambda: Operations(api.operation, now))
         self._registered = {group.name: group for group in register(specs, ()).groups}
         self._last: dict[str, NodeGroup] = {}
-        self._set_names: list[str] = []  # All that exist, as do the next.
+        self._set_names: list[str] = []  # All that exist, as in the next field.
         self._pool_names: list[str] = []
         self._warned: set[str] = set()
         self._turns = asyncio.Semaphore(_READS_AT_ONCE)  # Only for listings, which free them in time.
@@ -78,7 +78,7 @@ class Reader:
             raise PortError(f"node group {name} is not registered")
         await self.operations[name].poll()
         if parts := pool_and_size(name):
-            # The pool first: its ETag then vouches for the VMs too.
+            # Read the pool first, so that its ETag covers the VMs too.
             pool = await self._api.pool(parts[0])
             reading = await self._of_pool(group, pool, await self._api.vms() if pool else ())
         else:
@@ -101,7 +101,7 @@ class Reader:
         return [group for group in self._registered.values() if group.kind is not GroupKind.VMS_POOL]
 
     async def _fresh_sets(self) -> dict[str, wire.ScaleSet] | PortError:
-        """A slow search runs on, and registers what it finds. Its sizes are too old to be shown."""
+        """Lists the scale sets. A slow listing goes on and registers groups, but its sizes are stale."""
         if self._search and self._search.done():
             self._search.result()
         if self._search is None or self._search.done():
@@ -132,7 +132,7 @@ class Reader:
         return sets
 
     async def _open_catalogue(self, region: str | None) -> None:
-        """Its first wait is no group's delay."""
+        """Waits for the catalogue's first read, so that the wait counts against no group."""
         self._catalogue.locate(region)
         await self._catalogue.describer()
 
@@ -184,7 +184,7 @@ class Reader:
         return Reading(structs.replace(group, target=target), pool=pool, vms=vms)
 
     async def _explained(self, vm: wire.Member) -> wire.Member:
-        """The listing of all VMs has no statuses."""
+        """Adds a failed VM's statuses, which the listing of all VMs lacks."""
         if (vm.properties.provisioning_state or "").lower() == "failed":
             with suppress(PortError):
                 return await self._api.with_statuses(vm)

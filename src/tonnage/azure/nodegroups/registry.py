@@ -53,7 +53,7 @@ class Registered(Struct, frozen=True):
 
 
 def register(specs: GroupSpecs, scale_sets: Sequence[wire.ScaleSet]) -> Registered:
-    """Names and bounds only. Names match in their exact case, as in Cluster Autoscaler."""
+    """Registers the groups' names and bounds. Names are case-sensitive, as in Cluster Autoscaler."""
     groups = {
         spec.name: NodeGroup(
             name=spec.name,
@@ -76,7 +76,7 @@ def register(specs: GroupSpecs, scale_sets: Sequence[wire.ScaleSet]) -> Register
 
 
 def as_missing(group: NodeGroup, existing: Iterable[str]) -> NodeGroup:
-    """It keeps its bounds and its last known size, and nothing else."""
+    """Returns the group as missing, with only its bounds and its last known size."""
     return NodeGroup(
         name=group.name,
         min_size=group.min_size,

@@ -69,7 +69,7 @@ class _Given:
         }
 
     def find(self, key: Key) -> tuple[str, object] | None:
-        """The name under which it is set, and its value."""
+        """Returns the name under which it is set, and its value."""
         variables = ((name, self.environ[name]) for name in key.variables if name in self.environ)
         fields = (self._document[name.lower()] for name in key.fields if name.lower() in self._document)
         return next(variables, None) or next(fields, None)
@@ -138,7 +138,7 @@ def _read_file(path: str) -> dict[str, object]:
 
 
 def _account(given: _Given) -> Account:
-    """By way of the variables that NodePools use, so that both are checked and sign in alike."""
+    """Builds the account from NodePools' variables, so that both are checked and sign in alike."""
     chosen = {
         "AZURE_SUBSCRIPTION_ID": (keys.SUBSCRIPTION, given.name(keys.SUBSCRIPTION, needed=True)),
         "ARM_CLOUD": (keys.CLOUD, given.text(keys.CLOUD)),

@@ -54,12 +54,12 @@ def parse_specs(nodes: Iterable[str] = (), discovery: Iterable[str] = ()) -> Gro
 
 
 def parse_count(text: str) -> int | None:
-    """None unless it is a whole number, 0 or more."""
+    """Parses a whole number, 0 or more. Returns None for anything else."""
     return int(text) if re.fullmatch(r"\+?[0-9]{1,9}", text.strip()) else None
 
 
 def pool_and_size(name: str) -> tuple[str, str] | None:
-    """None for a scale set, whose name can hold no slash."""
+    """Splits a POOL/SIZE name. Returns None for a scale set, whose name has no slash."""
     pool, slash, size = name.partition("/")
     return (pool, size) if slash else None
 

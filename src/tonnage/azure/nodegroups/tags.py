@@ -73,7 +73,7 @@ def _read(found: TemplateTags, name: str, value: str) -> None:
 
 
 def _unescaped(key: str) -> str:
-    """A tag's key can hold no slash."""
+    """Restores the slashes that a tag's key cannot hold."""
     return key.replace("_", "/").replace("~2", "_")
 
 

@@ -34,7 +34,7 @@ _USUAL_OS_DISK_GB = 128
 
 
 class Assumptions(Struct, frozen=True, kw_only=True):
-    """For what a group does not say of itself."""
+    """The values that are assumed where a group does not state its own."""
 
     region: str
     resource_group: str = ""
@@ -169,7 +169,7 @@ def _aks_labels(**values: str) -> dict[str, str]:
 
 
 def _on_aks(resource_group: str, assumed: Assumptions) -> dict[str, str]:
-    """AKS's own DaemonSets require this label. Without it, a node from zero would seem to have their room."""
+    """Returns the label that AKS's DaemonSets require, so that a node from zero counts their room."""
     return dict(on_aks(resource_group or assumed.resource_group)) if assumed.predict_labels else {}
 
 
@@ -178,7 +178,7 @@ def _with_spot_taint(taints: Iterable[Taint], spot: bool) -> tuple[Taint, ...]:
 
 
 def _pod_addresses(profile: wire.Profile) -> int:
-    """Where pods take addresses from the node's subnet, there is one for each, beside the node's own."""
+    """Counts the subnet addresses that a node has for pods, besides its own."""
     nics = (profile.network_profile and profile.network_profile.network_interface_configurations) or ()
     spare = max((len((nic.properties or nic).ip_configurations or ()) - 1 for nic in nics), default=0)
     return spare if spare > 1 else 0  # A single one more is the node's IPv6 address.

@@ -176,17 +176,17 @@ class AgentPool(Wire, frozen=True):
 
     @property
     def sizes(self) -> list[str]:
-        """Empty unless it is a VMs pool."""
+        """The pool's VM sizes. Empty unless it is a VMs pool."""
         automatic = self.scale.autoscale or []
         entries = (*(self.scale.manual or ()), *(automatic if isinstance(automatic, list) else [automatic]))
         return [entry.size for entry in entries if entry.size]
 
     def manual_count(self, size: str) -> int | None:
-        """None if AKS's own autoscaler has the size."""
+        """The size's fixed node count, or None if AKS's own autoscaler manages the size."""
         entries = (entry for entry in self.scale.manual or () if (entry.size or "").lower() == size.lower())
         return next((entry.count or 0 for entry in entries), None)
 
     def most_count(self, size: str) -> int:
-        """The higher of what it is set to and what AKS says that it has."""
+        """The higher of the configured node count and the one that AKS reports."""
         entries = (*(self.scale.manual or ()), *(self.properties.virtual_machine_nodes_status or ()))
         return max((e.count or 0 for e in entries if (e.size or "").lower() == size.lower()), default=0)

@@ -1,4 +1,4 @@
-"""Where an API server is, and what to show it."""
+"""An API server's address, and the credentials to present to it."""
 
 import contextlib
 import ipaddress
@@ -50,7 +50,7 @@ class Access:
 
 
 def proxy_for(access: Access) -> str | None:
-    """As kubectl chooses: the kubeconfig's, else the environment's, where NO_PROXY may hold CIDR ranges."""
+    """Picks a proxy as kubectl does: the kubeconfig's, else the environment's. NO_PROXY may hold CIDRs."""
     if access.proxy:
         return access.proxy
     url, proxies = urlsplit(access.server), urllib.request.getproxies_environment()

@@ -33,7 +33,7 @@ class Credentials:
             raise error.within(file=paths or str(SERVICE_ACCOUNT)) from error
 
     async def fresh(self, refused: Access | None = None) -> Access:
-        """What to send now. However many calls were `refused` with the same token, one of them reloads."""
+        """Returns current credentials. Calls that were `refused` with one token share one reload."""
         if refused is None and (_now() < self._due or self._lock.locked()):
             return self.access
         async with self._lock:
@@ -76,7 +76,7 @@ def _now() -> float:
 
 
 def _locate(kubeconfig: str | None, context: str | None) -> str | None:
-    """The kubeconfig files to merge, or None for the pod's service account."""
+    """Returns the kubeconfig files to merge, or None for the pod's service account."""
     paths = kubeconfig or os.environ.get("KUBECONFIG")
     if not paths and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return None

@@ -1,4 +1,4 @@
-"""What a call to the API server can end in."""
+"""The errors that a call to the API server can raise."""
 
 import msgspec
 from msgspec import Struct
@@ -43,11 +43,11 @@ class ExpiredError(ApiError):
 
 
 class ThrottledError(ApiError):
-    """The server asked for more patience than one call has."""
+    """The server asked for a longer wait than one call allows."""
 
 
-class BudgetError(ApiError, EvictionRefusedError):
-    """Shares its status with throttling, but waiting a second does not help."""
+class DisruptionBudgetError(ApiError, EvictionRefusedError):
+    """A PodDisruptionBudget refused an eviction. It has throttling's status, but is not retried."""
 
 
 class _Cause(Struct):
@@ -75,7 +75,7 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 
 
 def refusal(call: str, body: bytes, status: int = 0) -> ApiError:
-    """The error for an answer's body. Inside a watch, only the body holds the status."""
+    """Returns the error for an answer's body. Inside a watch, only the body holds the status."""
     try:
         told = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeDecodeError):  # Plain text, or a proxy's page.
@@ -84,7 +84,7 @@ def refusal(call: str, body: bytes, status: int = 0) -> ApiError:
     causes = {cause.reason for cause in (told.details and told.details.causes) or ()}
     kind = _BY_STATUS.get(status, ServerError if status >= 500 else ApiError)
     if status == 429 and ("DisruptionBudget" in causes or "disruption budget" in told.message):
-        kind = BudgetError
+        kind = DisruptionBudgetError
     elif "ResourceVersionTooLarge" in causes:  # As after etcd was restored from a backup.
         kind = ExpiredError
     return kind(call, told.message or "no reason given", status)

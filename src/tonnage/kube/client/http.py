@@ -65,7 +65,7 @@ def path_of(api_version: str, plural: str, name: str = "", *, namespace: str = "
 async def connect(
     kubeconfig: str | None, context: str | None = None, fence: Fence | None = None
 ) -> AsyncIterator["ApiClient"]:
-    """With no kubeconfig: KUBECONFIG, the pod's service account, then ~/.kube/config. Sends nothing."""
+    """Makes a client, sending nothing. The default is KUBECONFIG, the service account, ~/.kube/config."""
     credentials = await Credentials.load(kubeconfig, context)
     async with (
         contextlib.aclosing(Sockets()) as sockets,
@@ -90,7 +90,7 @@ class ApiClient:
 
     @property
     def token(self) -> str:
-        """For keeping it out of the log."""
+        """The current bearer token, so that the log can redact it."""
         return self._credentials.access.authorization.rpartition(" ")[2]
 
     async def request(
@@ -119,7 +119,7 @@ class ApiClient:
     async def stream(
         self, path: str, params: Params, *, silence_s: float
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The lines of an answer that keeps coming, until it ends or is silent for too long."""
+        """Yields the lines of an answer that keeps coming, until it ends or is silent for too long."""
         timeout = aiohttp.ClientTimeout(connect=REQUEST_TIMEOUT_S, sock_read=silence_s)
         with self._translated(f"watch {path}"):
             response = await self._open("GET", path, params, timeout)
@@ -128,7 +128,7 @@ class ApiClient:
                 yield lines
 
     async def _lines(self, path: str, content: aiohttp.StreamReader) -> AsyncGenerator[bytes, None]:
-        """aiohttp's own line reader gives up at a fraction of the size that an object may have."""
+        """Splits a stream into lines, as aiohttp's reader refuses lines as long as an object may be."""
         unfinished = bytearray()
         while True:
             with self._translated(f"watch {path}"):
@@ -153,7 +153,7 @@ class ApiClient:
         *,
         within_term: bool = False,
     ) -> aiohttp.ClientResponse:
-        """Repeats only what the server says it did not carry out."""
+        """Sends a request, and retries only if the server says that it was not carried out."""
         url = URL(self.server + path, encoded=True)
         url = url.update_query(params) if params else url
         refused: Access | None = None
@@ -204,5 +204,5 @@ class ApiClient:
 
 
 def _pause_s(retry_after: str) -> float:
-    """With jitter, so that the calls which were refused together do not come back together."""
+    """Returns the wait before a retry, with jitter so that refused calls do not return together."""
     return (int(retry_after) if retry_after.isdecimal() else 1) * random.uniform(1.0, 1.25)

@@ -1,4 +1,4 @@
-"""One replica's bid for a Lease. No clock is ever compared with another machine's."""
+"""Leader election by a Lease. No clock is ever compared with another host's."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,11 @@ from tonnage.kube.writes.fields import Json
 log = logging.getLogger(__name__)
 
 _RELEASE_SECONDS = 2.0
-_INVALID = 422  # The answer to a creation that another's has overtaken.
+_INVALID = 422  # The status when another replica created the Lease first.
 
 
 def steady_clock() -> float:
-    """Linux's usual monotonic clock stands still while the machine is suspended. This one does not."""
+    """Reads a monotonic clock that, unlike Linux's usual one, runs on while the host is suspended."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -44,7 +44,7 @@ class Terms(Struct, frozen=True, kw_only=True):
 
 
 class Candidate:
-    """It leads at most once: a term that has lapsed is never taken up again."""
+    """A candidate for leader. It leads at most once: a term that has lapsed is never resumed."""
 
     def __init__(self, terms: Terms, identity: str, clock: Callable[[], float] = steady_clock) -> None:
         self.terms, self.identity, self._clock = terms, identity, clock
@@ -64,7 +64,7 @@ class Candidate:
         return self._leads_until - self.terms.renew_deadline + self.terms.duration - self._clock()
 
     async def campaign(self, client: ApiClient, won: Callable[[], None]) -> None:
-        """Returns once it has led and no longer does."""
+        """Acquires and renews the Lease, and returns once the leadership is lost."""
         terms = self.terms
         while not self.has_won:
             await self._try(client, terms.renew_deadline)
@@ -78,7 +78,7 @@ class Candidate:
                 await self._try(client, min(terms.renew_deadline / 2, self._leads_until - self._clock()))
 
     async def release(self, client: ApiClient) -> bool:
-        """So that the next leader need not wait. Returns whether the Lease is known not to be ours.
+        """Gives the Lease up for the next leader. Returns whether it is known not to be ours.
 
         A bid that was cut short may have held, so it looks.
         """
@@ -123,7 +123,7 @@ class Candidate:
 
     def _note(self, spec: Json) -> None:
         before, self.holder = self.holder, spec.get("holderIdentity") or ""
-        # The holder of a Lease that was deleted does not know yet, so its time stands.
+        # The holder of a deleted Lease does not know yet, so its term must still run out.
         if spec and spec != self._seen:
             duration = spec.get("leaseDurationSeconds") or self.terms.duration
             self._seen, self._free_at = spec, self._clock() + (duration if self.holder else 0)
@@ -137,5 +137,5 @@ class Candidate:
             return {"metadata": {"name": self.terms.name}, "spec": {}}
 
     async def _write(self, client: ApiClient, lease: Json, **changes: object) -> None:
-        """PUT creates a Lease too, and unlike POST it can be allowed for one name alone."""
+        """Writes the Lease by PUT, which creates it too and, unlike POST, can be allowed for one name."""
         await client.request("PUT", self._path, lease | {"spec": lease["spec"] | changes})

@@ -60,7 +60,7 @@ async def from_kubeconfig(paths: str, context: str | None) -> Access:
 
 
 class _Loader(KubeConfigLoader):
-    """The stock loader keeps keys on disk until exit, and a cancelled exec plugin running."""
+    """Replaces the stock loader, which leaves keys on disk and a cancelled exec plugin running."""
 
     cert_file: str | None
     key_file: str | None

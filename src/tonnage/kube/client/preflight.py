@@ -1,4 +1,4 @@
-"""Finds at the start what would otherwise fail in the middle of the night: a missing right or kind."""
+"""Checks at start-up for a missing permission or kind, which would otherwise fail much later."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -67,7 +67,7 @@ _TO_ANNOUNCE = {"events": "create patch"}
 
 
 class Mode(NamedTuple):
-    """What Tonnage is asked to do, as far as that takes rights."""
+    """The features that are turned on, as far as they need permissions."""
 
     karpenter: bool
     events: bool
@@ -114,7 +114,7 @@ def rights(mode: Mode) -> Iterator[Right]:
 
 
 async def check(client: ApiClient, mode: Mode) -> None:
-    """Raises InputError for what only the operator can mend, and ApiError for what may pass."""
+    """Checks the cluster. Raises InputError if the operator must act, and ApiError if it may pass."""
     place = f"context {client.context}"
     try:
         denied = await _denied(client, list(rights(mode)))
@@ -131,7 +131,7 @@ async def check(client: ApiClient, mode: Mode) -> None:
 
 
 async def lacking(client: ApiClient, wanted: list[Right]) -> str:
-    """Those of the rights that are not granted, in words that follow "not allowed to"."""
+    """Returns the permissions that are not granted, in words that follow "not allowed to"."""
     try:
         return _listed(await _denied(client, wanted))
     except ApiError as error:

@@ -34,7 +34,7 @@ class Store:
         return parse(where, await self.client.request("GET", where), Json)
 
     async def find(self, kind: Kind, obj: Identified) -> Json | None:
-        """None if it is gone, even if another has its name."""
+        """Reads an object. Returns None if it is gone, even if another has its name."""
         try:
             stored = await self.get(kind, obj.key)
         except NotFoundError:
@@ -45,7 +45,7 @@ class Store:
         return parse(path(kind), await self.client.request("POST", path(kind), body), Json)
 
     async def patch(self, kind: Kind, stored: Json, patch: Json, sub: str = "") -> Json:
-        """Raises ChangedError unless `stored` is current. An empty patch costs nothing."""
+        """Patches an object, unless the patch is empty. Raises ChangedError if `stored` is stale."""
         if not patch:
             return stored
         metadata = stored["metadata"]
@@ -58,7 +58,7 @@ class Store:
         return parse(where, await self.client.request("PATCH", where, body, content_type=MERGE_PATCH), Json)
 
     async def amend(self, kind: Kind, obj: Identified, change: Callable[[Json], Json], sub: str = "") -> None:
-        """Patches the object as it is now, again if someone was quicker, and not at all if it is gone."""
+        """Patches the current object, retrying on a conflict. Does nothing if the object is gone."""
         for tries_left in reversed(range(_TRIES)):
             if (stored := await self.find(kind, obj)) is None:
                 return

@@ -27,7 +27,7 @@ _SCALABLE = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 
 
 def validate(manifest: CapacityBuffer) -> None:
-    """What the CRD refuses, and what can only be a mistake."""
+    """Rejects what the CRD refuses, and what can only be a mistake."""
     spec = manifest.spec
     parse_resources(spec.limits, "spec.limits")
     if (spec.pod_template_ref is None) == (spec.scalable_ref is None):
@@ -38,7 +38,7 @@ def validate(manifest: CapacityBuffer) -> None:
 
 
 def source_of(manifest: CapacityBuffer) -> tuple[Kind, str] | None:
-    """The kind and the key of what it names. None if that is of a kind that Tonnage does not read."""
+    """Returns the kind and key that a buffer refers to, or None if Tonnage does not read that kind."""
     home, template, scalable = (
         manifest.metadata.home,
         manifest.spec.pod_template_ref,
@@ -54,7 +54,7 @@ def source_of(manifest: CapacityBuffer) -> tuple[Kind, str] | None:
 def buffer(
     manifest: CapacityBuffer, source: Source | InputError | None, admit: Admit = lambda spec, *_: spec
 ) -> Buffer:
-    """`source` is what `source_of` names, or why that cannot be read. A fault is kept, never raised."""
+    """Decodes a buffer, recording any fault. `source` is what `source_of` names, or why it is unread."""
     metadata, spec = manifest.metadata, manifest.spec
     blank = Buffer(
         namespace=metadata.home, name=metadata.name, uid=metadata.uid, generation=metadata.generation
@@ -99,7 +99,7 @@ def _shaped(blank: Buffer, source: Source | InputError, admit: Admit) -> Buffer:
 
 
 def _replicas(spec: BufferSpec, source: Source | InputError, requests: Resources) -> int:
-    """The larger of `replicas` and `percentage`, within the limits."""
+    """Returns the larger of `replicas` and `percentage`, within the limits."""
     wanted = [] if spec.replicas is None else [spec.replicas]
     if spec.percentage is not None and isinstance(source, Workload):
         scale = source.spec.parallelism if isinstance(source, Job) else source.spec.replicas

@@ -40,7 +40,7 @@ class Decoder:
         return self.convert(schema.parse(kind.wire, data))
 
     def decode_leniently(self, kind: Kind, data: object, report: Report) -> Object | None:
-        """For what an API server sent: faults are reported, never raised.
+        """Decodes what an API server sent. Faults are reported, never raised.
 
         An odd pod still takes its room on its node, and names the fault in `spec.unsupported`. Any other
         odd object gives None, as a guess at a taint or a limit could do harm.

@@ -62,13 +62,13 @@ def finalized(metadata: meta.Metadata) -> bool:
 
 
 def version(resource_version: str) -> int:
-    """An API server on etcd counts upwards. A file may hold anything."""
+    """Parses a resource version. An API server on etcd counts upwards, but a file may hold anything."""
     is_number = resource_version.isdecimal() and len(resource_version) <= 20
     return int(resource_version) if is_number else 0
 
 
 def owner(metadata: meta.Metadata, kind: str) -> OwnerRef | None:
-    """The Karpenter object of this kind that owns it."""
+    """Returns the object's owner of the given Karpenter kind."""
     for found in metadata.owner_references:
         if found.kind == kind and found.api_version.startswith("karpenter.sh/"):
             return OwnerRef(found.name, found.uid)

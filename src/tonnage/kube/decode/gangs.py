@@ -63,7 +63,7 @@ def pod_group(manifest: wire.PodGroup | wire.VolcanoPodGroup, notes: list[InputE
 
 
 def _takes_room(resource: str) -> bool:
-    """Volcano's controllers also list what a ResourceQuota would count, which no node has."""
+    """Whether a node has this resource. Volcano also lists what only a ResourceQuota counts."""
     return resource != "pods" and not resource.startswith(("count/", "requests.", "limits."))
 
 
@@ -74,7 +74,7 @@ def template_keys(request: wire.ProvisioningRequest) -> list[str]:
 def provisioning_request(
     request: wire.ProvisioningRequest, templates: Templates
 ) -> ProvisioningRequest | None:
-    """None for a request that is another controller's to serve."""
+    """Decodes a ProvisioningRequest. Returns None for one that another controller serves."""
     metadata, spec, conditions = request.metadata, request.spec, request.status.conditions
     buys = spec.provisioning_class_name == _BUYS
     if not buys and (spec.provisioning_class_name != _CHECKS or spec.parameters.get("processorInstance")):

@@ -11,7 +11,7 @@ _LOOKS_PER_VALUE = 3  # So at most about a third of what it holds is out of use.
 
 
 class Interner:
-    """Each new value pays for a look at a few old ones, so there is never a long sweep.
+    """Shares equal values. Each new one checks a few old ones for disuse, so no sweep is long.
 
     Text cannot be referred to weakly, so use is told from the count of references. A wrong count would cost
     memory, and change no result.

@@ -49,7 +49,7 @@ _COMPARISONS = ("Gt", "Lt", "Gte", "Lte")
 
 
 def node_pool(manifest: wire.NodePool, faults: list[InputError], *, trusted: bool) -> NodePool:
-    """A `trusted` pool passed a CRD, perhaps a newer one, so its choice of label keys is not questioned."""
+    """Decodes a NodePool. A `trusted` one passed a CRD, perhaps a newer one, so any label key is allowed."""
     spec, template = manifest.spec, manifest.spec.template
     node_class = _node_class_name(template.spec)
     check_key = label_keys.check_open if node_class and not trusted else label_keys.check_syntax
@@ -137,7 +137,7 @@ def node_claim(manifest: wire.NodeClaim, *, trusted: bool) -> NodeClaim:
 
 
 def _expected(manifest: wire.NodeClaim, key: str) -> Resources:
-    """Reads "cpu=2,memory=8Gi". It is only an estimate, so a spoilt one does not spoil the claim."""
+    """Reads an estimate such as "cpu=2,memory=8Gi". A malformed one does not invalidate the claim."""
     pairs = (pair.partition("=") for pair in manifest.metadata.annotations.get(key, "").split(",") if pair)
     try:
         return parse_resources({name.strip(): amount for name, _, amount in pairs}, key)

@@ -19,7 +19,7 @@ _PREFIX = "yunikorn.apache.org/"
 
 
 def namespace_quota(annotations: Mapping[str, str], notes: list[InputError]) -> NamespaceQuota:
-    """A malformed value is ignored, as YuniKorn ignores it, and added to `notes`."""
+    """Reads a namespace's quota. A malformed value is ignored, as in YuniKorn, and added to `notes`."""
 
     def read(name: str, parse: Callable[[str], T], absent: T) -> T:
         text = annotations.get(_PREFIX + name)

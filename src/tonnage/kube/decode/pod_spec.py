@@ -26,7 +26,7 @@ def pod_spec(
     spec: wire.PodSpec, status: wire.PodStatus, viewpoint: Viewpoint, path: str, faults: list[InputError]
 ) -> PodSpec:
     def part(field: str, read: Callable[[T], R], value: T, absent: T) -> R:
-        """A faulty part is read as if it were absent."""
+        """Reads one part of the spec, and treats a faulty part as absent."""
         try:
             return read(value)
         except InputError as error:

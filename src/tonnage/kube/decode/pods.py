@@ -41,7 +41,7 @@ _NO_STATUS = wire.PodStatus()
 
 
 def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
-    """A part of the spec that cannot be read is added to `faults`, and the rest is still read."""
+    """Decodes a pod. An unreadable part of the spec is added to `faults`, and the rest is still read."""
     metadata, spec, status = manifest.metadata, manifest.spec, manifest.status
     read = shared_spec(manifest, faults)
     if is_placeholder(metadata):

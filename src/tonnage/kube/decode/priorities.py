@@ -16,7 +16,7 @@ _FORM = 'Give each priority a list of patterns, as in {50: [".*spot.*"], 10: [".
 
 
 def group_priorities(data: Mapping[str, object]) -> GroupPriorities:
-    """From the ConfigMap's `data`. Never raises: an invalid one has a `fault`."""
+    """Reads the priorities from the ConfigMap's `data`. Never raises: invalid ones have a `fault`."""
     try:
         return GroupPriorities(tuple(sorted(_levels(data.get(_KEY)).items(), reverse=True)))
     except InputError as error:

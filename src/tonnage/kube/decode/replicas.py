@@ -33,7 +33,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def shared_spec(pod: wire.Pod, faults: list[InputError]) -> PodSpec:
-    """It is read from just what it is remembered by, so the memory cannot change a result."""
+    """Decodes a spec through a cache. Only the cache key is read, so caching cannot change a result."""
     common = _in_common(pod)
     try:
         key = _encode(common)
@@ -48,7 +48,7 @@ def shared_spec(pod: wire.Pod, faults: list[InputError]) -> PodSpec:
 
 
 def _in_common(pod: wire.Pod) -> tuple[wire.PodSpec, wire.PodStatus, Viewpoint]:
-    """Replicas differ in their node, their claims, the name of their token's volume, and their times."""
+    """Returns what replicas share: all but their node, volume claims, token volume's name and times."""
     spec, status, labels = pod.spec, pod.status, pod.metadata.labels
     volumes = tuple(
         each for each in spec.volumes if each != wire.Volume(each.name, each.persistent_volume_claim)

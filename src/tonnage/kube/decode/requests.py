@@ -25,7 +25,7 @@ def effective_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Resources:
 
 
 def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]:
-    """A limit stands for a missing request."""
+    """Returns requests and limits. A missing request defaults to its limit."""
     limits = parse_amounts(resources.limits, "limits")
     requests = limits | parse_amounts(resources.requests, "requests")
     for resource, milli in requests.items():
@@ -43,7 +43,7 @@ def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]
 
 
 def peak(spec: wire.PodSpec, init: Sequence[Amounts], main: Sequence[Amounts]) -> Amounts:
-    """The most that the containers use at once: each init container runs beside the sidecars before it."""
+    """Returns the containers' peak use. Each init container runs beside the sidecars before it."""
     sidecars: list[Amounts] = []
     stages = []
     for container, amounts in zip(spec.init_containers, init, strict=True):
@@ -55,7 +55,7 @@ def peak(spec: wire.PodSpec, init: Sequence[Amounts], main: Sequence[Amounts]) -
 
 
 def pod_level_requests(spec: wire.PodSpec, containers: Amounts) -> Amounts:
-    """The requests in `spec.resources`, which replace those of the containers."""
+    """Returns the requests in `spec.resources`, which replace those of the containers."""
     if not (spec.resources.requests or spec.resources.limits):
         return {}
     requests, _ = at("resources", requests_and_limits, spec.resources)
@@ -82,7 +82,7 @@ def _container_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Amounts:
         return at("resources", requests_and_limits, container.resources)[0]
 
     def held(container: wire.Container) -> Amounts:
-        """While a resize is under way the larger size counts, unless the kubelet has refused it."""
+        """Returns what a container holds: in a resize, the larger size unless it is infeasible."""
         report = reported.get(container.name)
         if report is None or report.resources is None:
             return asked(container)

@@ -42,7 +42,7 @@ class _UserInfo(Struct):
 
 
 def submission(metadata: Metadata) -> Submission:
-    """Never raises: what is malformed is left out, and named in `faults`."""
+    """Reads a pod's submission. Never raises: what is malformed is left out, and named in `faults`."""
     labels, annotations = metadata.labels, metadata.annotations
     if _LABELS.isdisjoint(labels) and _ANNOTATIONS.isdisjoint(annotations):
         return PLAIN
@@ -117,7 +117,7 @@ def _with_gang(found: Submission, metadata: Metadata, faults: list[InputError]) 
 
 @lru_cache(maxsize=1024)
 def _user(text: str) -> tuple[str, tuple[str, ...], tuple[InputError, ...]]:
-    """The user, their groups, and what is wrong."""
+    """Returns the user, their groups, and any faults."""
     if not text:
         return NOBODY, (NOBODY,), ()
     try:

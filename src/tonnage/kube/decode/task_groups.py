@@ -30,7 +30,7 @@ _SPELLING = {name.lower(): name for name in (*wire.TaskGroup.__struct_encode_fie
 
 @lru_cache(maxsize=256)
 def gang(text: str, parameters: str, namespace: str) -> tuple[GangRequest | None, tuple[InputError, ...]]:
-    """The gang, unless its task groups are malformed, and all that is wrong."""
+    """Returns the gang, unless its task groups are malformed, and any faults."""
     notes: list[InputError] = []
     try:
         groups = _groups(text, namespace, notes)

@@ -21,14 +21,14 @@ class Viewpoint(Struct, frozen=True):
     labels: Mapping[str, str]
 
     def affinity(self, affinity: wire.PodAffinity) -> tuple[Terms, Terms]:
-        """The required terms and the preferred ones."""
+        """Returns the required terms and the preferred ones."""
         return (
             each(wire.REQUIRED, self._term, affinity.required),
             each(wire.PREFERRED, self._preferred_term, affinity.preferred),
         )
 
     def spread(self, constraints: tuple[wire.Spread, ...]) -> tuple[tuple[Spread, ...], tuple[Spread, ...]]:
-        """The required constraints and the preferred ones."""
+        """Returns the required constraints and the preferred ones."""
         required: list[Spread] = []
         preferred: list[Spread] = []
         for constraint, spread in zip(constraints, each("", self._spread, constraints), strict=True):
@@ -74,7 +74,7 @@ class Viewpoint(Struct, frozen=True):
 
 
 def label_keys(spec: wire.PodSpec) -> set[str]:
-    """The labels of a pod that its decoded spec depends on."""
+    """Returns the labels of a pod that its decoded spec depends on."""
     keys = {key for constraint in spec.topology_spread_constraints for key in constraint.match_label_keys}
     for affinity in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
         for term in (*affinity.required, *(preferred.pod_affinity_term for preferred in affinity.preferred)):

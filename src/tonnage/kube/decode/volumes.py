@@ -54,7 +54,7 @@ def in_tree_attachment(source: wire.VolumeSpec | pods.Volume) -> Attachment | No
 
 
 def _places(labels: Mapping[str, str]) -> Iterator[NodeSelector]:
-    """What a volume's zone and region labels ask of a node. A node that has none of the four passes."""
+    """Yields the selectors for a volume's zone and region labels. A node with no such label passes."""
     for key in _PLACE_KEYS:
         places = tuple(place.strip() for place in labels.get(key, "").split("__"))
         if not all(places):

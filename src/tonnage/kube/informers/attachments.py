@@ -24,7 +24,7 @@ class _Attachment(Struct):
 
 
 class Attachments:
-    """They are watched, as the server cannot list them by node and each drain asks often."""
+    """Watches VolumeAttachments, as the server cannot list them by node and each drain asks often."""
 
     def __init__(self, client: ApiClient, pace: Pace) -> None:
         self._client, self._pace = client, pace

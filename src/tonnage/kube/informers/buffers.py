@@ -29,7 +29,7 @@ _BUFFER = KINDS["CapacityBuffer"]
 
 
 class BufferFeed:
-    """While what a buffer names cannot be fetched, the buffer stays as it was."""
+    """Delivers CapacityBuffers. A buffer stays as it was while its source cannot be fetched."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class BufferFeed:
                 self._changed.set()
 
     async def _join_all(self) -> bool:
-        """Returns whether all could be joined."""
+        """Joins each buffer with its source, and returns whether all could be joined."""
         self._changed.clear()
         complete = True
         for key, manifest in list(self._manifests.items()):

@@ -55,27 +55,27 @@ class _Stored(Struct):
 
 
 class SignReader:
-    """Each is listed by its name in all namespaces, which takes a right to that name alone."""
+    """Lists each Lease and ConfigMap by name in all namespaces, which needs a right to that name alone."""
 
     def __init__(
-        self, client: ApiClient, rivals: Collection[OtherController], ours: AutoscalerObjects | None
+        self, client: ApiClient, others: Collection[OtherController], ours: AutoscalerObjects | None
     ) -> None:
-        self._client, self._rivals, self._ours = client, rivals, ours
+        self._client, self._others, self._ours = client, others, ours
         self._refused: set[str] = set()
 
     async def read(self) -> Sequence[Sign]:
         signs: list[Sign | None] = []
-        for rival, name in LEASES.items():
-            leases = await self._named("coordination.k8s.io/v1", "leases", name, rival)
-            signs += [_renewal(rival, lease) for lease in leases]
+        for other, name in LEASES.items():
+            leases = await self._named("coordination.k8s.io/v1", "leases", name, other)
+            signs += [_renewal(other, lease) for lease in leases]
         signs += map(
             self._status,
             await self._named("v1", "configmaps", STATUS_MAP, OtherController.CLUSTER_AUTOSCALER),
         )
         return list(filter(None, signs))
 
-    async def _named(self, api_version: str, plural: str, name: str, rival: OtherController) -> list[_Stored]:
-        if rival not in self._rivals:
+    async def _named(self, api_version: str, plural: str, name: str, other: OtherController) -> list[_Stored]:
+        if other not in self._others:
             return []
         where = path_of(api_version, plural)
         try:
@@ -84,7 +84,7 @@ class SignReader:
             if name not in self._refused:
                 self._refused.add(name)
                 problem = "Tonnage is not allowed to list %s named %s, so it may miss a running %s. %s"
-                log.warning(problem, plural, name, rival, "Apply `tonnage manifests rbac` again")
+                log.warning(problem, plural, name, other, "Apply `tonnage manifests rbac` again")
             return []
         return [parse(where, raw, _Stored) for raw in listed]
 
@@ -105,12 +105,12 @@ class SignReader:
         )
 
 
-def _renewal(rival: OtherController, lease: _Stored) -> Sign | None:
-    """Tonnage may have been given the Lease of the controller that it replaces."""
+def _renewal(other: OtherController, lease: _Stored) -> Sign | None:
+    """Returns a Lease's last renewal, unless Tonnage made it, having taken that Lease over."""
     metadata, spec = lease.metadata, lease.spec
     if not spec.renew_time or any(
         each.manager == _OURSELVES for each in metadata.writers("spec", "renewTime")
     ):
         return None
     lasts = max(_LEASE_LASTS, 2 * spec.lease_duration_seconds)
-    return Sign(rival, f"Lease {metadata.namespace}/{metadata.name}", spec.renew_time.timestamp(), lasts)
+    return Sign(other, f"Lease {metadata.namespace}/{metadata.name}", spec.renew_time.timestamp(), lasts)

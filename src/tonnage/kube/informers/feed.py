@@ -21,13 +21,13 @@ from tonnage.model.pools import NodePool
 
 log = logging.getLogger(__name__)
 
-# Acting without one of these could delete a machine that is in use. An odd pool or volume must not stop
+# Acting without one of these could delete a node that is in use. An odd pool or volume must not stop
 # the whole cluster.
 _VITAL = ("Pod", "Node", "NodeClaim")
 
 
 class Feed:
-    """An object that cannot be read keeps its last readable state until it is mended or deleted."""
+    """Decodes a watch. An unreadable object keeps its last readable state until it is fixed or deleted."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Feed:
         return self.watcher.current and not (self.unreadable and self.kind.name in _VITAL)
 
     def expect(self, claim: NodeClaim) -> None:
-        """Whoever created the claim knows of it, and so must hear of its end."""
+        """Registers a NodeClaim that was just created, so that its deletion is always reported."""
         self._last.setdefault(claim.key, claim)
         self.watcher.expect(claim.key, claim.uid)
 
@@ -67,7 +67,7 @@ class Feed:
             self.unreadable.add(change.key)
             if self.kind.name != "NodePool" or change.key in self._last:
                 return
-            # As another provider's pool: it is there, and nothing is done with it.
+            # Treated like another provider's pool: known, but never acted on.
             obj = NodePool(name=change.key, uid=schema.salvage_metadata(change.raw).uid, node_class="")
         if isinstance(obj, Pod) and obj.submission.faults and obj.pending and obj.is_queued:
             self._notify(Notice.about(obj, "AnnotationIgnored", " ".join(obj.submission.faults), True))

@@ -48,7 +48,7 @@ _type_of = cache(types.type_info)
 
 
 def redacted(kind: Kind, stored: Json, also_annotations: Collection[str] = ()) -> Json:
-    """The wire structs say which fields are read. Annotations and ConfigMaps are open, so keys are listed."""
+    """Keeps only the wire structs' fields, and the listed keys of annotations and ConfigMaps."""
     kept = _Pruner(kind, also_annotations).prune(stored, _type_of(kind.wire))
     for section in ("data", "binaryData") if kind.name == CONFIG_MAP.name else ():
         if section in kept:
@@ -105,7 +105,7 @@ def _marks_placeholder(key: str) -> bool:
 
 
 def _task_groups(text: str) -> str:
-    """Each may carry a copy of its pods' annotations. Text that cannot be read stays unreadable."""
+    """Redacts task groups, which may copy their pods' annotations. Unreadable text stays unreadable."""
     try:
         groups = msgspec.json.decode(text, type=list[Json] | None) if text else None
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -32,7 +32,7 @@ class Snapshot(Struct, frozen=True):
     counts: Counter[str]  # By kind.
 
     def chunks(self) -> Iterator[bytes]:
-        """JSON with one object to a line, for grep and diff."""
+        """Yields jSON with one object to a line, for grep and diff."""
         top = {"apiVersion": API_VERSION, "kind": KIND, **msgspec.to_builtins(self.heading)}
         yield msgspec.json.encode(top).removesuffix(b"}") + b',"items":['
         for number, item in enumerate(self.items):
@@ -43,7 +43,7 @@ class Snapshot(Struct, frozen=True):
 async def take(
     client: ApiClient, queue_namespace: str, autoscaler_namespace: str, page_size: int = USUAL.page_size
 ) -> Snapshot:
-    """Raises InputError if the server cannot be used, or refuses to list pods or nodes."""
+    """Takes a snapshot. Raises InputError if the server is unusable, or will not list pods or nodes."""
     reader = _Reader(client, page_size)
     maps = (DEFAULTS, queue_namespace), (CONFIGS, queue_namespace), (PRIORITY_MAP, autoscaler_namespace)
     try:

@@ -63,7 +63,7 @@ class _Line(Struct):
 async def pages(
     client: ApiClient, path: str, params: Params | None = None, size: int = USUAL.page_size
 ) -> AsyncIterator[Page]:
-    """One consistent listing, never from a stale cache."""
+    """Yields the pages of one consistent listing, never from a stale cache."""
     query = {**(params or {}), "limit": size}
     while True:
         page = parse(path, await client.request("GET", path, params=query), Page)
@@ -122,7 +122,7 @@ class Watcher:
         self.stale_since = None if value else self.stale_since or time.monotonic()
 
     async def run(self) -> NoReturn:
-        """Until cancelled. It outlasts every ApiError; what `deliver` raises gets out."""
+        """Watches until cancelled, retrying every ApiError. Errors from `deliver` propagate."""
         try:
             while True:
                 await self.sync()
@@ -144,7 +144,7 @@ class Watcher:
                 return
 
     def expect(self, key: str, uid: str) -> None:
-        """For an object just created: it is reported gone even if its whole life falls into an outage."""
+        """Registers a new object, so it is reported gone even if its whole life falls in an outage."""
         if self._known.get(key, ("",))[0] != uid:
             self._expected[uid] = key
 
@@ -204,7 +204,7 @@ class Watcher:
         self.current = False
         if isinstance(error, ExpiredError | NotFoundError):
             self._version = ""
-        # One break is routine.
+        # A single failure is routine, so only repeats are warnings.
         log.log(logging.WARNING if self._failures else logging.DEBUG, "%s; trying again", error)
         pause_s = min(self._pace.first_pause_s * 2 ** min(self._failures, 16), self._pace.longest_pause_s)
         self._failures += 1

@@ -46,14 +46,14 @@ class Namespace(Manifest, frozen=True):
     unused = "apiVersion kind spec status"
 
 
-class BudgetSpec(Wire, frozen=True):
+class DisruptionBudgetSpec(Wire, frozen=True):
     selector: LabelSelector | None = None
     min_available: Count | Percentage | None = None
     max_unavailable: Count | Percentage | None = None
     unhealthy_pod_eviction_policy: Literal["IfHealthyBudget", "AlwaysAllow"] = "IfHealthyBudget"
 
 
-class BudgetStatus(Wire, frozen=True):
+class DisruptionBudgetStatus(Wire, frozen=True):
     unused = None
     disruptions_allowed: Count | None = None
     expected_pods: Count | None = None
@@ -61,8 +61,8 @@ class BudgetStatus(Wire, frozen=True):
 
 
 class PodDisruptionBudget(Manifest, frozen=True):
-    spec: BudgetSpec = BudgetSpec()
-    status: BudgetStatus = BudgetStatus()
+    spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
+    status: DisruptionBudgetStatus = DisruptionBudgetStatus()
 
 
 class PriorityClass(Manifest, frozen=True):

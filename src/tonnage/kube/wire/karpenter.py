@@ -173,7 +173,7 @@ class ArtifactStreaming(Wire, frozen=True):
 
 
 class PassedOn(Wire, frozen=True, omit_defaults=True):
-    """Goes to the cloud with the fields that the manifest sets, and no others."""
+    """Settings that are sent to the cloud with only the fields that the manifest sets."""
 
 
 Settings = dict[str, str | int | bool]

@@ -27,14 +27,14 @@ class Kind(Struct, frozen=True):
         return self.name.lower() + ("es" if self.name.endswith("s") else "s")
 
     def versions(self) -> list["Kind"]:
-        """Itself, then the same under each older version."""
+        """Returns this kind, followed by the same kind under each older API version."""
         return [self, *(replace(self, api_version=f"{self.group}/{old}") for old in self.older_versions)]
 
     def key(self, metadata: Metadata) -> str:
         return f"{metadata.home}/{metadata.name}" if self.namespaced else metadata.name
 
     def title(self, metadata: Metadata) -> str:
-        """How messages name an object."""
+        """Returns the name by which messages refer to an object."""
         return f"{self.name}/{self.key(metadata)}"
 
 
@@ -86,7 +86,7 @@ def kind_of(manifest: Manifest) -> Kind:
 
 @lru_cache(maxsize=1024)
 def find_kind(api_version: str, name: str) -> Kind | None:
-    """None for another project's kind. Raises for a misspelt or outdated form of one of ours."""
+    """Looks a kind up. Returns None for another project's, and raises for a misspelt or outdated one."""
     group, _, version = api_version.rpartition("/")
     kind = KINDS.get(f"{name}.{group}") or KINDS.get(name)
     if kind and (api_version == kind.api_version or (group == kind.group and version in kind.older_versions)):

@@ -20,7 +20,7 @@ from tonnage.kube.wire.meta import (
     Text,
     Wire,
 )
-from tonnage.kube.wire.storage import OTHER_SOURCES, AzureDisk, AzureFile, ClaimSpec
+from tonnage.kube.wire.storage import OTHER_SOURCES, AzureDisk, AzureFile, VolumeClaimSpec
 from tonnage.model.quantity import Quantity
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -115,19 +115,19 @@ class Spread(Wire, frozen=True):
     node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
 
 
-class ClaimSource(Wire, frozen=True):
+class VolumeClaimSource(Wire, frozen=True):
     unused = "readOnly"
     claim_name: Text
 
 
-class ClaimTemplate(Wire, frozen=True):
+class VolumeClaimTemplate(Wire, frozen=True):
     unused = "apiVersion kind status"
-    spec: ClaimSpec
+    spec: VolumeClaimSpec
     metadata: Metadata = Metadata()
 
 
 class EphemeralSource(Wire, frozen=True):
-    volume_claim_template: ClaimTemplate
+    volume_claim_template: VolumeClaimTemplate
 
 
 class IscsiSource(Wire, frozen=True):
@@ -157,7 +157,7 @@ class Volume(Wire, frozen=True):
     unused = f"""{OTHER_SOURCES} awsElasticBlockStore configMap csi downwardAPI gcePersistentDisk
         gitRepo image projected secret"""
     name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
+    persistent_volume_claim: VolumeClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     azure_disk: AzureDisk | None = None
     azure_file: AzureFile | None = None

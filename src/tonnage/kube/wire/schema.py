@@ -34,7 +34,7 @@ _PLAIN: dict[type[types.Type], tuple[tuple[type, ...], str]] = {
 
 
 def parse(struct: type[W], data: object, *, on_fault: Report | None = None) -> W:
-    """With `on_fault`, a faulty optional field is reported and left out, rather than raised."""
+    """Parses an object. With `on_fault`, a faulty optional field is reported and left out."""
     try:
         if isinstance(data, bytes | msgspec.Raw):
             return msgspec.json.decode(data, type=struct)
@@ -46,12 +46,12 @@ def parse(struct: type[W], data: object, *, on_fault: Report | None = None) -> W
 def inspect(
     struct: type[W], value: object, *, on_fault: Report | None = None, on_unknown: Report | None = None
 ) -> W:
-    """The slow, thorough way, which also finds the fields that Kubernetes does not have."""
+    """Parses slowly and thoroughly, which also finds the fields that Kubernetes does not have."""
     return msgspec.convert(_Walk(on_fault, on_unknown).conform(value, _type_of(struct), ""), struct)
 
 
 def salvage_metadata(data: object) -> Metadata:
-    """As much as can be read from an object that may be broken, to name it in a message."""
+    """Reads what metadata it can from a broken object, to name the object in a message."""
     try:
         return parse(Manifest, data, on_fault=lambda _: None).metadata
     except InputError:
@@ -78,7 +78,7 @@ class _Walk:
         self._on_fault, self._on_unknown = on_fault, on_unknown
 
     def conform(self, value: Any, wanted: types.Type, path: str) -> Any:
-        """`value` in a form that msgspec accepts as `wanted`."""
+        """Returns `value` in a form that msgspec accepts as `wanted`."""
         wanted, hint = _choose(value, wanted, path)
         if isinstance(wanted, types.StructType):
             return self._struct(value, wanted, path)
@@ -129,7 +129,7 @@ class _Walk:
 
 
 def _choose(value: object, wanted: types.Type, path: str) -> tuple[types.Type, str]:
-    """The member of a union that `value` has the shape of, and the remedy declared with it."""
+    """Returns the member of a union that `value` has the shape of, and the remedy declared with it."""
     shapes = []
     for option in wanted.types if isinstance(wanted, types.UnionType) else (wanted,):
         plain, hint = option, ""
@@ -153,7 +153,7 @@ def _choose(value: object, wanted: types.Type, path: str) -> tuple[types.Type, s
 
 
 def _breach(value: Any, wanted: types.Type) -> str:
-    """The remedy for a scalar of the right shape that breaks a constraint."""
+    """Returns the remedy for a scalar of the right shape that breaks a constraint."""
     match wanted:
         case types.LiteralType(values=values) if value not in values:
             return f"Use {one_of(str(allowed) for allowed in values if allowed)}"

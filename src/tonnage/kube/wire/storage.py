@@ -34,7 +34,7 @@ class CsiSource(Wire, frozen=True):
     volume_handle: str = ""
 
 
-class ClaimReference(Wire, frozen=True):
+class VolumeClaimReference(Wire, frozen=True):
     unused = None
     namespace: str = ""
     name: str = ""
@@ -51,7 +51,7 @@ class VolumeSpec(Wire, frozen=True):
     access_modes: tuple[AccessMode, ...] = ()
     volume_mode: VolumeMode = "Filesystem"
     storage_class_name: str = ""
-    claim_ref: ClaimReference | None = None
+    claim_ref: VolumeClaimReference | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     csi: CsiSource | None = None
     azure_disk: AzureDisk | None = None
@@ -68,23 +68,23 @@ class PersistentVolume(Manifest, frozen=True):
     status: PhaseStatus = PhaseStatus()
 
 
-class ClaimResources(Wire, frozen=True):
+class VolumeClaimResources(Wire, frozen=True):
     unused = "limits"
     requests: dict[str, Quantity] = {}
 
 
-class ClaimSpec(Wire, frozen=True):
+class VolumeClaimSpec(Wire, frozen=True):
     unused = "dataSource dataSourceRef volumeAttributesClassName"
     access_modes: tuple[AccessMode, ...] = ()
     volume_mode: VolumeMode = "Filesystem"
     storage_class_name: str | None = None  # None asks for the default class, and "" for no class.
-    resources: ClaimResources = ClaimResources()
+    resources: VolumeClaimResources = VolumeClaimResources()
     selector: LabelSelector | None = None
     volume_name: str = ""
 
 
 class PersistentVolumeClaim(Manifest, frozen=True):
-    spec: ClaimSpec
+    spec: VolumeClaimSpec
     status: PhaseStatus = PhaseStatus()
 
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from tonnage.kube.wire.meta import Condition, Count, LabelSelector, Manifest, Metadata, Wire
-from tonnage.kube.wire.pods import ClaimTemplate, PodSpec
+from tonnage.kube.wire.pods import PodSpec, VolumeClaimTemplate
 
 
 class PodTemplate(Wire, frozen=True):
@@ -38,7 +38,7 @@ class StatefulSetSpec(TemplatedSpec, frozen=True):
         serviceName updateStrategy"""
     replicas: Count = 1
     ordinals: Ordinals = Ordinals()
-    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+    volume_claim_templates: tuple[VolumeClaimTemplate, ...] = ()
 
 
 class StatefulSet(Manifest, frozen=True):

@@ -34,7 +34,7 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 def plain_scalar(text: str) -> object:
-    """What an unquoted scalar means. Times stay text."""
+    """Returns the value of an unquoted scalar. Times stay text."""
     if text[:1] not in _NUMBER_STARTS:
         return _WORDS.get(text, text)
     if len(text) > 100:
@@ -89,7 +89,7 @@ class YamlReader(ABC, Generic[T]):
 
     @abstractmethod
     def mapping(self, start: Event, entries: list[tuple[str, Event, T]]) -> T:
-        """Each entry has its key's text and event, and its value."""
+        """Builds a mapping from entries, each with its key's text and event, and its value."""
 
     @contextmanager
     def wording_errors(self) -> Iterator[None]:
@@ -112,7 +112,7 @@ class YamlReader(ABC, Generic[T]):
             raise InputError("a tag is not valid UTF-8", "Quote values that begin with !") from None
 
     def document_starts(self) -> Iterator[Event]:
-        """The first event of each document, whose value must be read before the next is asked for."""
+        """Yields each document's first event. Read its value before asking for the next."""
         return (event for event in iter(self.next_event, None) if isinstance(event, yaml.NodeEvent))
 
     def value(self, event: Event, depth: int) -> T:

@@ -14,7 +14,7 @@ _REMEMBERED = 4096
 
 
 class BootstrapTokens:
-    """Only ever creates Secrets.
+    """Issues bootstrap tokens. It only ever creates Secrets.
 
     So it needs no right to read those of kube-system, and cannot spoil a token that a VM already has. After
     a restart a claim may get a second token; both end with the claim, or within the hour.

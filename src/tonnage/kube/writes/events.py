@@ -53,7 +53,7 @@ class _Series:
 
 
 class EventSender:
-    """A repeat is dropped for `quiet_s`; a later one raises the count of the same Event."""
+    """Sends Events. A repeat within `quiet_s` is dropped, and a later one raises the Event's count."""
 
     def __init__(self, client: ApiClient, *, capacity: int = CAPACITY, quiet_s: float = QUIET_S) -> None:
         self._client, self._capacity, self._quiet_s = client, capacity, quiet_s

@@ -22,7 +22,7 @@ def timestamp(seconds: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """As Go prints it, so that a Go client which writes the spec back does not change it."""
+    """Formats a duration as Go does, so that a Go client which writes the spec back changes nothing."""
     minutes, second = divmod(math.ceil(seconds), 60)
     hours, minute = divmod(minutes, 60)
     return (f"{hours}h" if hours else "") + (f"{minute}m" if minutes else "") + f"{second}s"
@@ -56,12 +56,12 @@ def without_hashes(annotations: Mapping[str, str]) -> dict[str, str]:
 
 
 def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Json:
-    """The merge patch from one flat mapping to another."""
+    """Returns the merge patch from one flat mapping to another."""
     return {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}
 
 
 def replacing(stored: Json, wanted: Json) -> Json:
-    """The merge patch that gives each field in `wanted` exactly that value. None removes a field."""
+    """Returns the merge patch that sets each field exactly as in `wanted`. None removes a field."""
     patch = {}
     for name, value in wanted.items():
         before = stored.get(name)
@@ -90,7 +90,7 @@ def reference_to(kind: str, owner: OwnerRef) -> Json:
 def conditions(
     wanted: Iterable[Condition], stored: Sequence[Json], generation: int, now: float
 ) -> list[Json]:
-    """A condition keeps its time for as long as it keeps its status."""
+    """Writes conditions. Each keeps its transition time for as long as it keeps its status."""
     since = {(found["type"], found["status"]): found["lastTransitionTime"] for found in stored}
     written = {}
     for condition in wanted:
@@ -107,12 +107,12 @@ def conditions(
 
 
 def _reason(text: str) -> str:
-    """A cloud's error code may hold characters for which the CRD would refuse the whole status."""
+    """Makes a cloud's error code a legal reason, or the CRD would refuse the whole status."""
     return re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9_]", "", text)[:1024]
 
 
 def ready(parts: Sequence[Condition]) -> Condition:
-    """Karpenter's summary: False if any part is, else Unknown if any part is."""
+    """Sums conditions up as Karpenter does: False if any is, else Unknown if any is."""
     unmet = [part for part in parts if part.status is not True]
     if not unmet:
         return Condition("Ready", True)

@@ -14,7 +14,7 @@ _VOLCANO = KINDS[VOLCANO_GROUP]
 
 
 async def report_pod_group(store: Store, group: PodGroup, phase: GroupPhase) -> None:
-    """A scheduler-plugins group has a controller of its own, which writes its status."""
+    """Writes a PodGroup's status, unless it is scheduler-plugins', whose own controller does that."""
     if not group.volcano or phase is GroupPhase.OTHER:
         return
 

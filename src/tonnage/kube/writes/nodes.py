@@ -31,7 +31,7 @@ def new_claim(claim: NodeClaim) -> Json:
 
 
 def patch(stored: Json, old: Written, new: Written) -> Json:
-    """For the object itself. A claim's spec cannot change, and a node's status is its kubelet's."""
+    """Returns the patch without a claim's spec, which is immutable, or a node's status, the kubelet's."""
     parts = {"metadata": _metadata_patch(stored["metadata"], old, new)}
     if isinstance(old, Node) and isinstance(new, Node):
         parts["spec"] = _node_spec_patch(stored.get("spec") or {}, old, new)

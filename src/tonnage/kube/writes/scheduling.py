@@ -2,7 +2,7 @@
 
 import time
 
-from tonnage.kube.client.errors import ApiError, BudgetError, ChangedError, NotFoundError
+from tonnage.kube.client.errors import ApiError, ChangedError, DisruptionBudgetError, NotFoundError
 from tonnage.kube.client.store import Store, path
 from tonnage.kube.wire.kinds import KINDS
 from tonnage.kube.writes.fields import Json, timestamp
@@ -34,7 +34,7 @@ async def bind(store: Store, pod: Pod, node: str) -> None:
 
 
 async def bind_volume(store: Store, claim: VolumeClaim, placement: Placement) -> None:
-    """The volume controller, or the provisioner, completes what this starts."""
+    """Starts binding a volume claim. The volume controller, or the provisioner, completes it."""
     stored = await store.get(_CLAIM, claim.key)
     if stored["spec"].get("volumeName"):
         return
@@ -133,16 +133,16 @@ async def evict(store: Store, pod: Pod, grace_seconds: int | None, *, dry_run: b
         return
     except ApiError as error:
         overlap = "more than one PodDisruptionBudget" in error.detail
-        if not overlap and not isinstance(error, BudgetError | ChangedError):
+        if not overlap and not isinstance(error, DisruptionBudgetError | ChangedError):
             raise
         # The server asks the budget before it looks at the uid, so it may have spoken of a successor.
         if await store.find(_POD, pod) is None:
             return
         if overlap:
-            raise BudgetError(f"evict {pod.key}", error.detail, error.status) from error
+            raise DisruptionBudgetError(f"evict {pod.key}", error.detail, error.status) from error
         raise
 
 
 def only(uid: str) -> Json:
-    """The options that keep a deletion from hitting a successor of the same name."""
+    """Returns the options that keep a deletion from hitting a successor of the same name."""
     return {"preconditions": {"uid": uid}} if uid else {}

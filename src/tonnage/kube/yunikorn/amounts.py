@@ -51,7 +51,7 @@ def _amount(name: str, text: str) -> int:
 
 
 def excess(amounts: Amounts, bound: Amounts) -> str:
-    """The first resource that is over the bound, in words. Only those that the bound names count."""
+    """Describes the first resource that is over the bound. Only those that the bound names count."""
     for name, amount in amounts.items():
         if amount > bound.get(name, amount):
             return f"{name} {_show(name, amount)} is above the {_show(name, bound[name])}"
@@ -84,7 +84,7 @@ def load_resources(written: Mapping[str, str] | None, field: str, warn: Report) 
 
 
 def as_on_pods(amounts: Mapping[str, N], field: str, warn: Report) -> FrozenMap[N]:
-    """With `vcore` as `cpu`. A `cpu` that is written so matches no pod, and is left out."""
+    """Renames `vcore` to `cpu`. An amount written as `cpu` matches no pod, and is left out."""
     for name in amounts:
         if name not in _BUILT_IN and "/" not in name and not name.startswith("hugepages-"):
             meant = {CPU: VCORE, "gpu": NVIDIA_GPU}.get(name) or nearest(name, _BUILT_IN)

@@ -77,7 +77,7 @@ class QueueFeed:
         return replace(self._good or QueueConfig(queues=EMPTY), fault=str(error))
 
     def _announce(self, reason: str, message: str, *, warning: bool) -> None:
-        """On the map that the message names, or else on the one that overrides."""
+        """Records an Event on the ConfigMap that the message names, or else on the overriding one."""
         present = [named for named in self._maps if named.stored]
         named = [each for each in present if message.startswith(f"ConfigMap/{each.name}")] or present
         if named:

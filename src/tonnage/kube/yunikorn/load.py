@@ -65,7 +65,7 @@ def _load_tree(root: QueueSpec, warn: Report) -> FrozenMap[Queue]:
 
 
 def _with_own_opt_in(template: Template, parent: Policy) -> Template:
-    """Tonnage's own property reaches dynamic queues too, unless their template sets it."""
+    """Passes Tonnage's priority-preemption property to dynamic queues, unless their template sets it."""
     if PRIORITY_PREEMPTION in template.policy.properties:
         return template
     return replace(template, policy=replace(template.policy, priority_preemption=parent.priority_preemption))

@@ -37,7 +37,7 @@ class ConfigData(Struct, frozen=True):
 
 
 def config_data(config_map: object) -> ConfigData:
-    """From a ConfigMap as JSON bytes or parsed YAML."""
+    """Reads the data of a ConfigMap, given as JSON bytes or parsed YAML."""
     parsed = schema.parse(ConfigMap, config_map)
     return ConfigData(parsed.data, parsed.binary_data)
 
@@ -95,7 +95,7 @@ class Merged:
 def read_maps(
     defaults: ConfigData | None, configs: ConfigData | None
 ) -> tuple[QueueConfig | None, list[str]]:
-    """The queues, or None for the built-in default, and warnings. Raises InputError if they are refused."""
+    """Returns the queues (None for the default) and warnings. Raises InputError if they are refused."""
     verdict = judge_maps(Merged(defaults, configs))
     if verdict.refusal:
         raise verdict.refusal
@@ -103,7 +103,7 @@ def read_maps(
 
 
 def judge_maps(maps: Merged, queues: Verdict | None = None) -> Verdict:
-    """Raises InputError for queues that are not valid. `queues` stands in for those of the maps."""
+    """Validates the maps' queues, or `queues` in their place. Raises InputError if they are invalid."""
     verdict = queues or _judge_queue_key(maps)
     try:
         gangs, unique = not maps.switch(_NO_GANGS), maps.switch(_UNIQUE_IDS)

@@ -15,7 +15,7 @@ QUEUE_NAME_REMEDY = "Use 1 to 64 letters, digits and _ : # / @ -"
 
 
 class Names(Struct, frozen=True):
-    """Unlike YuniKorn's, these may begin with a digit, as the object ids of Entra ID do."""
+    """The rules for names. Unlike YuniKorn's, they allow a leading digit, as Entra ID's object ids need."""
 
     noun: str
     legal: re.Pattern[str]
@@ -27,7 +27,7 @@ class Names(Struct, frozen=True):
         return InputError(problem, f"Use letters, digits and {self.punctuation}")
 
     def sift(self, names: list[str] | tuple[str, ...], warn: Report, *, acl: bool = False) -> frozenset[str]:
-        """The legal ones."""
+        """Returns the names that are legal."""
         kept = set()
         for name in names:
             if not self.legal.fullmatch(name):

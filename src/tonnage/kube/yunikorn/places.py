@@ -8,7 +8,7 @@ from tonnage.model.errors import InputError
 
 
 def inside(error: InputError, outer: str = "", *, file: str = "") -> InputError:
-    """Unlike `InputError.within`, this keeps the inner object too: a queue in a partition in a ConfigMap."""
+    """Adds an outer place to an error. Unlike `InputError.within`, it keeps the inner object too."""
     obj = ": ".join(filter(None, (outer, error.obj)))
     return InputError(error.problem, error.remedy, file=error.file or file, obj=obj, field=error.field)
 

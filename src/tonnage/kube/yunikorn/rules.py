@@ -153,6 +153,6 @@ def _load_filter(spec: FilterSpec, warn: Report) -> Filter:
 
 
 def _names(names: Names, entries: tuple[str, ...], warn: Report) -> frozenset[str]:
-    if len(entries) == 1:  # Validation has seen to it.
+    if len(entries) == 1:  # Guaranteed by validation.
         return frozenset(() if _pattern(entries) else entries)
     return names.sift(entries, lambda note: warn(note.within(field=f"{names.noun}s")))

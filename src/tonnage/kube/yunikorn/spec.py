@@ -54,7 +54,7 @@ class QueueSpec(Spec, frozen=True):
         yield "submitacl", self.submit_acl
 
     def walk(self, above: str = "") -> Iterator[tuple[str, "QueueSpec"]]:
-        """Itself and all below it, parents first, each with its path as written."""
+        """Yields this queue and all below it, parents first, each with its path as written."""
         path = f"{above}{self.name}"
         yield path, self
         for child in self.queues:
@@ -112,7 +112,7 @@ def read_spec(tree: Node) -> FileSpec:
 
 
 def _conform(node: Node, wanted: types.Type, queue: str, path: str) -> Any:
-    """The node as plain values. `path` leads to it from `queue`, or from the top."""
+    """Converts a YAML node to plain values. `path` leads to it from `queue`, or from the top."""
     if isinstance(wanted, types.UnionType):
         wanted = wanted.types[0]
     match wanted, node.value:

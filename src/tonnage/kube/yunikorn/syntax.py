@@ -27,7 +27,7 @@ class Node(Struct, frozen=True):
 
 
 def read_tree(data: bytes) -> tuple[Node | None, bool]:
-    """The first document, which is all that YuniKorn reads, and whether more follow."""
+    """Returns the first document, which is all that YuniKorn reads, and whether more follow."""
     if len(data) > MAX_BYTES:
         raise too_large()
     reader = _TreeReader(data, max_depth=MAX_DEPTH, max_values=MAX_VALUES)
@@ -55,7 +55,7 @@ class _TreeReader(YamlReader[Node]):
         return Node(items, line_of(start))
 
     def mapping(self, start: Event, entries: list[tuple[str, Event, Node]]) -> Node:
-        """A mapping's own keys win over those that `<<` brings, and an earlier source over a later one."""
+        """Builds a mapping. Its own keys win over those from `<<`, and earlier sources over later."""
         own: dict[str, Node] = {}
         for name, key, value in entries:
             if name in own:

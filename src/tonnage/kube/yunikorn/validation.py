@@ -46,7 +46,7 @@ def _at_partition(warn: Report, name: str) -> AbstractContextManager[Report]:
 
 
 def root_of(partition: PartitionSpec) -> QueueSpec:
-    """The root, whether it is written or not, with the partition's limits."""
+    """Returns the root queue, whether it is written or not, with the partition's limits."""
     if partition.queues is None:
         raise InputError("is missing from the partition", "Add at least a queue named root", field="queues")
     written = len(partition.queues) == 1 and partition.queues[0].name.lower() == ROOT

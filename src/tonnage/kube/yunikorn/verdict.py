@@ -26,7 +26,7 @@ class Verdict(Struct, frozen=True):
 
 
 def judge_queues(data: bytes) -> Verdict:
-    """Raises InputError for a file that is not valid."""
+    """Validates and loads a queues.yaml. Raises InputError if it is not valid."""
     warnings: list[InputError] = []
     tree, has_more = read_tree(data)
     if has_more:

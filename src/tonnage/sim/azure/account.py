@@ -15,7 +15,7 @@ class Account(Struct, frozen=True, kw_only=True):
 
     @property
     def node_group(self) -> str:
-        """In mixed case, as AKS names it, while provider IDs have it in lower case."""
+        """The node resource group, in mixed case as AKS names it. Provider IDs have it in lower case."""
         return f"MC_{self.group}_{self.cluster}_{self.region}"
 
     @property
@@ -62,7 +62,7 @@ class Account(Struct, frozen=True, kw_only=True):
         return "azure://" + resource_id.replace(self.node_group, self.node_group.lower(), 1)
 
     def zone_label(self, zone: int | str | None) -> str:
-        """From ARM's number. A label stays as it is."""
+        """Converts ARM's zone number to a label. A label stays as it is."""
         if zone in (None, 0, REGIONAL_ZONE):
             return REGIONAL_ZONE
         return f"{self.region}-{zone}" if str(zone).isdigit() else str(zone)

@@ -22,11 +22,11 @@ Interceptor = Callable[[str, str, str], Awaitable[None]]
 _ARM = [route for api in (calls, compute, scale_sets, network, aks, pools, skus) for route in api.ROUTES]
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?", re.I)
 _API_VERSION = re.compile(r"20[0-9]{2}-[0-9]{2}-[0-9]{2}(-preview)?")
-_SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " emulator"  # Well formed, and nobody's.
+_SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " emulator"  # A well-formed dummy.
 
 
 class Emulator:
-    """While it is not serving, the model's timers stand still."""
+    """The HTTP server. While it is not serving, the model's timers stand still."""
 
     def __init__(self, azure: Azure | None = None, *, port: int = 0) -> None:
         self.azure = azure or Azure()
@@ -91,7 +91,7 @@ class Emulator:
         return variables
 
     def group_environment(self) -> dict[str, str]:
-        """For node groups alone, in Cluster Autoscaler's names."""
+        """The variables for node groups alone, in Cluster Autoscaler's names."""
         account = self.azure.account
         return {
             "ARM_SUBSCRIPTION_ID": account.subscription,

@@ -17,7 +17,7 @@ _FIRST_ADDRESS, _ADDRESSES = IPv4Address("10.224.0.4"), 65_000
 
 
 class Fleet(Stock):
-    """`vms` and `nics` are those of the node resource group, by lower-case name."""
+    """The node resource group's VMs and NICs. `vms` and `nics` are by lower-case name."""
 
     def __init__(
         self, sizes: Iterable[Size], account: Account, timing: Timing, clock: Callable[[], float]
@@ -52,7 +52,7 @@ class Fleet(Stock):
         raise not_found("Microsoft.Compute/virtualMachines", name, self.account.node_group)
 
     def create_vm(self, name: str, order: Order) -> Instance:
-        """Starts making it. Repeating the request makes no second one."""
+        """Starts creating a VM. Repeating the request makes no second one."""
         if vm := self.vms.get(name.lower()):
             return self._repeat(vm, order)
         nic = self._free_nic(order.nic, name) if order.nic else None
@@ -64,7 +64,7 @@ class Fleet(Stock):
         return self._start(name, order, late_error)
 
     def delete_vm(self, name: str) -> Operation | None:
-        """None if there is no such VM."""
+        """Starts deleting a VM. Returns None if there is no such VM."""
         vm = self.vms.get(name.lower())
         if vm and vm.state is not State.DELETING:
             self._begin(vm, State.DELETING)
@@ -86,7 +86,7 @@ class Fleet(Stock):
         raise not_found("Microsoft.Network/networkInterfaces", name, self.account.node_group)
 
     def create_nic(self, name: str, tags: dict[str, str]) -> Nic:
-        """Creates or updates it."""
+        """Creates or updates a network interface."""
         nic = self.nics.get(name.lower()) or self.plant_nic(name)
         if nic.state is State.DELETING:
             raise _locked(nic)
@@ -97,7 +97,7 @@ class Fleet(Stock):
         return nic
 
     def plant_nic(self, name: str, tags: dict[str, str] | None = None) -> Nic:
-        """One that somebody else made earlier."""
+        """Adds a network interface as if somebody else had made it earlier."""
         address = str(_FIRST_ADDRESS + self._nics_made % _ADDRESSES)
         self._nics_made += 1
         nic = Nic(name=name, id=self.account.nic_id(name), tags=dict(tags or {}), address=address)

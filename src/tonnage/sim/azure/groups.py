@@ -50,7 +50,7 @@ class Group(Resource, eq=False, kw_only=True):
         return len(self.living)
 
     def next_zones(self, count: int) -> list[str]:
-        """Each VM goes to the zone that has the fewest."""
+        """Picks zones for new VMs. Each goes to the zone that has the fewest."""
         sizes, chosen = Counter(vm.zone for vm in self.living), []
         for _ in range(count):
             chosen.append(min(self.zones, key=sizes.__getitem__))
@@ -59,7 +59,7 @@ class Group(Resource, eq=False, kw_only=True):
 
 
 class Groups(Fleet):
-    """`groups` are by lower-case name. Their VMs are in `vms` too."""
+    """A fleet with node groups. `groups` are by lower-case name, and their VMs are in `vms` too."""
 
     def __init__(
         self, sizes: Iterable[Size], account: Account, timing: Timing, clock: Callable[[], float]
@@ -77,7 +77,7 @@ class Groups(Fleet):
         raise not_found(SCALE_SETS, name, self.account.node_group)
 
     def pool(self, name: str) -> list[Group]:
-        """Its sizes. Empty if there is no such VMs pool."""
+        """Returns a VMs pool's groups, one for each size. Empty if there is no such pool."""
         return [group for group in self.groups.values() if group.pool and group.pool.lower() == name.lower()]
 
     def etag(self, group: Group) -> str:
@@ -97,7 +97,7 @@ class Groups(Fleet):
         taints: Iterable[Taint] = (),
         max_pods: int = 110,
     ) -> Group:
-        """A scale set or, by the name POOL/SIZE, a size of a VMs pool. Its first VMs run already.
+        """Creates a scale set or, named POOL/SIZE, a size of a VMs pool. Its first VMs run already.
 
         Its kubelets have the labels and taints that its tags promise, and those given here.
         """
@@ -131,7 +131,7 @@ class Groups(Fleet):
         return group
 
     def delete_group(self, name: str) -> None:
-        """At once, with its VMs. The name of a VMs pool stands for all its sizes."""
+        """Deletes a group and its VMs at once. The name of a VMs pool stands for all its sizes."""
         for group in self.pool(name) or [self.group(name)]:
             del self.groups[group.name.lower()]
             group.operation.preempt()
@@ -143,7 +143,7 @@ class Groups(Fleet):
         group.tags, group.version = dict(tags), next(self._versions)
 
     def resize(self, name: str, capacity: int) -> Operation:
-        """A lower number deletes the newest VMs, whatever runs on them."""
+        """Sets a group's size. A lower number deletes the newest VMs, whatever runs on them."""
         group = self.group(name)
         if not 0 <= capacity <= MOST_MEMBERS:
             raise invalid("sku.capacity", f"The capacity must be from 0 to {MOST_MEMBERS}.")
@@ -170,7 +170,7 @@ class Groups(Fleet):
         return self._operate(group, self.timing.delete, None)
 
     def require_idle(self, group: Group) -> None:
-        """AKS runs one operation on a pool at a time."""
+        """Raises if the pool is busy, since AKS runs one operation on a pool at a time."""
         if not all(each.operation.done for each in self.pool(group.pool)):
             message = (
                 f"Operation is not allowed: another operation on agent pool {group.pool} is in progress."
@@ -178,7 +178,7 @@ class Groups(Fleet):
             raise AzureError(409, "OperationNotAllowed", message)
 
     def deallocate(self, name: str) -> None:
-        """The VM stays, and counts in its group's size, but costs nothing."""
+        """Deallocates a VM, which still counts in its group's size but costs nothing."""
         vm = self.vm(name)
         self.timers.cancel(vm)
         if vm.state is State.CREATING:
@@ -189,7 +189,7 @@ class Groups(Fleet):
             observer(vm)
 
     def add_member(self, group: Group, zone: str) -> Instance:
-        """Whatever the quota. It is Creating until it is started."""
+        """Adds a VM to a group, ignoring quota. It is Creating until it is started."""
         index, group.made, group.version = group.made, group.made + 1, next(self._versions)
         hostname = name = f"aks-{group.pool}-{10_000_000 + group.version}-vms{index}".lower()
         if not group.pool:
@@ -227,6 +227,6 @@ class Groups(Fleet):
 
 
 def is_startup_taint(taint: Taint) -> bool:
-    """An agent on the node lifts it."""
+    """Whether an agent on the node removes this taint."""
     kinds = ("startup-taint", "ignore-taint")
     return taint.key.startswith(tuple(f"{kind}.cluster-autoscaler.kubernetes.io/" for kind in kinds))

@@ -44,7 +44,7 @@ class Azure(Groups):
         raise AzureError(404, "NotFound", message)
 
     def create_machine(self, name: str, order: Order) -> AksMachine:
-        """AKS accepts the request before it asks Compute, so even a lack of quota shows on the machine."""
+        """Creates an AKS machine. AKS accepts before it asks Compute, so even quota errors come late."""
         if machine := self.machines.get(name.lower()):
             return self._update_machine(machine, order)
         self._admit_to_aks(order)
@@ -85,7 +85,7 @@ class Azure(Groups):
         scale_set: str = "",
         nic: bool = True,
     ) -> Instance:
-        """A running VM that somebody else made, whatever the quota. It joins if it is given labels."""
+        """Adds somebody else's running VM, ignoring quota. It joins if it is given labels."""
         size = self.size(size) if isinstance(size, str) else size
         order = Order(
             size=size.name,
@@ -104,13 +104,13 @@ class Azure(Groups):
         return vm
 
     def plant_machine(self, name: str, order: Order) -> AksMachine:
-        """A running machine that somebody else made. Its VM joins."""
+        """Adds somebody else's running AKS machine, whose VM joins."""
         machine = self._add_machine(name, order)
         self._settle(self._add(machine.vm, self._order_for(machine), self.size(order.size), name), None)
         return machine
 
     def karpenter_tags(self, pool: str, *, machine_of_claim: str = "") -> dict[str, str]:
-        """What Karpenter puts on all it makes. It names a claim's plain VM and its NIC `aks-<claim>`."""
+        """Returns the tags that Karpenter sets. It names a claim's plain VM and NIC `aks-<claim>`."""
         tags = {
             "karpenter.azure.com_cluster": self.account.cluster,
             "karpenter.sh_nodepool": pool,

@@ -36,7 +36,7 @@ class _Shortage(Struct, frozen=True):
 
 
 class Stock:
-    """Size and quota names match in any case. A zone is ARM's number or a label's value."""
+    """Sizes and quotas, whose names match in any case. A zone is ARM's number or a label's value."""
 
     def __init__(self, sizes: Iterable[Size], account: Account) -> None:
         self.account = account
@@ -67,7 +67,7 @@ class Stock:
         return self.size(name)
 
     def add_size(self, size: Size, zones: Iterable[str] | None = None) -> None:
-        """Adds or replaces it. `zones` is for labels that are not Azure's."""
+        """Adds or replaces a size. `zones` is for labels that are not Azure's."""
         self._sizes[size.name.lower()] = size
         labels = map(self.account.zone_label, size.zones) if zones is None else zones
         self._zones[size.name.lower()] = frozenset({REGIONAL_ZONE, *labels})

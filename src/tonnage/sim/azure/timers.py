@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Timing(Struct, frozen=True, kw_only=True):
-    """In seconds. The defaults suit tests: Azure takes about a minute to create, boot or delete a VM."""
+    """Durations in seconds. The defaults suit tests: Azure takes about a minute for each step of a VM."""
 
     create: float = 0.1  # From the request until the VM has succeeded or failed,
     boot: float = 0.0  # and from then until its kubelet starts.

@@ -22,7 +22,7 @@ _LOOP = 3  # Preempted this often while nothing else changed, a pod is going rou
 
 
 class AdmissionWatch:
-    """Each method is called before the world takes the change."""
+    """Checks admission and preemption. Each method is called before the world takes the change."""
 
     def __init__(self, world: World, start: float, *, blind: bool) -> None:
         self._world, self._start, self._blind = world, start, blind
@@ -64,13 +64,13 @@ class AdmissionWatch:
         self.gangs.preempting(pod)
         self._hit.add(unit_of(self._world, pod))
         self._preemptions[pod.key] += 1
-        if has_successor(pod):  # Which inherits its count.
+        if has_successor(pod):  # The successor inherits the count.
             self._unreplaced[pod.namespace, pod.owner].append(self._preemptions[pod.key])
         if self._preemptions[pod.key] == _LOOP:
             yield f"{pod.key} is preempted in a loop: {_LOOP} times, while no other pod came or finished"
 
     def interrupted(self) -> None:
-        """A controller that starts afresh has forgotten whom it was making room for."""
+        """Resets the checks, since a restarted controller forgets whom it was making room for."""
         self.gangs.disturb()
         self._start_afresh()
 
@@ -78,11 +78,11 @@ class AdmissionWatch:
         self._buyers_queues = queues
 
     def claim_held_up(self) -> None:
-        """The claim that lands next was sent a while ago, and other pods may have taken its quota since."""
+        """Notes that the next claim was sent a while ago, so other pods may have taken its quota."""
         self._next_claim_is_late = True
 
     def planned(self, plan: Plan) -> None:
-        """A preemptor's node is bought before its victims have freed the quota for it."""
+        """Records a plan's victims, as a preemptor's node is bought before they free the quota."""
         known = self._victims_of | {hold.pod: hold.after for hold in plan.holds}
         self._victims_of = {key: pods for key, pods in known.items() if pods and key in self._world.pods}
 
@@ -122,7 +122,7 @@ class AdmissionWatch:
                 yield f"bind of {pod.key} to {pod.node_name}: {refusal}"
 
     def _refusals(self, pods: list[Pod], known: QueueConfig | None) -> list[str]:
-        """Empty if the queues admit the pods as they are, or as the sender knew them before an edit."""
+        """Returns the queues' refusals. Empty if they admit the pods now, or as the sender knew them."""
         ledger = self._world.ledger
         refusals = list(ledger.refusals(pods))
         if refusals and known is not None and known != ledger.config:
@@ -132,7 +132,7 @@ class AdmissionWatch:
         return refusals
 
     def _purchase_faults(self) -> Iterator[str]:
-        """What is bought for an application must fit its quota, once its victims and others have left."""
+        """Checks that a purchase fits its application's quota, once victims and others have left."""
         world, by_application = self._world, defaultdict(list)
         for key in self._bought_for:
             if (pod := world.pods.get(key)) and pod.pending and (app := world.ledger.application(pod)):

@@ -10,7 +10,7 @@ from tonnage.sim.checkers.world import World
 
 
 def has_successor(pod: Pod) -> bool:
-    """Whether its controller makes another, under a new name, as soon as it starts to terminate."""
+    """Whether a pod's controller makes another, under a new name, as soon as it starts to terminate."""
     return pod.owner is not None and pod.owner.kind in ("ReplicaSet", "Deployment", "ReplicationController")
 
 
@@ -32,7 +32,7 @@ def _allowed(world: World, budget: PodDisruptionBudget) -> int:
 
 
 def budget_faults(world: World, victims: Sequence[Pod]) -> Iterator[str]:
-    """Judged before any of them has gone."""
+    """Checks evictions against the PodDisruptionBudgets, before any of the pods has gone."""
     spent: Counter[str] = Counter()
     for pod in victims:
         if not pod.node_name or pod.deleted_at is not None:

@@ -14,26 +14,26 @@ from tonnage.model.taints import DISRUPTED
 from tonnage.sim.checkers.world import World
 
 NO_CAPS = Caps()
-_Machine = Node | NodeClaim
+_NodeOrClaim = Node | NodeClaim
 _HOUR, _TOLERANCE = 3600, 1e-4
 
 
 def plan_cap_faults(world: World, market: Market, caps: Caps, plan: Plan) -> Iterator[str]:
-    """A cap that was passed before is no fault of a plan that adds nothing to it."""
+    """Checks a plan against the caps. A cap that was already exceeded counts only if the plan adds to it."""
     added = [launch.claim for launch in plan.launches]
     if added:
-        yield from _total_faults(world, market, caps, [*_machines(world), *added])
-        yield from _share_faults(caps, [*_machines(world), *added], added)
+        yield from _total_faults(world, market, caps, [*_fleet(world), *added])
+        yield from _share_faults(caps, [*_fleet(world), *added], added)
     if caps.deletions_per_hour is not None and len(plan.removals) > caps.deletions_per_hour:
         yield f"{len(plan.removals)} nodes are removed, and the cap is {caps.deletions_per_hour} an hour"
 
 
 class CapWatch:
-    """Is told of each event before the world is, and judges an instant's purchases together."""
+    """Checks the caps on each instant's purchases together. It sees each event before the world does."""
 
     def __init__(self, world: World, market: Market, caps: Caps) -> None:
         self._world, self._market, self._caps = world, market, caps
-        self._added: list[_Machine] = []
+        self._added: list[_NodeOrClaim] = []
         self._deletions: list[float] = []
 
     def observe(self, event: Event, now: float) -> Iterator[str]:
@@ -50,7 +50,7 @@ class CapWatch:
                 yield from self._deleted(1, now)
 
     def shrunk(self, provider_ids: Sequence[str], now: float) -> Iterator[str]:
-        """For a group. An instance that has no Ready node is cleared away, not chosen."""
+        """Checks a group's deletions against the cap. Instances without a Ready node do not count."""
         ready = {node.provider_id.lower() for node in self._world.nodes.values() if node.ready}
         return self._deleted(sum(each.lower() in ready for each in provider_ids), now)
 
@@ -62,47 +62,47 @@ class CapWatch:
     def close_instant(self) -> Iterator[str]:
         added, self._added = self._added, []
         if added:
-            machines = _machines(self._world)
-            yield from _total_faults(self._world, self._market, self._caps, machines)
-            yield from _share_faults(self._caps, machines, added)
+            fleet = _fleet(self._world)
+            yield from _total_faults(self._world, self._market, self._caps, fleet)
+            yield from _share_faults(self._caps, fleet, added)
 
     def _was_chosen(self, claim: NodeClaim) -> bool:
-        """The cap is on a healthy node that was closed first, not on one that expired, broke or was taken."""
+        """Whether a deletion counts: the node was healthy and tainted first, not expired or lost."""
         node = self._world.node_of(claim)
         return bool(node and node.ready and node.deleted_at is None and DISRUPTED in node.taints)
 
 
-def _machines(world: World) -> list[_Machine]:
-    """Each once, without those that are being deleted."""
+def _fleet(world: World) -> list[_NodeOrClaim]:
+    """Returns each node or its claim, once, leaving out those that are being deleted."""
     unclaimed = dict(world.nodes)
-    machines: list[_Machine] = []
+    fleet: list[_NodeOrClaim] = []
     for claim in world.node_claims.values():
         if node := world.node_of(claim):
             unclaimed.pop(node.name, None)
         if claim.deleted_at is None and (node.deleted_at is None if node else claim.initialized_at is None):
-            machines.append(node if node and not claim.capacity else claim)
-    return machines + [node for node in unclaimed.values() if node.deleted_at is None]
+            fleet.append(node if node and not claim.capacity else claim)
+    return fleet + [node for node in unclaimed.values() if node.deleted_at is None]
 
 
-def _total_faults(world: World, market: Market, caps: Caps, machines: Sequence[_Machine]) -> Iterator[str]:
-    if caps.nodes is not None and len(machines) > caps.nodes:
-        yield f"the cluster comes to {len(machines)} nodes, and the cap is {caps.nodes}"
+def _total_faults(world: World, market: Market, caps: Caps, fleet: Sequence[_NodeOrClaim]) -> Iterator[str]:
+    if caps.nodes is not None and len(fleet) > caps.nodes:
+        yield f"the cluster comes to {len(fleet)} nodes, and the cap is {caps.nodes}"
     if caps.usd_per_hour is None:
         return
     sizes = [size for listed in market.instance_types.values() for size in listed]
     sizes += [group.template for group in world.groups.values() if group.template]
     prices = {(s.name, o.zone, o.capacity_type): o.usd_per_hour for s in sizes for o in s.offerings}
     # A size that is not listed counts as free, so the sum is a floor.
-    if (usd := sum(prices.get(_offering(each), 0) for each in machines)) > caps.usd_per_hour + _TOLERANCE:
+    if (usd := sum(prices.get(_offering(each), 0) for each in fleet)) > caps.usd_per_hour + _TOLERANCE:
         yield f"the cluster comes to ${usd:.4f} an hour, and the cap is ${caps.usd_per_hour:.4f}"
 
 
-def _share_faults(caps: Caps, machines: Sequence[_Machine], added: Sequence[_Machine]) -> Iterator[str]:
+def _share_faults(caps: Caps, fleet: Sequence[_NodeOrClaim], added: Sequence[_NodeOrClaim]) -> Iterator[str]:
     if caps.spot_share is None:
         return
     cores: Counter[object] = Counter()
     nodes: Counter[object] = Counter()
-    for each in machines:
+    for each in fleet:
         cores[each.pool] += each.capacity.get(CPU, 0)
         cores[each.pool, _offering(each)] += each.capacity.get(CPU, 0)
         nodes[each.pool, _offering(each)] += 1
@@ -113,6 +113,6 @@ def _share_faults(caps: Caps, machines: Sequence[_Machine], added: Sequence[_Mac
             yield f"{what} comes to {share:.1%} of pool {pool}, and the cap is {caps.spot_share:.1%}"
 
 
-def _offering(machine: _Machine) -> tuple[str, str, str]:
-    labels = machine.labels
+def _offering(node: _NodeOrClaim) -> tuple[str, str, str]:
+    labels = node.labels
     return labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, ""), labels.get(CAPACITY_TYPE, ON_DEMAND)

@@ -31,20 +31,20 @@ def quota_draw(size: InstanceType, capacity_type: str) -> Draw:
     return Counter({Ceiling("", name): size.vcpus for name in names})
 
 
-def _size_of(market: Market, machine: Node | NodeClaim) -> InstanceType | None:
-    name = machine.labels.get(INSTANCE_TYPE)
+def _size_of(market: Market, node: Node | NodeClaim) -> InstanceType | None:
+    name = node.labels.get(INSTANCE_TYPE)
     return next(
         (size for sizes in market.instance_types.values() for size in sizes if size.name == name), None
     )
 
 
-def labelled_quota_draw(market: Market, machine: Node | NodeClaim) -> Draw:
-    size = _size_of(market, machine)
-    return quota_draw(size, machine.labels.get(CAPACITY_TYPE, ON_DEMAND)) if size else Counter()
+def labelled_quota_draw(market: Market, node: Node | NodeClaim) -> Draw:
+    size = _size_of(market, node)
+    return quota_draw(size, node.labels.get(CAPACITY_TYPE, ON_DEMAND)) if size else Counter()
 
 
 def ceilings(world: World, market: Market) -> dict[Ceiling, int]:
-    """Whole pool limits, and the part of each quota that the market shows as unused."""
+    """Returns whole pool limits, and the part of each quota that the market shows as unused."""
     found = {Ceiling("", name): quota.limit - quota.used for name, quota in market.quotas.items()}
     for pool in world.pools.values():
         found.update({Ceiling(pool.name, name): limit for name, limit in pool.limits.items()})
@@ -58,7 +58,7 @@ def _is_in_usage(claim: NodeClaim, market: Market) -> bool:
 
 
 def drawn(world: World, market: Market) -> Draw:
-    """What the cluster's machines already take from `ceilings`."""
+    """Returns what the cluster's nodes and claims already take from `ceilings`."""
     taken: Draw = Counter()
     unclaimed = dict(world.nodes)
     for claim in world.node_claims.values():
@@ -80,7 +80,7 @@ def drawn(world: World, market: Market) -> Draw:
 
 
 def overdrafts(allowed: Mapping[Ceiling, int], taken: Draw, added: Draw) -> Iterator[str]:
-    """A ceiling that was passed before is no fault of an addition that does not draw on it."""
+    """Finds the exceeded ceilings, ignoring those that the addition does not draw on."""
     for ceiling, most in sorted(allowed.items()):
         if added[ceiling] > 0 and taken[ceiling] + added[ceiling] > most:
             yield f"{ceiling} has {most - taken[ceiling]} left, and {added[ceiling]} is drawn"

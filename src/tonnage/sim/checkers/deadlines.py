@@ -17,7 +17,7 @@ _ALLOWS_AFTER = {
 
 
 class Deadlines:
-    """It works them out from their causes, and does not take the controller's annotation for one."""
+    """Works deadlines out from their causes, without trusting the controller's annotation."""
 
     def __init__(self, world: World, start: float) -> None:
         self._world, self._start = world, start
@@ -28,7 +28,7 @@ class Deadlines:
         return self._start + now >= self._of(node) - _ROUNDING
 
     def must_go(self, node: Node, now: float) -> bool:
-        """Whether not even do-not-disrupt on the node keeps it."""
+        """Whether a node may be removed even if it has do-not-disrupt."""
         claim = self._claim(node)
         age = self._start + now - (claim.created_at or 0) if claim else 0
         expired = claim is not None and claim.expire_after is not None and age >= claim.expire_after

@@ -24,13 +24,13 @@ def _is_closed(node: Node) -> bool:
 
 
 class DrainWatch:
-    """Each method is called before the world takes the change."""
+    """Checks voluntary drains. Each method is called before the world takes the change."""
 
     def __init__(self, world: World, start: float) -> None:
         self._world, self._start = world, start
-        self._over_budget: set[str] = set()  # Closed nodes. That does no harm if they are opened again.
-        self._replacements: dict[str, str] = {}  # Heir -> the latest claim that was bought for it.
-        # Replacements that no pod has reached. To give one back costs no budget.
+        self._over_budget: set[str] = set()  # Tainted nodes. Harmless if they are untainted again.
+        self._replacements: dict[str, str] = {}  # Replacement hold -> the latest claim bought for it.
+        # Replacement nodes that no pod has reached. Removing one uses no disruption budget.
         self._unused: set[str] = set()
         self._interrupted_at: float | None = None
 
@@ -67,7 +67,7 @@ class DrainWatch:
             yield f"eviction of {pod.key} to empty {node.name}: {why}"
 
     def interrupted(self, now: float) -> None:
-        """The next controller may have other plans for the pods."""
+        """Forgets the replacements, since the next controller may have other plans for the pods."""
         self._replacements.clear()
         self._interrupted_at = now
 

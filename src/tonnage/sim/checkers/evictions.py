@@ -7,13 +7,13 @@ from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Evict
 from tonnage.model.pods import Pod
 from tonnage.sim.checkers.budgets import budget_faults
 from tonnage.sim.checkers.gangs import broken_faults, gang_of
-from tonnage.sim.checkers.laws import Court, Party
+from tonnage.sim.checkers.laws import Party, PreemptionRules
 from tonnage.sim.checkers.ledger import Account, AppKey, demand
 from tonnage.sim.checkers.world import World
 
 
 def unit_of(world: World, pod: Pod) -> AppKey:
-    """What is placed, or evicted, as one: a gang, or else the pod."""
+    """Returns what a pod is placed or evicted with: its gang, or else the pod alone."""
     gang = gang_of(world, world.ledger.application(pod))
     return gang.app.key if gang else (pod.key,)
 
@@ -40,7 +40,7 @@ class EvictionInspector:
         terminating = (pod for pod in world.pods.values() if pod.deleted_at is not None)
         leaving = {pod.key: pod for pod in (*terminating, *self._victims.values())}
         bound = [pod for pod in leaving.values() if pod.node_name and not pod.finished]
-        self._court = Court(world.ledger, bound, claimants)
+        self._rules = PreemptionRules(world.ledger, bound, claimants)
 
     def faults_before(self) -> Iterator[str]:
         for key, count in Counter(each.pod for each in self._plan.evictions).items():
@@ -55,8 +55,8 @@ class EvictionInspector:
                     yield f"hold of {hold.pod}: it waits for {pod.key}, which nothing evicts"
 
     def faults_after(self) -> Iterator[str]:
-        """Once the victims have gone and the holds are bound."""
-        laws = {GUARANTEE: self._court.guarantee_faults, PRIORITY: self._court.priority_faults}
+        """Checks the evictions once the victims have gone and the holds are bound."""
+        laws = {GUARANTEE: self._rules.guarantee_faults, PRIORITY: self._rules.priority_faults}
         preempted: defaultdict[AppKey, list[Pod]] = defaultdict(list)
         for eviction in self._plan.evictions:
             victim, asker = self._parties.get(eviction.pod), self._parties.get(eviction.beneficiary)

@@ -21,7 +21,7 @@ class Flights:
         self._sent.setdefault(bind.pod.uid, []).append(bind)
 
     def refuse(self, bind: SentBind, now: float) -> None:
-        """This try will never land, so it excuses no other."""
+        """Records that a bind attempt will never land, so that it excuses no other."""
         self._refused_at[bind.pod.uid] = now
         if bind in (tries := self._sent.get(bind.pod.uid, [])):
             tries.remove(bind)
@@ -32,7 +32,7 @@ class Flights:
         return bool(self._sent.get(pod.uid)) or now < refused_at + _RETRIED_WITHIN
 
     def hand_over(self) -> None:
-        """Another replica has read the cluster, and knows nothing of the binds that are on their way."""
+        """Marks the binds in flight as a former replica's, which the new one knows nothing of."""
         for tries in self._sent.values():
             tries[:] = [bind._replace(stray=True) for bind in tries]
 
@@ -50,10 +50,10 @@ class Flights:
         return tries[0]._replace(kept=frozenset().union(*(bind.kept for bind in tries)))
 
     def is_crossed(self, bind: SentBind) -> bool:
-        """Whether it is a former replica's, or was sent before its sender could know of one that landed."""
+        """Whether a bind is a former replica's, or was sent before its sender knew that one landed."""
         return self._stray_landed_at is not None and self._stray_landed_at >= min(bind.at, bind.known_until)
 
     def close_instant(self) -> bool:
-        """Returns whether a bind that was sent in it has not landed."""
+        """Ends the instant, and returns whether a bind that was sent in it has not landed."""
         under_way, self._under_way = self._under_way, set()
         return bool(under_way)

@@ -51,7 +51,7 @@ class GangWatch:
             self._done.add(app.key)
 
     def _losing(self, pod: Pod) -> None:
-        """A gang that has started whole may lose a member within the same instant."""
+        """Accepts a whole gang's start before it loses a member, which may be in the same instant."""
         gang = gang_of(self._world, self._world.ledger.application(pod)) if self._starting else None
         if gang and gang.app.key in self._starting and not self._start_fault(gang):
             del self._starting[gang.app.key]
@@ -64,7 +64,7 @@ class GangWatch:
         self._disturbed = True
 
     def close_instant(self, now: float) -> Iterator[str]:
-        """`now` is on the clock of the pods' timestamps."""
+        """Checks the gangs at the end of an instant. `now` is on the clock of the pods' timestamps."""
         yield from self._preemption_faults(now)
         for key in self._starting:
             self._half_bound.discard(key)

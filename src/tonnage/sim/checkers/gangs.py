@@ -53,7 +53,7 @@ class Gang(NamedTuple):
         return chosen
 
     def stand_ins(self, lacking: Counter[str]) -> list[Pod]:
-        """Pods as the task groups describe them. A PodGroup describes none."""
+        """Returns pods as the task groups describe them. A PodGroup describes none."""
         request = None if _ANY_TASK in self.needs else self.founder.submission.gang
         return [
             Pod(
@@ -96,7 +96,7 @@ def in_words(lacking: Counter[str]) -> str:
 
 
 def broken_faults(gang: Gang, victims: Sequence[Pod]) -> Iterator[str]:
-    """Judged once the victims have gone, or are on their way."""
+    """Checks for gangs that are left partial, once the victims have gone or are terminating."""
     left = [pod for pod in gang.running() if not pod.is_stand_in]
     hit = {pod.submission.task for pod in victims} | {_ANY_TASK}
     lacking = Counter({task: count for task, count in gang.lacks(left).items() if task in hit})
@@ -114,7 +114,7 @@ def has_room(world: World, pods: Sequence[Pod]) -> bool | None:
 
 
 class _Search:
-    """Depth first, and it leaves the world as it was."""
+    """A depth-first search for room, which leaves the world as it was."""
 
     def __init__(self, world: World, nodes: list[Node]) -> None:
         self._world, self._nodes = world, nodes

@@ -11,13 +11,13 @@ from tonnage.sim.checkers.world import World
 
 
 def spare_launches(plan: Plan) -> set[str]:
-    """Those that are for buffers alone."""
+    """Returns the launches that are for buffers alone."""
     seats = {name for each in plan.headroom for name, _ in each.seats}
     return {each.name for each in plan.launches if each.name in seats and not (each.pods or each.stand_ins)}
 
 
 def headroom_faults(world: World, plan: Plan) -> Iterator[str]:
-    """For the world as the rest of the plan leaves it. It changes the world."""
+    """Checks headroom in the world as the rest of the plan leaves it. It changes the world."""
     moved = {name for move in plan.moves for name in move.nodes}
     removed = {removal.node for removal in plan.removals} - moved
     for each in plan.headroom:
@@ -28,7 +28,7 @@ def headroom_faults(world: World, plan: Plan) -> Iterator[str]:
     yield from (
         f"removal of {name}: it holds headroom" for name in sorted(removed & {name for name, _ in left})
     )
-    # Seats come in no order, and only with a single rule of spread will any order that starts well end well.
+    # Places are unordered, and a greedy order is sure to work only with a single spread constraint.
     is_plain = len(plan.headroom) == 1 and len(plan.headroom[0].buffer.spec.spread) <= 1
     lenient = () if is_plain else (Reason.TOPOLOGY_SPREAD,)
     while left:  # One pod may make way for another, by affinity or spread.
@@ -47,7 +47,7 @@ def headroom_faults(world: World, plan: Plan) -> Iterator[str]:
 
 
 def may_keep(world: World, node: Node) -> bool:
-    """Whether buffers can justify an empty node. For one plain buffer, the others must lack the room."""
+    """Whether buffers justify an empty node. For one plain buffer, other nodes must lack the room."""
     buffers = [buffer for buffer in world.buffers.values() if buffer.replicas]
     if not any(_room(world, buffer, node) or buffer.spec.spread for buffer in buffers):
         return False

@@ -51,7 +51,7 @@ class LaunchInspector:
         self._alternatives: dict[Hashable, dict[str, list[_Alternative]]] = {}
 
     def faults(self, launches: Sequence[Launch], spare: Collection[str] = ()) -> Iterator[str]:
-        """The `spare` ones are for headroom, and need no pods."""
+        """Checks the launches. The `spare` ones are for headroom, and need no pods."""
         added: Draw = Counter()
         yield from group_launch_faults(self._world, [each for each in launches if each.claim.group])
         for launch in launches:

@@ -16,7 +16,7 @@ class Party(NamedTuple):
 
 
 def _apart(one: Line, other: Line) -> Line:
-    """The queues of the one that lie below the common ancestor."""
+    """Returns the queues of `one` that lie below its common ancestor with `other`."""
     shared = {queue.path for queue in other}
     return tuple(queue for queue in one if queue.path not in shared)
 
@@ -29,7 +29,7 @@ def _name(pod: Pod) -> str:
 
 
 def _outranks(victim: Party, asker: Party) -> bool:
-    """With the offsets and the fences between the two queues."""
+    """Whether the victim has the higher priority, given the offsets and fences between the queues."""
     priority = asker.pod.spec.priority
     for queue in _apart(asker.line, victim.line):
         priority = queue.policy.priority_offset + (0 if queue.policy.priority_fence else priority)
@@ -40,8 +40,8 @@ def _outranks(victim: Party, asker: Party) -> bool:
     return victim.pod.spec.priority > priority
 
 
-class Court:
-    """Made before a plan's victims go, and asked once the whole plan has been replayed."""
+class PreemptionRules:
+    """Checks preemptions. Create it before a plan's victims go, and ask once the plan is replayed."""
 
     def __init__(self, ledger: Ledger, leaving: Sequence[Pod], claimants: Sequence[Pod]) -> None:
         """`claimants` are the pods that get room by their queues' guarantees."""

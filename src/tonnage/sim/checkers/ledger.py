@@ -8,7 +8,7 @@ from tonnage.model.gangs import PodGroup
 from tonnage.model.pods import Namespace, Pod
 from tonnage.model.queues import ANYONE, DEFAULT_QUEUES, RECOVERY, ROOT, Queue, QueueConfig
 from tonnage.model.resources import PODS
-from tonnage.sim.checkers.seating import Line, Usher, annotated, may_submit
+from tonnage.sim.checkers.seating import Line, QueuePlacement, annotated, may_submit
 
 AppKey = tuple[str, ...]
 
@@ -80,7 +80,7 @@ class Ledger:
         return self._seat(app.founder)
 
     def refusals(self, pods: Sequence[Pod]) -> Iterator[str]:
-        """Why the queues would not let these pods of one application be bound, all together."""
+        """Returns why the queues would not let these pods of one application be bound, all together."""
         app = self.application(pods[0])
         if not app or not app.founder or not pods[0].is_queued:
             return
@@ -98,7 +98,7 @@ class Ledger:
                 yield f"{account} already runs {self._running[account]} of {most_applications} applications"
 
     def replace(self, old: Pod | None, new: Pod | None) -> None:
-        """The new state comes in first, so that an application does not end when its only pod changes."""
+        """Replaces a pod, adding first so that an application does not end when its only pod changes."""
         if new and (key := self._key(new)):
             if key not in self.applications:
                 self.applications[key] = Application(key)
@@ -113,7 +113,7 @@ class Ledger:
                 del self.applications[app.key]
 
     def requote(self, namespace: Namespace) -> None:
-        """The queues that were made for the namespace's running applications follow its annotations."""
+        """Applies a namespace's quota annotations to the queues of its running applications."""
         for app in self.applications.values():
             if app.bound and app.line and app.founder and app.founder.namespace == namespace.name:
                 leaf = app.line[0].path
@@ -146,7 +146,7 @@ class Ledger:
         if not asked and group and (found := self._pod_groups.get(group.key(founder.namespace))):
             asked = found.queue
         namespace = self._namespaces.get(founder.namespace) or Namespace(founder.namespace)
-        return Usher(self.config, self._in_use, founder, asked, namespace.quota).line()
+        return QueuePlacement(self.config, self._in_use, founder, asked, namespace.quota).line()
 
     def _count(self, app: Application, pod: Pod, change: int) -> None:
         if pod.finished:

@@ -19,7 +19,7 @@ from tonnage.sim.checkers.world import World
 
 
 def leftovers(world: World, *, blind: bool = False) -> Iterator[str]:
-    """A `blind` controller keeps nodes for pods that cannot be bound, and that room is closed to others."""
+    """Yields what should be gone. A `blind` controller may keep nodes for pods that cannot be bound."""
     yield from _stuck_claims(world)
     yield from _stuck_nodes(world)
     if not (blind and world.pending()):
@@ -58,7 +58,7 @@ def _stuck_nodes(world: World) -> Iterator[str]:
 
 
 def _is_kept_by_a_budget(world: World, node: Node) -> bool:
-    """A deletion waits for as long as a PodDisruptionBudget says, unless it has a deadline."""
+    """Whether a PodDisruptionBudget holds up a deletion, which it may unless there is a deadline."""
     claim = claim_of(world, node)
     if not is_deleting(world, node) or (claim and claim.termination_grace is not None):
         return False

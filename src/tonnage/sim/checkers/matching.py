@@ -59,7 +59,7 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 
 def repelling_taints(spec: PodSpec, node: Node) -> list[Taint]:
-    """Includes the taints that the node controller derives from a cordon and from readiness."""
+    """Returns the untolerated taints, including those derived from a cordon and from readiness."""
     taints = list(node.taints)
     if node.cordoned and CORDONED not in taints:
         taints.append(CORDONED)
@@ -74,5 +74,5 @@ def repelling_taints(spec: PodSpec, node: Node) -> list[Taint]:
 
 
 def is_welcome(spec: PodSpec, node: Node) -> bool:
-    """All that the DaemonSet controller asks before it makes a pod for a node."""
+    """Whether the DaemonSet controller would make a pod of this spec for the node."""
     return selects_node(spec, node) and not repelling_taints(spec, node)

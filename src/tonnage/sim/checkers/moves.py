@@ -1,4 +1,4 @@
-"""Whether each move of a plan is allowed, saves what it claims, and leaves no pod without a place."""
+"""Whether each disruption command is allowed, saves what it says, and leaves every pod a place."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ class MoveInspector:
             yield from _named(move, faults)
 
     def faults_after(self) -> Iterator[str]:
-        """Makes the moves, in the world as the rest of the plan leaves it."""
+        """Carries out and checks the commands, in the world as the rest of the plan leaves it."""
         world, going = self._world, {removal.node for removal in self._plan.removals}
         for move in self._plan.moves:
             for launch in move.launches:
@@ -70,15 +70,15 @@ class MoveInspector:
                     world.remove(pod)
                 world.remove(node)
             places, faults = [], []
-            for heir in move.holds:
-                if heir.node in going or heir.node not in world.nodes:
-                    faults.append(f"{heir.after[0].key} is sent to {heir.node}, which will not be there")
+            for hold in move.holds:
+                if hold.node in going or hold.node not in world.nodes:
+                    faults.append(f"{hold.after[0].key} is sent to {hold.node}, which will not be there")
                 else:
-                    places.append((replace(heir.after[0], node_name="", deleted_at=None), heir.node))
+                    places.append((replace(hold.after[0], node_name="", deleted_at=None), hold.node))
             yield from _named(move, [*faults, *_seating_faults(world, places)])
 
     def _listing_faults(self, move: Command) -> Iterator[str]:
-        """What the move does must show where the rest of the plan does."""
+        """Checks that the plan also lists the command's evictions and removals."""
         plan = self._plan
         evicted = {(each.pod, each.node) for each in plan.evictions}
         for pod in move.pods:
@@ -90,7 +90,7 @@ class MoveInspector:
         for launch in move.launches:
             if launch not in plan.launches:
                 yield f"{launch.name} is not among the launches"
-            if set(launch.pods) != {heir.after[0].key for heir in move.holds if heir.node == launch.name}:
+            if set(launch.pods) != {hold.after[0].key for hold in move.holds if hold.node == launch.name}:
                 yield f"{launch.name} does not list the pods that are sent to it"
 
     def _node_faults(self, move: Command, node: Node) -> Iterator[str]:
@@ -128,7 +128,7 @@ class MoveInspector:
             )
 
     def _price_faults(self, move: Command, nodes: Sequence[Node]) -> Iterator[str]:
-        """Overlays count, and so does the surcharge on each node, which only the launches show."""
+        """Checks a command's prices, with overlays and the node surcharge that only launches show."""
         prices = [price for node in nodes if (price := self._prices(node))]
         if len(prices) < len(move.nodes):
             return
@@ -149,7 +149,7 @@ class MoveInspector:
             yield f"it saves nothing: ${before:.4f} an hour become ${after:.4f}"
 
     def _prices(self, node: Node) -> tuple[float, float] | None:
-        """In the catalogue, and after overlays."""
+        """Returns a node's price in the catalogue, and after overlays."""
         pool, group = self._world.pools.get(node.pool), self._world.group_of(node)
         sizes = self._supply.sizes(pool) if pool else {}
         size = group.template if group else sizes.get(node.labels.get(INSTANCE_TYPE, ""))
@@ -165,7 +165,7 @@ def _named(move: Command, faults: Sequence[str]) -> Iterator[str]:
 
 
 def _seating_faults(world: World, places: list[tuple[Pod, str]]) -> Iterator[str]:
-    """Successors come in no set order, and one may make way for another, so any order that works will do."""
+    """Checks that the replacement pods fit in some order, since they arrive in no set one."""
     for attempt in range(_ORDERS_TRIED):
         left = list(places)
         for pod, _ in places:

@@ -35,7 +35,7 @@ def check_plan(
     blind: bool = False,
     caps: Caps = NO_CAPS,
 ) -> list[str]:
-    """Everything that is wrong with a plan for these objects. Empty is good.
+    """Returns everything that is wrong with a plan for these objects.
 
     Without `now`, no Soft gang has timed out. A `blind` plan may buy and hold room for any pod.
     """
@@ -184,7 +184,7 @@ def _replay_faults(world: World, plan: Plan, now: float | None, blind: bool) -> 
 
 
 def _gang_faults(world: World, gang: Gang, plan: Plan, ready: set[str], blind: bool) -> Iterator[str]:
-    """For a gang that had not started, once the plan's binds are made."""
+    """Checks a gang that had not started, once the plan's binds are made."""
     bound, holds = gang.running(), [hold for hold in plan.holds if hold.pod in gang.app.pods]
     placed = [*bound, *(world.pods[hold.pod] for hold in holds)]
     if not (bound or (placed and not blind)):
@@ -208,7 +208,7 @@ def _place(world: World, placement: Placement, step: str, *, governed: bool) -> 
     pod, node = world.pods.get(placement.pod), world.nodes.get(placement.node)
     if node is None:
         yield f"{what}: there is no such node at that point"
-    elif pod is not None and pod.pending:  # The roll call reports any other pod.
+    elif pod is not None and pod.pending:  # Other pods are reported elsewhere.
         yield from (f"{what}: {breach}" for breach in breaches(world, pod, node, placement.volumes))
         if governed:
             yield from (f"{what}: {refusal}" for refusal in world.ledger.refusals([pod]))

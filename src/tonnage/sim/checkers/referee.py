@@ -94,12 +94,12 @@ class Referee:
                 self._served_claims.add(claim.name)
 
     def queue_of(self, pod: Pod) -> str:
-        """Empty if no queue has it."""
+        """Returns the pod's queue, or the empty string."""
         line = self._world.ledger.line(pod)
         return line[0].path if line else ""
 
     def gang_of(self, pod: Pod) -> tuple[str, ...]:
-        """Empty if it is in none."""
+        """Returns the pod's gang, or the empty string."""
         gang = gang_of(self._world, self._world.ledger.application(pod))
         return gang.app.key if gang else ()
 
@@ -124,7 +124,7 @@ class Referee:
         self._record(event)
 
     def sent(self, bind: SentBind) -> None:
-        """Told of each try, where calls may be slow or fail."""
+        """Records each bind attempt, where calls may be slow or fail."""
         self._advance(bind.at)
         self._flights.send(bind)
 
@@ -133,7 +133,7 @@ class Referee:
         self._admission.planned(plan)
 
     def claiming(self, queues: QueueConfig, now: float) -> None:
-        """Told of the queues as its sender knows them, who cannot heed a change before hearing of it."""
+        """Records the queues as a NodeClaim's sender knows them, which may be out of date."""
         self._advance(now)
         self._admission.claiming(queues)
 
@@ -144,19 +144,19 @@ class Referee:
         self._flights.hand_over()
 
     def evicting(self, pod: Pod, now: float) -> None:
-        """Told before the pod changes."""
+        """Checks an eviction. Call it before the pod changes."""
         self._advance(now)
         self._report(now, self._admission.evicting(pod))
         self._report(now, self._drains.evicting(pod, now))
 
     def interrupted(self, now: float) -> None:
-        """The controller was stopped, or a write of its failed. It must mend what that leaves half done."""
+        """Records that the controller stopped or a write failed, leaving work half done to repair."""
         self._advance(now)
         self._admission.interrupted()
         self._drains.interrupted(now)
 
     def upset(self, call: str, now: float, *, late: bool) -> None:
-        """A call of this name has failed or is held up; or, if it is `late`, goes on after that."""
+        """Records that a call has failed or is delayed or, if `late`, that a delayed one goes on."""
         if call in ("bind", "evict"):
             self.interrupted(now)
         if call == "create_claim" and late:
@@ -166,7 +166,7 @@ class Referee:
             self._late_launch_at = now
 
     def group_grown(self, group: NodeGroup, target: int, now: float) -> None:
-        """Here and below, `group` is as it really was just before."""
+        """Checks a group's growth. Here and below, `group` is its true state just before."""
         self._report(now, growth_faults(group, target))
 
     def group_shrunk(self, group: NodeGroup, provider_ids: Sequence[str], now: float) -> None:
@@ -183,7 +183,7 @@ class Referee:
                 self._report(now, [f"node {node.name} was deleted, but is marked scale-down-disabled"])
 
     def instances_lost(self, provider_ids: Sequence[str]) -> None:
-        """Someone else removed them, so their Nodes may go, pods and all."""
+        """Records that someone else removed the instances, so their Nodes and pods may go."""
         self._released.update(each.lower() for each in provider_ids)
 
     def vm_created(
@@ -231,19 +231,19 @@ class Referee:
             self._report(now, [f"VM {name} was deleted under {tenants[0]}"])
 
     def vm_lost(self, name: str) -> None:
-        """The cloud took it back, so its pods and its Node may go at once."""
+        """Records that the cloud took a VM back, so its pods and its Node may go at once."""
         vm = self._vms.pop(name)
         self._quota_taken.subtract(vm.quota)
         self._deadlines.lost.add(vm.provider_id)
         self._served_claims.discard(name)  # A launch that got no answer may be made again.
 
     def deleting(self, pod: Pod, now: float) -> None:
-        """Told before a pod is deleted without an eviction."""
+        """Checks a pod's deletion without an eviction. Call it before the pod changes."""
         self._advance(now)
         self._report(now, self._deadlines.deletion_faults(pod, now))
 
     def finish(self, now: float, settled: bool) -> None:
-        """`settled` says that the controllers had nothing more to do. A run cut short may leave anything."""
+        """Runs the final checks. Leftovers count only if the controllers had `settled`."""
         self._advance(math.inf)
         if settled:
             orphans = [name for name, vm in sorted(self._vms.items()) if not self._node_of(vm)]
@@ -340,7 +340,7 @@ class Referee:
             yield f"it does not meet {requirement} of its claim"
 
     def _taken(self, pool: NodePool) -> Draw:
-        """Quota in use, and the pool's machines that are not being deleted."""
+        """Returns the quota in use, and what the pool's nodes take that are not being deleted."""
         taken = self._quota_taken.copy()
         if not pool.limits:
             return taken

@@ -36,7 +36,7 @@ def is_deleting(world: World, node: Node) -> bool:
 
 
 def pod_objections(world: World, pod: Pod, now: float | None) -> Iterator[str]:
-    """Without `now`, every protection that has a duration has run out."""
+    """Returns why pods block a disruption. Without `now`, every timed protection has run out."""
     if _is_protected(pod, math.inf if now is None else now):
         yield "it is marked do-not-disrupt"
     if pod.annotations.get(SAFE_TO_EVICT) == "false":
@@ -48,7 +48,7 @@ def pod_objections(world: World, pod: Pod, now: float | None) -> Iterator[str]:
 
 
 def overrun(world: World, pool: NodePool, going: Collection[str], reason: str, now: float | None) -> str:
-    """Why these nodes may not all be going, if so. Without `now`, no schedule is active."""
+    """Returns why these nodes may not all be going, if so. Without `now`, no schedule is active."""
     nodes = [node for node in world.nodes.values() if node.pool == pool.name]
     nodes = [node for node in nodes if UNREGISTERED not in node.taints]  # Its claim may not name it yet.
     starting = {claim.provider_id for claim in world.node_claims.values() if claim.initialized_at is None}

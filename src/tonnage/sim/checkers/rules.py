@@ -48,7 +48,7 @@ def exclusive_faults(pod: Pod, residents: list[Pod]) -> Iterator[str]:
 
 
 def breaches(world: World, pod: Pod, node: Node, volumes: Mapping[str, str] | None = None) -> list[Breach]:
-    """`volumes` gives existing volumes to unbound claims. With None, any that match will do."""
+    """Returns the broken rules. `volumes` assigns volumes to unbound claims; with None, any match will do."""
     residents = world.residents(node.name)
     # The tolerations that steer a pod are kept apart from its spec.
     steering = [replace(STEERING, value=value) for value in pod.steered_to]

@@ -25,7 +25,7 @@ _LEGAL_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 
 
 class _RejectedError(Exception):
-    """No later rule is tried."""
+    """The application is rejected, and no later rule is tried."""
 
 
 def ancestry(path: str) -> list[str]:
@@ -49,8 +49,8 @@ def _passes(sieve: Filter, pod: Pod) -> bool:
     return (everyone or by_user or by_group) != sieve.deny
 
 
-class Usher:
-    """Seats one application, given its oldest pod."""
+class QueuePlacement:
+    """Chooses the queue of one application, given its oldest pod."""
 
     def __init__(
         self, config: QueueConfig, in_use: Mapping[str, Queue], pod: Pod, asked: str, quota: NamespaceQuota
@@ -60,7 +60,7 @@ class Usher:
         self._queues = {**in_use, **config.queues}
 
     def line(self) -> Line:
-        """Empty if the application is rejected."""
+        """Returns the application's queue and its ancestors. Empty if it is rejected."""
         try:
             for rule in self._config.rules:
                 if (path := self._path(rule)) and (line := self._entered(path)):

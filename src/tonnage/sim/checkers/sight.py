@@ -97,7 +97,7 @@ class Sight:
     def _still_broken(
         self, pod: Pod, node: str, broken: frozenset[Reason], steps: list[Event]
     ) -> frozenset[Reason]:
-        """The rules that are broken after each of the steps too. It leaves the world as it was."""
+        """Returns the rules that stay broken after each step. It leaves the world as it was."""
         back = []
         for step in steps:
             if not broken:

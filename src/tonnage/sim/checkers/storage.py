@@ -55,7 +55,7 @@ def _suits(volume: Volume, claim: VolumeClaim) -> bool:
 
 
 def _volumes_on_offer(world: World, claim: VolumeClaim, node: Node) -> list[str]:
-    """Smallest first. A volume that is reserved for the claim rules out all others."""
+    """Returns a claim's possible volumes, smallest first. One reserved for it rules out all others."""
     suitable = [volume for volume in world.volumes.values() if _suits(volume, claim)]
     suitable = [volume for volume in suitable if volume.claim] or suitable
     suitable.sort(key=lambda volume: (volume.size_bytes, volume.name))
@@ -63,7 +63,7 @@ def _volumes_on_offer(world: World, claim: VolumeClaim, node: Node) -> list[str]
 
 
 def match_volumes(world: World, pod: Pod, node: Node) -> dict[str, str]:
-    """The existing volumes that kube-scheduler would give to the pod's unbound claims."""
+    """Returns the existing volumes that kube-scheduler would give to the pod's unbound claims."""
     chosen: dict[str, str] = {}
     for claim in sorted(claims_of(world, pod), key=lambda claim: claim.size_bytes):
         if awaits_consumer(world, claim) and not claim.selected_node:

@@ -22,7 +22,7 @@ def find_offering(size: InstanceType, zone: str, capacity_type: str) -> Offering
 
 
 def fixed_labels(pool: NodePool, size: InstanceType, offering: Offering) -> dict[str, str]:
-    """The labels of a new node that nobody gets to choose."""
+    """Returns the labels of a new node that nobody gets to choose."""
     return {**pool.labels, NODE_POOL: pool.name, **size.labels, **offering.labels}
 
 
@@ -39,7 +39,7 @@ def pool_faults(market: Market, pool: NodePool, labels: Mapping[str, str]) -> It
 
 
 def forged_keys(market: Market, size: InstanceType, offering: Offering, keys: Iterable[str]) -> list[str]:
-    """Those of the keys that only the cloud may set, and that it does not set on this offering."""
+    """Returns the keys that only the cloud may set, and that it does not set on this offering."""
     given = {*size.labels, *offering.labels, *(choice.key for choice in market.choices)}
     return sorted(key for key in keys if key in market.cloud_keys and key not in given)
 
@@ -84,7 +84,7 @@ class Supply:
                             yield pool.name, size.name, offering.zone, offering.capacity_type
 
     def _without_conflicts(self, overlays: Iterable[NodeOverlay]) -> list[NodeOverlay]:
-        """Heaviest first. Of two that set the same thing at one weight, the earlier name is dropped whole."""
+        """Orders overlays heaviest first. Of two that conflict at one weight, the earlier name is dropped."""
         kept: list[NodeOverlay] = []
         taken: set[object] = set()
         for overlay in sorted(overlays, key=lambda overlay: (overlay.weight, overlay.name), reverse=True):

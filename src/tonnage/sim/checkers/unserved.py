@@ -17,7 +17,7 @@ _MOST_NODES = 6
 
 
 def unserved(objects: Sequence[Object], market: Market) -> Iterator[str]:
-    """It tries one offering at a time, with as many nodes as limits and quota allow."""
+    """Finds those pods, trying one offering at a time with as many nodes as limits and quota allow."""
     world = World(objects)
     for nodes in _purchases(world, market) if world.pending() else ():
         larger = World(objects)

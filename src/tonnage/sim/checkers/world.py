@@ -43,7 +43,7 @@ def _tags(pod: Pod) -> list[_Tag]:
 
 
 def _tag_sought(query: PodQuery) -> _Tag:
-    """One that every pod that the query finds has."""
+    """Returns a label that every pod that the query finds must have, if there is one."""
     exact = (each for each in query.selector or () if each.operator is Operator.IN and len(each.values) == 1)
     return next(((each.key, each.values[0]) for each in exact), None)
 
@@ -107,7 +107,7 @@ class World:
         self.load(objects)
 
     def load(self, objects: Iterable[Object]) -> None:
-        """Pods come last, oldest first: the first of an application settles its queue."""
+        """Loads objects with pods last and oldest first, as an application's first pod sets its queue."""
         for obj in sorted(objects, key=lambda obj: age(obj) if isinstance(obj, Pod) else ()):
             self.put(obj)
 
@@ -195,7 +195,7 @@ class World:
         return terminating or pod.deleted_at is None
 
     def census(self, *queries: PodQuery, terminating: bool) -> Counter[str]:
-        """Node name -> how many pods there all the queries find. Holds no zeros."""
+        """Counts by node name the pods that all the queries find. Holds no zeros."""
         census, tag = (queries, terminating), _tag_sought(queries[0])
         censuses = self._censuses.setdefault(tag, {})
         if census not in censuses:

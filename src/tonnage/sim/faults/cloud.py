@@ -1,4 +1,4 @@
-"""What befalls Azure itself: stock-outs, lower quotas, spot storms, lost scale sets, and VMs that hang."""
+"""Faults in Azure itself: stock-outs, lower quotas, spot storms, lost scale sets, and VMs that hang."""
 
 import asyncio
 from collections.abc import Callable
@@ -42,7 +42,7 @@ class CloudFaults:
             owner.create_task(spells[fault.kind](fault), name=str(fault))
 
     def _collect_pods(self, event: Event) -> None:
-        """As Kubernetes does with the pods that are left on a Node that has gone."""
+        """Removes the pods that are left on a Node that has gone, as Kubernetes does."""
         if isinstance(event.obj, Node) and event.gone:
             asyncio.get_running_loop().call_later(
                 _COLLECTED_AFTER, self._cluster.collect_pods, event.obj.name
@@ -52,7 +52,7 @@ class CloudFaults:
         asyncio.get_running_loop().call_later(_COLLECTED_AFTER, self._collect_node, vm)
 
     def _collect_node(self, vm: Instance) -> None:
-        """As the cloud controller manager does. Those that were registered are left for Tonnage to find."""
+        """Removes a lost VM's unregistered Node. Registered ones are left for Tonnage to find."""
         for node in list(self._cluster.all(Node).values()):
             is_orphan = node.provider_id == vm.provider_id and vm.name.lower() not in self._azure.vms
             if is_orphan and UNREGISTERED in node.taints and not node.finalized:
@@ -97,7 +97,7 @@ class CloudFaults:
             (self._azure.evict if vm.group else self._cloud.take_back)(vm.name)
 
     async def _vanish(self, fault: Fault) -> None:
-        """Each comes back empty."""
+        """Deletes the targeted groups, and recreates them empty when the fault ends."""
         await asyncio.sleep(fault.start)
         names = [group.name for group in self._azure.groups.values() if aims_at(fault, group.name)]
         for name in names:

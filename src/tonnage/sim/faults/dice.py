@@ -30,7 +30,7 @@ class Dice:
         return [fault for fault in self.faults if fault.kind in kinds]
 
     def roll(self, kind: Kind, *subjects: str) -> Fault | None:
-        """The fault of this kind that strikes now, if any. It must aim at one of the `subjects`."""
+        """Returns the fault of this kind that strikes one of the `subjects` now, if any."""
         now = self.now()
         active = (each for each in self.faults if each.kind is kind and each.start <= now < each.end)
         return next((fault for fault in active if self.hits(fault, *subjects)), None)
@@ -41,7 +41,7 @@ class Dice:
         return is_hit
 
     def duration(self, fault: Fault) -> float:
-        """Short ones are the more likely, as races are short."""
+        """Draws a fault's duration. Short ones are more likely, as races are short."""
         return fault.lasts * self.random.random() ** 2
 
     def toss(self) -> bool:

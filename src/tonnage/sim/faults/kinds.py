@@ -60,7 +60,7 @@ USUAL = {
 
 
 class Fault(Struct, frozen=True, kw_only=True):
-    """Times are seconds from the start of the run."""
+    """A fault to inject. Times are seconds from the start of the run."""
 
     kind: Kind
     start: float = 0
@@ -71,7 +71,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     limit: int | None = None  # For a quota, in vCPUs. None: what is in use at the start.
 
     def __str__(self) -> str:
-        """As `--fault` takes it."""
+        """Formats the fault as `--fault` takes it."""
         usual = USUAL[self.kind]
         settings = {
             "from": f"{self.start:g}s",

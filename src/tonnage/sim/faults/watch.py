@@ -29,7 +29,7 @@ class Watch:
         return min((since for since, _ in self._withheld.values()), default=math.inf)
 
     def expect(self, obj: Object) -> None:
-        """Whoever created it hears of its end, even if its whole life falls into a gap."""
+        """Registers a new object, so that its deletion is reported even if it falls into a gap."""
         if type(obj) in self._withheld:
             self._expected[type(obj)][obj.key] = obj
 
@@ -93,7 +93,7 @@ class Watch:
             del self.broken_since[kind]
 
     def _differences(self, kind: type[Object]) -> Iterator[Event]:
-        """As a relist shows them: by name, deletions last, and nothing of what came between."""
+        """Finds the changes as a relist shows them: by name, deletions last, and no steps between."""
         told, listed = self._told[kind], self._cluster.all(kind)
         for key, obj in sorted(listed.items()):
             before = told.get(key)

@@ -15,7 +15,7 @@ from tonnage.sim.faults.kinds import Fault, Kind
 
 T = TypeVar("T")
 
-_TIMEOUT = 30.0  # The clients' own.
+_TIMEOUT = 30.0  # The real clients' time-out.
 _READS = frozenset(
     {"read_claims", "attached_volumes", "market", "inspect", "find", "standing", "outdated", "assets"}
     | {"groups", "group", "read_pods_on"}
@@ -67,7 +67,7 @@ class Wire:
         )
 
     def end(self, fault: Fault) -> None:
-        """A leader that loses its Lease finds out a moment later. What it sends until then is on its way."""
+        """Ends the replica. A deposed leader finds out a moment later, and sends calls until then."""
         if fault.kind is Kind.LEADER_CHANGE:
             self._deposed = fault
             asyncio.get_running_loop().call_later(self._dice.random.random(), self._cut, fault)
@@ -101,7 +101,7 @@ class Wire:
             raise
 
     async def _crash(self, fault: Fault, side: Side, name: str, send: Callable[[], Awaitable[T]]) -> T:
-        """Before the call, before its answer, or at whatever every task awaits a little later."""
+        """Crashes the replica before the call, before its answer, or a little later."""
         moment = self._dice.random.choice(("before", "after", "later"))
         if moment == "later":
             asyncio.get_running_loop().call_later(self._dice.duration(fault), self._cut, fault)

@@ -211,7 +211,7 @@ def _order(call: Call) -> Order:
 
 
 def _own_labels(azure: Azure, order: Order, size: Size, properties: Json) -> dict[str, str]:
-    """Those that AKS adds, itself or through the kubelet and the cloud node manager that it sets up."""
+    """Returns the labels that AKS adds, itself or through the kubelet and the cloud node manager."""
     account, system = azure.account, properties.get("operatingSystem") or {}
     priority = "spot" if order.spot else "regular"
     stable = {

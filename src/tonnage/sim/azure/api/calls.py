@@ -53,7 +53,7 @@ class Call(Struct, kw_only=True):
         return f"{self.origin}{quote(self.path)}?{urlencode({**self.query, **changes}, quote_via=quote)}"
 
     def page(self, items: Mapping[str, Item], show: Callable[[Item], Json]) -> Reply:
-        """The token is a key, so what is deleted between two pages hides nothing else."""
+        """Returns one page. The token is a key, so a deletion between two pages hides nothing else."""
         after = self.query.get("$skiptoken", "")
         keys = sorted(key for key in items if key > after)
         body: Json = {"value": [show(items[key]) for key in keys[: self.page_size]]}

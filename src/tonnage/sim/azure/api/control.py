@@ -110,7 +110,7 @@ def _restock(call: Call) -> Reply:
 
 
 def _vm_name(call: Call) -> str:
-    """From the name of the VM or of its node."""
+    """Finds a VM's name, given that or the name of its node."""
     name = _read(call, _Named).name
     return next((vm.name for vm in call.azure.vms.values() if vm.hostname == name), name)
 

@@ -28,7 +28,7 @@ def parse_taint(text: str) -> Taint:
 
 
 def with_flags(order: Order, custom_data: str) -> Order:
-    """Compute does not read custom data. A flag that stops the kubelet leaves a VM that never joins."""
+    """Applies the kubelet flags in custom data. With a fatal flag the VM is made, but never joins."""
     lines = (line for line in custom_data.splitlines() if not line.lstrip().startswith("#"))
     flags = dict(_FLAG.findall("\n".join(lines)))
 

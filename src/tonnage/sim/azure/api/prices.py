@@ -18,7 +18,7 @@ _WINDOWS_USD_PER_VCPU = 0.046
 
 
 def _rows(size: Size, region: str) -> Iterator[Json]:
-    """The rows that a reader must skip lie on both sides of the true ones, and differ in price."""
+    """Yields a size's price rows, between rows at other prices that a reader must skip."""
     short = size.name.partition("_")[2].replace("_", " ")
     product = f"Virtual Machines {size.quota_family} Series"
     licence = size.vcpus * _WINDOWS_USD_PER_VCPU

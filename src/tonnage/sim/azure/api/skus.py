@@ -16,7 +16,7 @@ _FILTER = re.compile(r"location eq '([^']*)'", re.I)
 
 
 def filled_in(size: Size) -> Size:
-    """Azure knows every capability. Those that the catalogue lacks are what the name suggests."""
+    """Fills in the capabilities that the catalogue lacks, from what the size's name suggests."""
     name = parse_name(size.name)
     has_disk = name is not None and ("d" in name.features or name.family in "NL")
     usual = {

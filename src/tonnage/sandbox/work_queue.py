@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 _AFTER_CONFLICT_S, _AFTER_ERROR_S = 0.1, 2.0
 
 
-class Chores:
-    """Never handles one key twice at once. `handle` may return the seconds after which to look again."""
+class WorkQueue:
+    """A work queue that never handles a key twice at once. `handle` may return seconds until a requeue."""
 
     def __init__(self, handle: Callable[[str], Awaitable[float | None]], workers: int) -> None:
         self._handle, self._workers = handle, workers
