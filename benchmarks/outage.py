@@ -35,10 +35,11 @@ from benchmarks.outage_witness import Witness, is_leaving
 from benchmarks.rig import IN_GROUP, IN_POOL, WHOLE_NODE, Json, Rig, rigged, until
 from benchmarks.tables import print_table
 from tonnage.kube.client.errors import ApiError
+from tonnage.state.avoidance import Backoff
 
 LONG_SECONDS = 25  # The Lease lasts 15.
 GRACE_SECONDS = 5  # From SIGTERM to SIGKILL. An API server would wait a minute for its watches to end.
-FIRST_BACKOFF, MOST_BACKOFF = 10, 300
+KUBELET_BACKOFF = Backoff(10, 300)
 ANCHORS, SMALL_PODS, LARGE_PODS, DRAINED_PODS = 2, 80, 3, 12
 
 Row = dict[str, object]
@@ -193,14 +194,13 @@ class Trial:
 
     async def _restart_tonnage(self) -> None:
         """Restarts Tonnage as a kubelet would: at once, and then after 10 s, 20 s and so on."""
-        tonnage, backoff = self._rig.tonnage, 0
+        tonnage = self._rig.tonnage
         while True:
             await asyncio.sleep(0.1)
             if tonnage.process.poll() is not None:
-                await asyncio.sleep(backoff)
+                await asyncio.sleep(KUBELET_BACKOFF.seconds(self._restarts) if self._restarts else 0)
                 tonnage.restart()
                 self._restarts += 1
-                backoff = min(2 * backoff or FIRST_BACKOFF, MOST_BACKOFF)
 
 
 @contextlib.asynccontextmanager

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 
 from tonnage.kube.client.errors import ApiError, ExpiredError, NotFoundError, refusal
 from tonnage.kube.client.http import ApiClient, Params
+from tonnage.state.avoidance import Backoff
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -165,10 +166,10 @@ class Watcher:
                 if not self._optional and path == self._paths[-1]:
                     raise
         for key in sorted(missing):
-            self._bury(key, self._known.pop(key)[0], version)
+            self._report_gone(key, self._known.pop(key)[0], version)
         for uid in expected:
             if (key := self._expected.pop(uid, "")) and key not in self._known:
-                self._bury(key, uid, version)
+                self._report_gone(key, uid, version)
         self._version, self.current = version, True
         self.synced.set()
 
@@ -206,8 +207,8 @@ class Watcher:
             self._version = ""
         # A single failure is routine, so only repeats are warnings.
         log.log(logging.WARNING if self._failures else logging.DEBUG, "%s; trying again", error)
-        pause_s = min(self._pace.first_pause_s * 2 ** min(self._failures, 16), self._pace.longest_pause_s)
         self._failures += 1
+        pause_s = Backoff(self._pace.first_pause_s, self._pace.longest_pause_s).seconds(self._failures)
         await asyncio.sleep(pause_s * random.uniform(0.5, 1.0))
 
     def _take(self, line: _Line) -> None:
@@ -228,11 +229,11 @@ class Watcher:
         if before == now:
             return
         if before and before[0] != meta.uid:
-            self._bury(key, before[0], meta.resource_version)
+            self._report_gone(key, before[0], meta.resource_version)
         self._known[key] = now
         self._deliver(Change(key, bytes(raw)))
 
-    def _bury(self, key: str, uid: str, version: str) -> None:
+    def _report_gone(self, key: str, uid: str, version: str) -> None:
         namespace, _, name = key.rpartition("/")
         meta = {"name": name, "namespace": namespace, "uid": uid, "resourceVersion": version}
         self._deliver(Change(key, msgspec.json.encode({"metadata": meta}), gone=True))
