@@ -161,14 +161,14 @@ def test_only_a_deadline_lets_drift_override_a_protected_pod(merger):
     assert judged(drifted, *protected, claim("a", termination_grace=600)) == ""
 
 
-def closed(name):
+def tainted(name):
     return replace(large(name), taints=(DISRUPTED,))
 
 
-BOTH_CLOSE = closed("b"), closed("a")
+BOTH_TAINTED = tainted("b"), tainted("a")
 
 
-def drained(*changes, steps=BOTH_CLOSE, evicts=True):
+def drained(*changes, steps=BOTH_TAINTED, evicts=True):
     """The violations once the steps are taken and pod `one` is evicted from node a."""
     referee, spare = Referee(MARKET), replace(large("spare"), labels=FrozenMap({HOSTNAME: "spare"}))
     objects = changed([*CLUSTER, claim("a"), claim("b"), spare], changes)
@@ -198,16 +198,16 @@ def test_a_drifted_node_is_held_to_the_budget_for_drift():
 
 def test_an_empty_node_is_held_to_the_budget_once_its_claim_is_deleted():
     cluster = large("c"), claim("c"), limited(nodes=0, reasons=("Empty",))
-    assert drained(*cluster, steps=[closed("c"), large("c")], evicts=False) == ""
-    deleted = [closed("c"), claim("c", deleted_at=NOON)]
+    assert drained(*cluster, steps=[tainted("c"), large("c")], evicts=False) == ""
+    deleted = [tainted("c"), claim("c", deleted_at=NOON)]
     assert "for Empty allows 0" in drained(*cluster, steps=deleted, evicts=False)
 
 
 def test_an_eviction_before_the_replacement_is_ready_is_caught():
     ordered = claim("new", initialized_at=None, planned_pods=("default/stand-in:heir:one",))
     booting = [ordered, replace(large("new"), ready=False)]
-    assert "its replacement new is not Ready" in drained(steps=[*booting, closed("a")])
-    assert drained(steps=[*booting, large("new"), closed("a")]) == ""
+    assert "its replacement new is not Ready" in drained(steps=[*booting, tainted("a")])
+    assert drained(steps=[*booting, large("new"), tainted("a")]) == ""
 
 
 def test_an_eviction_with_no_room_for_the_successor_is_caught():
@@ -216,7 +216,7 @@ def test_an_eviction_with_no_room_for_the_successor_is_caught():
 
 def test_a_replacement_goes_outside_the_budget_only_if_no_pod_has_reached_it():
     ordered, frozen = claim("new", planned_pods=("default/stand-in:heir:one",)), limited(nodes=0)
-    bought, deleted = [ordered, large("new")], [closed("new"), replace(ordered, deleted_at=NOON)]
+    bought, deleted = [ordered, large("new")], [tainted("new"), replace(ordered, deleted_at=NOON)]
     visit = web("guest", "new"), web("guest", "new", phase=Phase.SUCCEEDED)
     assert drained(frozen, steps=[*bought, *deleted], evicts=False) == ""
     assert "for Empty allows 0" in drained(frozen, steps=[*bought, *visit, *deleted], evicts=False)

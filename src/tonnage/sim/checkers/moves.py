@@ -27,9 +27,9 @@ _TOLERANCE = 1e-6
 
 
 def without_moves(plan: Plan) -> Plan:
-    launches = {launch.name for move in plan.moves for launch in move.launches}
-    pods = {(pod.key, move.reason) for move in plan.moves for pod in move.pods}
-    nodes = {name for move in plan.moves for name in move.nodes}
+    launches = {launch.name for command in plan.moves for launch in command.launches}
+    pods = {(pod.key, command.reason) for command in plan.moves for pod in command.pods}
+    nodes = {name for command in plan.moves for name in command.nodes}
     return replace(
         plan,
         launches=tuple(each for each in plan.launches if each.name not in launches),
@@ -45,69 +45,69 @@ class MoveInspector:
 
     def faults_before(self) -> Iterator[str]:
         going = {removal.node for removal in self._rest.removals}
-        for move in self._plan.moves:
-            faults = [f"{name} goes twice" for name in move.nodes if name in going]
-            faults += [f"there is no node {name}" for name in move.nodes if name not in self._world.nodes]
-            nodes = [self._world.nodes[name] for name in move.nodes if name in self._world.nodes]
-            going.update(move.nodes)
-            faults += self._listing_faults(move)
-            if move.reason in _BY_CHOICE:
-                faults += [fault for node in nodes for fault in self._node_faults(move, node)]
-                faults += self._budget_faults(move, nodes, going)
-            if move.reason == UNDERUTILIZED:
-                faults += self._price_faults(move, nodes)
-            yield from _named(move, faults)
+        for command in self._plan.moves:
+            faults = [f"{name} goes twice" for name in command.nodes if name in going]
+            faults += [f"there is no node {name}" for name in command.nodes if name not in self._world.nodes]
+            nodes = [self._world.nodes[name] for name in command.nodes if name in self._world.nodes]
+            going.update(command.nodes)
+            faults += self._listing_faults(command)
+            if command.reason in _BY_CHOICE:
+                faults += [fault for node in nodes for fault in self._node_faults(command, node)]
+                faults += self._budget_faults(command, nodes, going)
+            if command.reason == UNDERUTILIZED:
+                faults += self._price_faults(command, nodes)
+            yield from _named(command, faults)
 
     def faults_after(self) -> Iterator[str]:
         """Carries out and checks the commands, in the world as the rest of the plan leaves it."""
         world, going = self._world, {removal.node for removal in self._plan.removals}
-        for move in self._plan.moves:
-            for launch in move.launches:
+        for command in self._plan.moves:
+            for launch in command.launches:
                 world.join(launch.node)
                 world.put(CsiNode(launch.node.name, launch.attach_limits))
-            for node in [world.nodes[name] for name in move.nodes if name in world.nodes]:
+            for node in [world.nodes[name] for name in command.nodes if name in world.nodes]:
                 for pod in world.residents(node.name):
                     world.remove(pod)
                 world.remove(node)
             places, faults = [], []
-            for hold in move.holds:
+            for hold in command.holds:
                 if hold.node in going or hold.node not in world.nodes:
                     faults.append(f"{hold.after[0].key} is sent to {hold.node}, which will not be there")
                 else:
                     places.append((replace(hold.after[0], node_name="", deleted_at=None), hold.node))
-            yield from _named(move, [*faults, *_seating_faults(world, places)])
+            yield from _named(command, [*faults, *_seating_faults(world, places)])
 
-    def _listing_faults(self, move: Command) -> Iterator[str]:
+    def _listing_faults(self, command: Command) -> Iterator[str]:
         """Checks that the plan also lists the command's evictions and removals."""
         plan = self._plan
         evicted = {(each.pod, each.node) for each in plan.evictions}
-        for pod in move.pods:
-            if pod.node_name not in move.nodes or (pod.key, pod.node_name) not in evicted:
+        for pod in command.pods:
+            if pod.node_name not in command.nodes or (pod.key, pod.node_name) not in evicted:
                 yield f"{pod.key} is not evicted from one of its nodes"
         removed = {removal.node for removal in plan.removals}
-        if move.reason != DELETED:
-            yield from (f"{name} is not among the removals" for name in move.nodes if name not in removed)
-        for launch in move.launches:
+        if command.reason != DELETED:
+            yield from (f"{name} is not among the removals" for name in command.nodes if name not in removed)
+        for launch in command.launches:
             if launch not in plan.launches:
                 yield f"{launch.name} is not among the launches"
-            if set(launch.pods) != {hold.after[0].key for hold in move.holds if hold.node == launch.name}:
+            if set(launch.pods) != {hold.after[0].key for hold in command.holds if hold.node == launch.name}:
                 yield f"{launch.name} does not list the pods that are sent to it"
 
-    def _node_faults(self, move: Command, node: Node) -> Iterator[str]:
+    def _node_faults(self, command: Command, node: Node) -> Iterator[str]:
         world, rest = self._world, self._rest
         pool, claim = world.pools.get(node.pool), claim_of(world, node)
         if not (world.group_of(node) or (pool and pool.node_class)):
             yield f"{node.name} is not a node of one of our pools or groups"
         if "true" in (node.annotations.get(DO_NOT_DISRUPT), node.annotations.get(SCALE_DOWN_DISABLED)):
             yield f"{node.name} is protected"
-        if pool and move.reason == UNDERUTILIZED:
+        if pool and command.reason == UNDERUTILIZED:
             is_off = pool.consolidate_after is None or pool.consolidation is Consolidation.WHEN_EMPTY
             if is_off or pool.replicas is not None:
                 yield f"pool {pool.name} does not let {node.name} be consolidated"
         if any(each.node == node.name for each in (*rest.binds, *rest.holds)):
             yield f"the plan also places a pod on {node.name}"
-        has_deadline = move.reason == DRIFTED and claim is not None and claim.termination_grace is not None
-        provided_for = {*(pod.key for pod in move.pods), *(each.pod for each in rest.evictions)}
+        has_deadline = command.reason == DRIFTED and claim is not None and claim.termination_grace is not None
+        provided_for = {*(pod.key for pod in command.pods), *(each.pod for each in rest.evictions)}
         for pod in map(world.pods.__getitem__, world.tenants(node.name)):
             if pod.deleted_at is not None or (has_deadline and pod.owner is None):
                 continue
@@ -117,35 +117,35 @@ class MoveInspector:
                 yield from (f"eviction of {pod.key}: {why}" for why in pod_objections(world, pod, self._now))
                 yield from budget_faults(world, [pod])  # One at a time, as a drain waits for each.
 
-    def _budget_faults(self, move: Command, nodes: Sequence[Node], going: set[str]) -> Iterator[str]:
+    def _budget_faults(self, command: Command, nodes: Sequence[Node], going: set[str]) -> Iterator[str]:
         world = self._world
         for name in sorted({node.pool for node in nodes} & world.pools.keys()):
-            if fault := overrun(world, world.pools[name], going, move.reason, self._now):
+            if fault := overrun(world, world.pools[name], going, command.reason, self._now):
                 yield fault
         for group in {group.name: group for node in nodes if (group := world.group_of(node))}.values():
             yield from shrink_faults(
                 group, [world.nodes[name].provider_id for name in going & world.nodes.keys()]
             )
 
-    def _price_faults(self, move: Command, nodes: Sequence[Node]) -> Iterator[str]:
+    def _price_faults(self, command: Command, nodes: Sequence[Node]) -> Iterator[str]:
         """Checks a command's prices, with overlays and the node surcharge that only launches show."""
         prices = [price for node in nodes if (price := self._prices(node))]
-        if len(prices) < len(move.nodes):
+        if len(prices) < len(command.nodes):
             return
         listed, overlaid = (sum(column) for column in zip(*prices, strict=True))
-        new = sum(launch.usd_per_hour for launch in move.launches)
+        new = sum(launch.usd_per_hour for launch in command.launches)
         if not (
-            math.isclose(listed, move.old_usd_per_hour, abs_tol=_TOLERANCE)
-            and math.isclose(new, move.new_usd_per_hour, abs_tol=_TOLERANCE)
+            math.isclose(listed, command.old_usd_per_hour, abs_tol=_TOLERANCE)
+            and math.isclose(new, command.new_usd_per_hour, abs_tol=_TOLERANCE)
         ):
             yield f"it goes from ${listed:.4f} to ${new:.4f} an hour, which is not what it says"
-        bought = [(each, self._prices(each.node) or (each.usd_per_hour,) * 2) for each in move.launches]
+        bought = [(each, self._prices(each.node) or (each.usd_per_hour,) * 2) for each in command.launches]
         surcharge = max((each.effective_usd_per_hour - price[1] for each, price in bought), default=0)
         before, after = (
             overlaid + surcharge * len(nodes),
-            sum(e.effective_usd_per_hour for e in move.launches),
+            sum(e.effective_usd_per_hour for e in command.launches),
         )
-        if move.launches and after > before - _TOLERANCE:
+        if command.launches and after > before - _TOLERANCE:
             yield f"it saves nothing: ${before:.4f} an hour become ${after:.4f}"
 
     def _prices(self, node: Node) -> tuple[float, float] | None:
@@ -160,8 +160,8 @@ class MoveInspector:
         return listed, self._supply.overlaid_price(pool, size, offering) if pool else listed
 
 
-def _named(move: Command, faults: Sequence[str]) -> Iterator[str]:
-    return (f"move of {', '.join(move.nodes)}: {fault}" for fault in faults)
+def _named(command: Command, faults: Sequence[str]) -> Iterator[str]:
+    return (f"move of {', '.join(command.nodes)}: {fault}" for fault in faults)
 
 
 def _seating_faults(world: World, places: list[tuple[Pod, str]]) -> Iterator[str]:
