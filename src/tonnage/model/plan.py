@@ -148,6 +148,7 @@ class Command(Struct, frozen=True, kw_only=True):
     bought: tuple[str, ...] = ()  # Replacements that have been claimed already.
     holds: tuple[Placement, ...] = ()  # The room for each pod's successor, with the pod itself as `after`.
     spare: tuple[Placement, ...] = ()  # Where the headroom on its nodes goes.
+    resumed: bool = False  # It began before a restart, so its drain may be under way.
     urgent: bool = False  # The drain is to wait for nothing.
     old_usd_per_hour: float = 0  # In catalogue prices, as is the next.
     new_usd_per_hour: float = 0

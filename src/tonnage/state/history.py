@@ -33,6 +33,7 @@ class History:
         self.deletions: list[float] = []  # Of nodes, in the last hour.
         self.used_at: dict[str, float] = {}  # By node: when a pod or a hold last left it.
         self.unneeded: dict[str, Unneeded] | None = None  # By node. None while nobody keeps these clocks.
+        self.hurried: set[str] = set()  # Deleted claims whose drain is to wait for nothing.
         self.spot_moved_at = -math.inf  # When nodes last went back to spot, or a spot node was lost.
 
     @property
@@ -49,5 +50,5 @@ class History:
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.pod_events, twin.used_at = self.pod_events.copy(), self.used_at.copy()
-        twin.unneeded = copy.copy(self.unneeded)
+        twin.unneeded, twin.hurried = copy.copy(self.unneeded), self.hurried.copy()
         return twin

@@ -192,7 +192,7 @@ def test_a_catalogue_that_cannot_be_written_is_bad_input(tmp_path, name):
 def test_the_command_line_loads_no_sdk_and_a_life_on_aks_not_the_network_one(pytestconfig):
     script = """
 import asyncio, sys
-import tonnage.cli.main, tonnage.cli.catalog
+import tonnage.cli.main, tonnage.cli.commands.catalog
 assert "azure.core" not in sys.modules
 from tests.azure.rig import DEFAULT, claim, rig
 async def live():

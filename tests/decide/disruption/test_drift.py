@@ -59,7 +59,7 @@ PLAIN_NODES = {
 @pytest.mark.parametrize(("wanted", "plain", "expected"), PLAIN_NODES.values(), ids=PLAIN_NODES)
 def test_a_node_without_a_claim(wanted, plain, expected):
     view = View([wanted, plain])
-    found = drift_of(view, MARKET, view.machine("n"), 0)
+    found = drift_of(view, MARKET, view.machine("n"))
     assert (found and found.reason) == expected
 
 

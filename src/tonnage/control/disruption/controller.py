@@ -30,6 +30,7 @@ from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.resumption import resumption
 from tonnage.decide.disruption.survey import Memory
 from tonnage.decide.disruption.unneeded import unneeded
+from tonnage.model.disruption import FORCED
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
@@ -110,9 +111,15 @@ class Disrupter:
         )
         planner.remember(hub.view, found, now, self._settings)
         for command in found.commands:
-            if not self._executor.begin(command, market, claims):
+            is_current = (
+                think is at_once and market is _NO_MARKET
+            )  # Nothing was awaited since the view was read.
+            stands = is_current or command.reason in FORCED or self._executor.still_stands(command)
+            if stands and self._executor.can_afford(command, market, claims):
+                self._executor.begin(command)
+            else:
                 found = structs.replace(found, changes_at=now + _GATHER)
-            if think is not at_once:
+            if not is_current:
                 await asyncio.sleep(0)  # Each command's checks look at every node.
         self._reports.tell(methods[0], found, of_surplus=surplus in methods)
         return found

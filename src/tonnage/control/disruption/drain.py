@@ -36,7 +36,11 @@ class Drain:
     @property
     def refusal(self) -> str:
         """Why a pod that is still there could not be evicted, if any."""
-        return next((why for (key, _), (_, why) in self._refused.items() if key in self._hub.view.pods), "")
+        pods = self._hub.view.pods
+        there = (
+            why for (key, uid), (_, why) in self._refused.items() if key in pods and pods[key].uid == uid
+        )
+        return next(there, "")
 
     def waves(self, node: str) -> list[list[Pod]]:
         """Returns the pods left to evict: ordinary ones, daemons, critical pods, critical daemons."""

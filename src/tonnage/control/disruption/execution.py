@@ -21,6 +21,7 @@ from tonnage.decide.disruption.candidates import identity_of, overrides_pods
 from tonnage.decide.disruption.emptiness import is_empty
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.fit.fit import Fit
+from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint
 from tonnage.model.disruption import DRIFTED, FORCED, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
@@ -100,14 +101,14 @@ class Execution:
 
     async def _validate(self) -> None:
         """Checks the command a last time before the first eviction. Raises KeptError if it fails."""
-        hub, command = self._hub, self.command
+        command = self.command
         if command.reason in _MOVES and (why := await self._executor.no_longer_pays(command)):
             raise KeptError(why)
         for name in self._left if command.pods else ():
             await self._backend(name).prepare(self._machine(name))
-        if why := validation.over_budget(hub.view, command, hub.now(), hub.config.settings):
+        self._check(self._left, pdbs=command.reason != DRIFTED and not command.resumed)
+        if why := self._executor.over_budget(command):
             raise KeptError(why)
-        self._check(self._left, budgets=command.reason != DRIFTED)
         self._check_tainted(self._left)
 
     async def _drain(self) -> None:
@@ -126,7 +127,8 @@ class Execution:
             for name in [name for name in self._left if not drain.waves(name)]:
                 await self._delete(name, still=partial(self._is_clear, name, drain))
             pods = (pod for name in self._left for wave in drain.waves(name) for pod in wave)
-            if (drain.evictions, len(self._left)) != progress or any(p.deleted_at is not None for p in pods):
+            is_busy = not self._at_work() or any(pod.deleted_at is not None for pod in pods)
+            if is_busy or (drain.evictions, len(self._left)) != progress:
                 progress, progress_at = (drain.evictions, len(self._left)), hub.now()
             if self._left:
                 self._give_up_if_stuck(drain, progress_at)
@@ -139,9 +141,15 @@ class Execution:
             raise PortError(f"the drain is stuck: {refusal or 'its pods have not left'}")
 
     def _at_work(self) -> list[str]:
-        most = self._hub.config.settings.groups.max_drain_parallelism
-        in_groups = [name for name in self._left if self._machine(name).group]
-        return [name for name in self._left if name not in in_groups[most:]]
+        """Leaves out the nodes of groups that --max-drain-parallelism makes wait, across all commands."""
+        view, most = self._hub.view, self._hub.config.settings.groups.max_drain_parallelism
+        tainted = (
+            node.name
+            for node in map(view.nodes.get, view.disrupting)
+            if node and has_taint(node, TO_BE_DELETED)
+        )
+        draining = [name for name in tainted if not all(map(goes_with_node, view.pods_on(name)))]
+        return [name for name in self._left if name not in draining[most:]]
 
     async def _evict(self, pod: Pod) -> None:
         self._check_tainted([pod.node_name])  # The last eviction took time.
@@ -190,12 +198,13 @@ class Execution:
         identities = (identity_of(view, machine.name),)
         command = Command(reason=UNDONE, nodes=(machine.name,), message=message, identities=identities)
         if machine.node:
-            self._executor.begin(command)
+            if self._executor.still_stands(command):
+                self._executor.begin(command)
         elif is_empty(view, machine.name) and hub.may_act:
             try:
                 await self._backend(name).delete(machine, command, None)
-            except PortError as error:
-                report(hub, f"giving {name} back", error)
+            except (KeptError, PortError) as error:
+                log.warning("cannot give %s back: %s", name, error)
 
     def _let_go(self, name: str) -> None:
         view = self._hub.view
@@ -205,10 +214,10 @@ class Execution:
             view.history.unneeded.pop(name, None)
         self._executor.marks.enqueue(name)
 
-    def _check(self, nodes: list[str], *, budgets: bool = False, pods: bool = True) -> None:
+    def _check(self, nodes: list[str], *, pdbs: bool = False, pods: bool = True) -> None:
         hub = self._hub
         why = str(hub.pause_switch.current or "") or validation.objection(
-            hub.view, self.command, nodes, hub.now(), hub.config.settings, budgets=budgets, pods=pods
+            hub.view, self.command, nodes, hub.now(), hub.config.settings, pdbs=pdbs, pods=pods
         )
         if why:
             raise KeptError(why)
@@ -238,10 +247,8 @@ class Execution:
     def _is_shut_out(self) -> bool:
         """Whether a new node still rejects its pods, by a taint or label that an agent may yet fix."""
         view = self._hub.view
-        fit, new = (
-            Fit(view.fleet, preferences=False),
-            {m.name for m in map(view.machine, self.command.bought) if m},
-        )
+        fit = Fit(view.fleet, preferences=False)
+        new = {machine.name for machine in map(view.machine, self.command.bought) if machine}
         holds = ((pod, view.holds.get(replacement_key(pod))) for pod in self.command.pods)
         return any(
             hold and hold.node in new and not validation.has_place(view, pod, fit) for pod, hold in holds

@@ -18,7 +18,7 @@ from tonnage.decide.disruption.evacuation import orphans
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Memory, Survey
-from tonnage.model.disruption import DELETED, FORCED
+from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.plan import Command
 from tonnage.state.replacement_holds import replacement_key
@@ -39,24 +39,32 @@ class Executor:
         self.parts: dict[str, Part] = {"execute": self._run, "mark nodes": self.marks.reconciler.run}
         self._begun: asyncio.Queue[Execution] = asyncio.Queue()
         self._memory = Memory()
+        self._within_budget: dict[object, float] = {}
 
-    def begin(
-        self, command: Command, market: Market | None = None, claims_seen: Set[str] = frozenset()
-    ) -> bool:
-        """Buys its nodes, holds room for its pods, and starts it. Returns False if it no longer stands."""
+    def begin(self, command: Command) -> None:
+        """Buys the nodes of a command that stands, holds room for its pods, and starts it."""
         hub = self.hub
         if command.reason == DELETED:
             command = self._for_remaining_pods(command)
-        elif command.reason not in FORCED and not self._still_stands(command):
-            return False
-        if market and command.launches and not self._buyer.can_afford(command.launches, market, claims_seen):
-            return False
         names = self._buy(command)
         note_begun(hub.view, command, hub.now(), names)
         if command.reason != DELETED:
             command = structs.replace(command, bought=(*command.bought, *names.values()))
             self._begun.put_nowait(Execution(self, command))
-        return True
+
+    def can_afford(self, command: Command, market: Market, claims_seen: Set[str]) -> bool:
+        return not command.launches or self._buyer.can_afford(command.launches, market, claims_seen)
+
+    def over_budget(self, command: Command) -> str:
+        """Counting takes a look at every node, so the commands of one pool share a recent "no"."""
+        hub, machines = self.hub, filter(None, map(self.hub.view.machine, command.nodes))
+        key = command.reason, frozenset((machine.pool, machine.group) for machine in machines)
+        self._within_budget = {each: at for each, at in self._within_budget.items() if hub.now() < at + 1}
+        if key in self._within_budget:
+            return ""
+        if not (why := validation.over_budget(hub.view, command, hub.now(), hub.config.settings)):
+            self._within_budget[key] = hub.now()
+        return why
 
     async def no_longer_pays(self, command: Command) -> str:
         hub, market = self.hub, await self._market()
@@ -69,9 +77,11 @@ class Executor:
                 execution = await self._begun.get()
                 owner.create_task(execution.run(), name=f"command {execution.command.nodes[0]}")
 
-    def _still_stands(self, command: Command) -> bool:
+    def still_stands(self, command: Command) -> bool:
         """Checks the command against the current view, as it may have been planned on a snapshot."""
         hub, view, settings = self.hub, self.hub.view, self.hub.config.settings
+        if command.reason == DELETED:
+            return hub.may_act
         present = {(pod.key, pod.uid) for name in command.nodes for pod in tenants(view, name)}
         targets = {hold.node for hold in command.holds} - {launch.name for launch in command.launches}
         return (
@@ -79,7 +89,7 @@ class Executor:
             and present == {(pod.key, pod.uid) for pod in command.pods}
             and all(view.machine(name) for name in targets)
             and view.disrupting.keys().isdisjoint([*command.nodes, *targets])
-            and not validation.objection(view, command, command.nodes, hub.now(), settings, budgets=True)
+            and not validation.objection(view, command, command.nodes, hub.now(), settings, pdbs=True)
             and not validation.over_budget(view, command, hub.now(), settings)
         )
 

@@ -8,7 +8,7 @@ from tonnage.control.nodeclaim import termination
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import retried
-from tonnage.model.disruption import INTERRUPTED
+from tonnage.model.disruption import FORCED, INTERRUPTED
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
 from tonnage.model.taints import DISRUPTED
@@ -54,10 +54,15 @@ class PoolBackend:
                 await hub.confirm_pods_on(machine.name)
             if still and not still():
                 raise KeptError(f"a pod has come to node {machine.name}")
+            # A spot notice is the node's own word, so it counts even while other watches are broken.
+            if not (hub.may_act or (reason == INTERRUPTED and not hub.pause_switch.current)):
+                raise KeptError("Tonnage is paused, or its view may be stale")
             await hub.delete(claim, reason, command.message)
 
         if claim.deleted_at is None:
-            await retried(write, _TRIES if still else 1)  # A forced command is planned anew instead.
+            await retried(
+                write, 1 if reason in FORCED else _TRIES
+            )  # A forced command is planned anew instead.
             if reason == INTERRUPTED:
                 hub.cluster.announce(claim, reason, command.message, warning=True)
             else:

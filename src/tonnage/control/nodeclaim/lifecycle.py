@@ -49,7 +49,7 @@ class Lifecycle:
     def hurry(self, claim: NodeClaim) -> None:
         """Brings the deadline of a claim that is being deleted forward to now."""
         if claim.name in self._hub.view.claims:
-            self._termination.hurried.add(claim.name)
+            self._hub.view.history.hurried.add(claim.name)
             self.reconciler.enqueue(claim.name)
 
     def _on_event(self, event: Event) -> None:

@@ -31,7 +31,6 @@ class Termination:
         self._hub, self._cloud, self._pacer = hub, cloud, pacer
         self._drains: dict[str, tuple[Drain, float]] = {}  # With when each began.
         self._drained_at: dict[str, float] = {}
-        self.hurried: set[str] = set()  # Claims whose deadline is to be now.
 
     async def advance(self, claim: NodeClaim, node: Node | None) -> float | None:
         """Takes the next steps, and returns when to look again."""
@@ -40,7 +39,7 @@ class Termination:
             node = await taint(hub, node)
             node = await hub.update(node, labels=FrozenMap({_NO_LOAD_BALANCERS: "karpenter", **node.labels}))
             deadline = await self._settle_deadline(claim.name, node)
-            if not (node.preempted or claim.name in self.hurried):
+            if not (node.preempted or claim.name in self._hub.view.history.hurried):
                 deadline = hub.pause_switch.extended(claim.deleted_at or 0, deadline)
             in_doubt = not node.ready or hub.now() >= deadline
             if in_doubt and not await self._cloud.find(claim):
@@ -62,7 +61,7 @@ class Termination:
     def forget(self, name: str) -> None:
         self._drains.pop(name, None)
         self._drained_at.pop(name, None)
-        self.hurried.discard(name)
+        self._hub.view.history.hurried.discard(name)
 
     async def _settle_deadline(self, name: str, node: Node) -> float:
         """Returns the drain's deadline, and stores it on the claim for restarts. It only gets earlier."""
@@ -70,7 +69,8 @@ class Termination:
         if (claim := hub.view.claims.get(name)) is None:
             return math.inf
         deadline = min(
-            drain_deadline(claim, node, hub.now()), hub.now() if name in self.hurried else math.inf
+            drain_deadline(claim, node, hub.now()),
+            hub.now() if name in self._hub.view.history.hurried else math.inf,
         )
         if deadline >= noted_deadline(claim):
             return deadline

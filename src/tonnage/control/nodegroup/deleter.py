@@ -74,8 +74,13 @@ class Deleter:
 
     async def _try(self, name: str, requests: list[_Request]) -> None:
         hub, by_id = self._hub, {each.provider_id: each for each in requests}
+        doubt = None
         for node in [node for node in hub.view.nodes.values() if node.provider_id.lower() in by_id]:
-            await hub.confirm_pods_on(node.name)
+            try:
+                await hub.confirm_pods_on(node.name)
+            except PortError as error:  # One node in doubt must not keep the others.
+                doubt, doubted = error, by_id[node.provider_id.lower()]
+                requests = [each for each in requests if each is not doubted]
         async with self._client.turn(name):
             group = await self._client.read(name)
             staying, going = _staying(group), list[_Request]()
@@ -93,6 +98,8 @@ class Deleter:
                     raise
             for each in requests:
                 each.end()
+        if doubt:
+            raise doubt
 
     def _is_wanted(self, request: _Request, group: NodeGroup, others: int) -> bool:
         """Whether to delete the instance: False if it is going already. Raises if it must stay."""

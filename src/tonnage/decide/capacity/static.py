@@ -59,7 +59,7 @@ def roster(view: View, market: Market, pool: NodePool, now: float) -> Roster:
 
 def is_replaceable(view: View, market: Market, machine: Machine, now: float) -> bool:
     """Whether it is up, has drifted, and is not kept by do-not-disrupt."""
-    if machine.stage is not Stage.READY or not drift_of(view, market, machine, now) or protection(machine):
+    if machine.stage is not Stage.READY or not drift_of(view, market, machine) or protection(machine):
         return False
     pods = view.pods_on(machine.name)
     return overrides_pods(machine, DRIFTED) or not any(is_protected_pod(pod, now) for pod in pods)

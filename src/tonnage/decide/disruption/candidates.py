@@ -137,13 +137,14 @@ class Eligibility:
         return stay
 
     def to_pods(self, machine: Machine, reason: str, *, pdbs: bool = True) -> Stay | None:
+        """Without `pdbs`, leaves out the rules that a drain's own evictions would set off."""
         rules = self._pod_rules
         for pod in () if overrides_pods(machine, reason) else self._view.pods_on(machine.name):
             if pod.deleted_at is not None:
                 continue
             stay = rules.to_eviction(pod, machine)
             if not (stay or goes_with_node(pod)):
-                stay = rules.to_pdbs(pod) if pdbs else None
+                stay = (rules.to_replica_count(pod, machine) or rules.to_pdbs(pod)) if pdbs else None
                 stay = stay or (None if reason == DRIFTED else rules.to_quota(pod))
             if stay:
                 return stay._replace(reason=_BY_POD) if machine.group else stay

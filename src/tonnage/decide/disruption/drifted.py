@@ -25,7 +25,7 @@ class Drift(Struct, frozen=True):
     message: str
 
 
-def drift_of(view: View, market: Market, machine: Machine, now: float) -> Drift | None:
+def drift_of(view: View, market: Market, machine: Machine) -> Drift | None:
     if pool_of(view, machine) is None:
         return None
     noted = noted_drift(machine.claim) if machine.claim else None

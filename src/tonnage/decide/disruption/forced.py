@@ -40,7 +40,9 @@ def repair(survey: Survey) -> list[Command]:
         at, illness = _illness(machine.node) if machine.node else (math.inf, "")
         if survey.now < at:
             survey.wake(at)
-        elif machine.stage is Stage.LEAVING and noted_deadline(claim) <= survey.now:
+        elif claim.name in survey.view.history.hurried or (
+            machine.stage is Stage.LEAVING and noted_deadline(claim) <= survey.now
+        ):
             continue
         elif why := limit.on(machine.pool):
             survey.stays[machine.name] = Stay("RepairBrake", f"{illness}, but {why}")

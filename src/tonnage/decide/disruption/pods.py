@@ -81,7 +81,7 @@ class PodRules:
             return None
         if pod.owner is None and safe != "true":
             return Stay("NoController", f"pod {pod.key} has no controller to replace it")
-        why = self._by_autoscaler_flags(pod, is_safe=safe == "true") if machine.group else ""
+        why = self._by_autoscaler_flags(pod) if machine.group and safe != "true" else ""
         return Stay("BlockedByPod", f"pod {pod.key} {why}") if why else None
 
     def to_pdbs(self, pod: Pod) -> Stay | None:
@@ -93,6 +93,13 @@ class PodRules:
             return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {pdb.key} lets fewer go")
         return None
 
+    def to_replica_count(self, pod: Pod, machine: Machine) -> Stay | None:
+        least = self._policy.min_replica_count
+        counts = pod.owner is not None and pod.owner.kind in _REPLICATED and bool(machine.group)
+        if counts and self._view.replicas[workload_of(pod)] < least:
+            return Stay("BlockedByPod", f"pod {pod.key} has fewer replicas than --min-replica-count={least}")
+        return None
+
     def to_quota(self, pod: Pod) -> Stay | None:
         application = self._view.ledger.application(pod)
         if application and not self._full.isdisjoint(application.accounts):
@@ -100,12 +107,8 @@ class PodRules:
             return Stay("QueueFull", message)
         return None
 
-    def _by_autoscaler_flags(self, pod: Pod, *, is_safe: bool) -> str:
+    def _by_autoscaler_flags(self, pod: Pod) -> str:
         policy, kind = self._policy, pod.owner.kind if pod.owner else ""
-        if kind in _REPLICATED and self._view.replicas[workload_of(pod)] < policy.min_replica_count:
-            return f"has fewer replicas than --min-replica-count={policy.min_replica_count}"
-        if is_safe:
-            return ""
         if policy.skip_nodes_with_custom_controller_pods and kind not in _CONTROLLERS:
             return f"has a {kind} as its controller (--skip-nodes-with-custom-controller-pods)"
         if policy.skip_nodes_with_system_pods and self._is_system_pod_without_pdb(pod):

@@ -62,7 +62,10 @@ def _command(survey: Survey, nodes: list[str], replacements: dict[str, list[Pod]
         if all(survey.drift_of(m) or (m.claim and noted_drift(m.claim)) for m in machines)
         else UNDERUTILIZED
     )
-    if any(survey.eligibility.to_node(m, reason) or survey.eligibility.to_pods(m, reason) for m in machines):
+    if any(
+        survey.eligibility.to_node(m, reason) or survey.eligibility.to_pods(m, reason, pdbs=False)
+        for m in machines
+    ):
         return None
     return Command(
         reason=reason,
@@ -75,6 +78,7 @@ def _command(survey: Survey, nodes: list[str], replacements: dict[str, list[Pod]
             if _still_fit(view, name, pods)  # If not, they are given other room once their node is tainted.
             for pod in pods
         ),
+        resumed=True,
         bought=tuple(name for name in replacements if not tenants(view, name)),
     )
 

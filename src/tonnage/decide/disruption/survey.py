@@ -64,7 +64,7 @@ class Survey:
         return {m.name: drift for m in self.machines if m.node and (drift := self.drift_of(m))}
 
     def drift_of(self, machine: Machine) -> Drift | None:
-        return drift_of(self.view, self.market, machine, self.now)
+        return drift_of(self.view, self.market, machine)
 
     def budgets(self, reason: str) -> Budgets:
         self._budgets.append(Budgets(self.view, self.now, self.settings, reason))

@@ -25,10 +25,10 @@ def objection(
     now: float,
     settings: Settings,
     *,
-    budgets: bool = False,
+    pdbs: bool = False,
     pods: bool = True,
 ) -> str:
-    """Why one of these nodes of the command must stay after all. `budgets` checks PDBs too."""
+    """Why one of these nodes of the command must stay after all."""
     eligibility, reason = Eligibility(view, now, settings), command.reason
     identities = dict(zip(command.nodes, command.identities, strict=True))
     for name in nodes:
@@ -38,7 +38,7 @@ def objection(
         if not command.pods and reason not in (DRIFTED, UNDERUTILIZED) and tenants(view, name):
             return f"a pod has come to node {name}"
         stay = eligibility.to_node(machine, reason)
-        if stay := stay or (eligibility.to_pods(machine, reason, pdbs=budgets) if pods else None):
+        if stay := stay or (eligibility.to_pods(machine, reason, pdbs=pdbs) if pods else None):
             return f"node {name} must stay: {stay.message}"
     return ""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from tonnage.decide.disruption.emptiness import stays_when_empty
+from tonnage.decide.disruption.pods import goes_with_node
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED, counts_for
@@ -20,7 +21,7 @@ def idle_nodes(view: View) -> set[str]:
     fleet, idle = view.fleet, set()
     for name, row in fleet.row_of.items():
         pods = (fleet.census.residents[key].pod for key in fleet.pods_on[row])
-        if all(pod.is_daemon for pod in pods) and (machine := view.machine(name)):
+        if all(map(goes_with_node, pods)) and (machine := view.machine(name)):
             pool = view.pools.get(machine.pool)
             if machine.group or (pool and pool.replicas is None):
                 idle.add(name)
