@@ -8,7 +8,7 @@ import pytest
 
 from tonnage.sandbox.binaries import HELM, ensure
 from tonnage.sandbox.control_plane import ControlPlane
-from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.processes import SandboxError
 
 PATIENCE_SECONDS = 120
 

@@ -30,7 +30,7 @@ from benchmarks.binding.workloads import MOST_PODS_PER_NODE, QUEUES, Burst, Work
 from tonnage.kube.client.errors import ApiError
 from tonnage.model.errors import InputError
 from tonnage.sandbox.control_plane import ControlPlane
-from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.processes import SandboxError
 
 
 class Race:

@@ -11,7 +11,7 @@ from tests.kube.scripted import on_loop, serving, status, write_kubeconfig
 from tonnage.app.write_guard import WriteGuard
 from tonnage.azure.client.arm import calling, open_arm
 from tonnage.azure.settings import Account, Identity
-from tonnage.cli.flags.autoscaler import read_autoscaler
+from tonnage.cli.flags.go_flags import read_autoscaler
 from tonnage.control.runtime.config import Config
 from tonnage.control.runtime.hub import Hub
 from tonnage.kube import pause

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.azure.environment import TEMPLATE, self_managed, settings
-from tonnage.azure.client.credentials import credential_for
+from tonnage.azure.client.arm import credential_for
 from tonnage.azure.cloud import open_cloud
 from tonnage.azure.settings import Account, AzureSettings, Mode
 from tonnage.model.errors import InputError

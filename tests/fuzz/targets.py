@@ -23,10 +23,10 @@ from tonnage.azure.nodegroups.specs import parse_specs
 from tonnage.azure.nodegroups.tags import read_tags
 from tonnage.azure.settings import AzureSettings
 from tonnage.cli.flags import go_flags, options
-from tonnage.cli.flags.autoscaler import read_autoscaler
 from tonnage.cli.flags.autoscaler_table import FLAGS
 from tonnage.cli.flags.disruption import read_gates
 from tonnage.cli.flags.faults import parse_fault
+from tonnage.cli.flags.go_flags import read_autoscaler
 from tonnage.cli.main import app
 from tonnage.inputs.scenario import read_inputs
 from tonnage.kube.decode.decoder import Decoder
@@ -43,7 +43,7 @@ from tonnage.sim.azure.emulator import Emulator
 from tonnage.web.mutation import Routing, mutate
 from tonnage.web.review import read_request, write_answer
 from tonnage.web.settings import read_settings
-from tonnage.web.validation import PARTNERS, validate
+from tonnage.web.webhook import PARTNERS, validate
 
 CLUSTER = list(yaml.safe_load_all((SAMPLES / "cluster.yaml").read_text()))
 NOW = "2026-01-02T00:00:00Z"

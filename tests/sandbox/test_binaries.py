@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tonnage.sandbox.binaries import Bundle, ensure
-from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.processes import SandboxError
 
 BUNDLE = Bundle("A program", "program-1", ("some-program",), ())
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.live import PATIENCE_SECONDS, wait_until
 from tonnage.model.errors import InputError
-from tonnage.sandbox.folder import Folder
+from tonnage.sandbox.environment import Folder
 
 SHOP = resources.files("tonnage") / "examples" / "shop.yaml"
 COMMAND = sys.executable, "-m", "tonnage", "sandbox"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.live import wait_until
 from tonnage.sandbox.control_plane import ControlPlane
-from tonnage.sandbox.errors import SandboxError
+from tonnage.sandbox.processes import SandboxError
 
 
 def test_the_controller_manager_makes_pods_and_the_scheduler_judges_them(control_plane):

@@ -14,8 +14,7 @@ import yaml
 from tests.kube.yunikorn.writing import rules, text
 from tests.live import wait_until
 from tonnage.kube.decode.submission import USER_INFO
-from tonnage.sandbox.errors import SandboxError
-from tonnage.sandbox.processes import Child
+from tonnage.sandbox.processes import Child, SandboxError
 from tonnage.web.review import dig
 from tonnage.web.stamping import WORKLOADS
 from tonnage.web.tls import issue

@@ -10,7 +10,7 @@ from tonnage.kube.yunikorn.maps import ConfigData, Merged
 from tonnage.web.mutation import MIRROR, Routing, mutate
 from tonnage.web.review import Request, dig
 from tonnage.web.settings import Settings, read_settings
-from tonnage.web.validation import validate
+from tonnage.web.webhook import validate
 
 ANA, BO = '{"user":"ana","groups":["staff"]}', '{"user":"bo","groups":["staff"]}'
 CONTROLLER = "system:serviceaccount:kube-system:deployment-controller"

@@ -10,14 +10,13 @@ from tonnage.azure.catalog.refusals import NO_IMAGE, UNEXPLAINED, Refusal, refus
 from tonnage.azure.client.arm import Arm, open_arm
 from tonnage.azure.client.errors import ArmError
 from tonnage.azure.client.wire import Fault
-from tonnage.azure.instances.inspection import Inspector
+from tonnage.azure.instances.inspection import Inspector, identity_marks, outdated
 from tonnage.azure.instances.inventory import Inventory
 from tonnage.azure.instances.machines import AksMachines
 from tonnage.azure.instances.makers import AksMachineMaker, Maker, VmMaker
 from tonnage.azure.instances.nics import Nics
 from tonnage.azure.instances.observed import ObservedVm
 from tonnage.azure.instances.order import Order
-from tonnage.azure.instances.outdated import identity_marks, outdated
 from tonnage.azure.instances.vms import Vms
 from tonnage.azure.settings import AzureSettings
 from tonnage.model.errors import InputError

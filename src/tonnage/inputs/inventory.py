@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.inputs.documents import Document
-from tonnage.inputs.notes import Notes
 from tonnage.inputs.snapshot import gap_note, is_snapshot, read_heading
 from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.decode.priorities import PRIORITY_MAP
@@ -50,6 +49,24 @@ _POD_MAKERS = {
     "sparkoperator.k8s.io": "ScheduledSparkApplication SparkApplication",
 }
 _SCALERS = (("autoscaling", "HorizontalPodAutoscaler"), ("keda.sh", "ScaledObject"))
+
+
+class Notes:
+    def __init__(self) -> None:
+        self._places: dict[tuple[str, str, str], set[tuple[str, str]]] = {}
+
+    def add(self, note: InputError) -> None:
+        """Adds a warning, which like an error has a place, a problem and a remedy."""
+        self._places.setdefault((note.field, note.problem, note.remedy), set()).add((note.file, note.obj))
+
+    def lines(self) -> tuple[str, ...]:
+        lines = []
+        for (field, problem, remedy), places in self._places.items():
+            file, obj = min(places)
+            if len(places) > 1:
+                obj = f"{obj} and {len(places) - 1:,} more".lstrip()
+            lines.append(str(InputError(problem, remedy, file=file, obj=obj, field=field)))
+        return tuple(sorted(lines))
 
 
 class Inventory:

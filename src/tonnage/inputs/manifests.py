@@ -1,15 +1,15 @@
 """Reads manifests as people have them, and gives the objects that a cluster would hold."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 from msgspec import Struct
 
-from tonnage.inputs.buffers import buffers
-from tonnage.inputs.causes import true_cause
+from tonnage.inputs.admission import Admission
 from tonnage.inputs.claims import VolumeClaims
 from tonnage.inputs.documents import read_documents
 from tonnage.inputs.inventory import Inventory
@@ -18,9 +18,11 @@ from tonnage.inputs.snapshot import is_snapshot
 from tonnage.inputs.text import STDIN, read_utf8, show_path
 from tonnage.inputs.workloads import Controllers
 from tonnage.inputs.yaml_stream import MAX_DEPTH
+from tonnage.kube.decode.buffers import Source, buffer, source_of, validate
 from tonnage.kube.decode.gangs import provisioning_request
 from tonnage.kube.decode.priorities import PRIORITY_MAP, group_priorities
 from tonnage.kube.wire import cluster, gangs, karpenter, storage
+from tonnage.kube.wire.buffers import CapacityBuffer
 from tonnage.kube.wire.meta import Manifest
 from tonnage.kube.wire.yaml_reader import too_deep
 from tonnage.model.errors import InputError
@@ -45,6 +47,16 @@ _TAKEN_AS_THEY_ARE: tuple[type[Manifest], ...] = (
 )
 _NUMA_BOUND = ("restricted", "single-numa-node")
 _RANKS = {model: rank for rank, model in enumerate(get_args(Object))}
+_HELM = ("this is an unrendered Helm template", "Render it first: helm template CHART | tonnage plan -f -")
+_SIGNS = {
+    rb"\{\{[^\n{}]{0,200}(\.Values|\.Release|\.Chart|include|toYaml)\b|^ *\{\{": _HELM,
+    rb"^```": ("holds a Markdown code fence", "Remove the lines that begin with ```"),
+    rb"^ *(//|/\*)": ("holds a comment that neither JSON nor YAML allows", "Remove it"),
+    rb"^[ -]*(\w+:)?\xc2\xa0": (
+        "holds a no-break space, as text copied from a web page may",
+        "Replace each with a plain space",
+    ),
+}
 
 
 class Manifests(Struct, frozen=True, kw_only=True):
@@ -189,3 +201,41 @@ def _doubts(manifest: Manifest) -> Iterator[InputError]:
         case cluster.Node(status=status) if "pods" not in (status.allocatable or status.capacity):
             problem = "is missing, so the node takes no pod"
             yield InputError(problem, "Add it, such as 110", field="status.allocatable.pods")
+
+
+def true_cause(symptom: InputError, data: bytes) -> InputError:
+    if "{{" in symptom.problem:
+        return InputError(*_HELM, obj=symptom.obj, field=symptom.field)
+    # A sign counts only near where reading failed: a sound file may carry any text in a ConfigMap.
+    if not (place := re.match(r"line ([0-9]+)", symptom.obj)):
+        return symptom
+    first = max(1, int(place[1]) - 1)
+    start = 0
+    for _ in range(first - 1):
+        start = data.find(b"\n", start) + 1
+    for number, line in enumerate(data[start : start + 4096].splitlines()[:3], first):
+        for sign, (problem, remedy) in _SIGNS.items():
+            if re.search(sign, line):
+                return InputError(problem, remedy, obj=f"line {number}")
+    return symptom
+
+
+def buffers(inventory: Inventory) -> Iterator[tuple[Object, Manifest]]:
+    manifests = list(inventory.all(CapacityBuffer))
+    if not manifests:
+        return
+    admission = Admission(inventory)
+    for manifest in manifests:
+        with inventory.reading(manifest):
+            validate(manifest)
+        named = source_of(manifest)
+        source = cast(Source | None, named and inventory.find(named[0].wire, named[1]))
+        decoded = buffer(manifest, source, lambda spec, owner, path: admission.admit(spec, owner, path)[0])
+        if decoded.fault:
+            problem = decoded.fault.message.removesuffix(".")
+            inventory.warn(InputError(problem, "Until then it keeps no room"), manifest)
+        if manifest.spec.pod_template_ref and manifest.spec.percentage is not None:
+            note = InputError("counts only with scalableRef", "Remove it", field="spec.percentage")
+            inventory.warn(note, manifest)
+        if manifest.metadata.deletion_timestamp is None:
+            yield decoded, manifest

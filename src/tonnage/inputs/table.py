@@ -9,7 +9,6 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from tonnage.inputs.numerals import COMMA, POINT, readings, without_dollars
 from tonnage.inputs.text import read_text, show_path
 from tonnage.model.errors import InputError
 
@@ -21,6 +20,8 @@ _TEXT_COLUMNS = {"name", "namespace", "zones", "queue", "gang", "user"}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _REMARK = re.compile(r"```|#(?![A-Z/0]+[!?]?\Z)")  # But not a failed formula, such as #N/A or #REF!.
 _TOTAL = re.compile(r"(Total|TOTAL|Grand [Tt]otal|Subtotal|Sum|SUM):?")  # No pod's name has a capital.
+POINT, COMMA = ".", ","
+_MAX_LENGTH = 64
 
 
 class Table:
@@ -206,3 +207,33 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
     while kept and not kept[-1]:
         kept.pop()
     return kept
+
+
+def _pattern(decimal_mark: str, grouping_mark: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?P<gap>[{grouping_mark}\s'\u2019])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
+    return re.compile(
+        rf"(?P<sign>[-+]?)(?=[{decimal_mark}]?[0-9])(?P<whole>{grouped}|[0-9]*)"
+        rf"(?:[{decimal_mark}](?P<fraction>[0-9]*))?(?P<exponent>[eE][-+]?[0-9]{{1,3}})?"
+    )
+
+
+_PATTERNS = {POINT: _pattern(POINT, COMMA), COMMA: _pattern(COMMA, POINT)}
+_DOLLARS = re.compile(r"\A(?:US\$|USD|\$)\s*|\s?(?:US\$|USD|\$)\Z", re.IGNORECASE)
+
+
+def readings(text: str) -> dict[str, Decimal]:
+    """Returns the value of `text` under each decimal mark that fits. Empty if it is not a number."""
+    if len(text) > _MAX_LENGTH:
+        return {}
+    found = {}
+    for mark, pattern in _PATTERNS.items():
+        if parts := pattern.fullmatch(text.replace("\N{MINUS SIGN}", "-")):
+            whole = parts["whole"].replace(parts["gap"] or " ", "")
+            found[mark] = Decimal(
+                f"{parts['sign']}{whole}.{parts['fraction'] or ''}{parts['exponent'] or ''}"
+            )
+    return found
+
+
+def without_dollars(text: str) -> str:
+    return _DOLLARS.sub("", text, count=1)

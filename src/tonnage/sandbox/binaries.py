@@ -10,8 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tonnage.sandbox.errors import SandboxError
-from tonnage.sandbox.processes import tied_to_this_process
+from tonnage.sandbox.processes import SandboxError, tied_to_this_process
 
 KUBERNETES_VERSION = "1.34.3"
 _ETCD_VERSION = "3.4.16"

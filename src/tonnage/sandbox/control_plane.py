@@ -21,8 +21,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tonnage.sandbox.binaries import Binaries, ensure
-from tonnage.sandbox.errors import SandboxError
-from tonnage.sandbox.processes import Child
+from tonnage.sandbox.processes import Child, SandboxError
 
 HOST = "127.0.0.1"
 _START_SECONDS = 120

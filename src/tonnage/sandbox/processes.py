@@ -8,10 +8,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tonnage.sandbox.errors import SandboxError
-
 _PR_SET_PDEATHSIG = 1
 _LAST_LINES = 3
+
+
+class SandboxError(Exception):
+    """A part could not be fetched or started, or died. The message is written for the user."""
 
 
 def tied_to_this_process() -> Callable[[], None] | None:

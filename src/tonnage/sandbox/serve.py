@@ -7,10 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
-from tonnage.sandbox.environment import Environment
-from tonnage.sandbox.errors import SandboxError
-from tonnage.sandbox.folder import Folder
-from tonnage.sandbox.processes import Child
+from tonnage.sandbox.environment import Environment, Folder
+from tonnage.sandbox.processes import Child, SandboxError
 
 _READY = re.compile(r'\bINFO +.*\bready\b|"message": "ready:')  # As text, or as JSON.
 _POLL_SECONDS, _START_SECONDS = 0.1, 180

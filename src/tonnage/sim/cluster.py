@@ -54,9 +54,8 @@ class MemoryCluster:
         self.status = ""  # The text of the status ConfigMap.
         self.failures: dict[str, tuple[str, str]] = {}  # By pod: the reason and the message.
         self.request_reports: dict[str, tuple[str, str]] = {}  # The same, of the latest report on each.
-        self.announced: deque[tuple[str, str, str]] = deque(
-            maxlen=1000
-        )  # The latest events: about, reason, message.
+        # The latest events: about, reason, message.
+        self.announced: deque[tuple[str, str, str]] = deque(maxlen=1000)
         self.buffer_reports: dict[str, Condition] = {}
         self.class_statuses: dict[str, ClassStatus] = {}
         self.pool_statuses: dict[str, PoolStatus] = {}

@@ -9,8 +9,8 @@ import pytest
 from tonnage.azure.catalog.builtin import builtin_catalog
 from tonnage.azure.catalog.instance_types import instance_types
 from tonnage.azure.nodegroups import wire
-from tonnage.azure.nodegroups.members import instance_of
 from tonnage.azure.nodegroups.offline import groups_of
+from tonnage.azure.nodegroups.reader import instance_of
 from tonnage.azure.nodegroups.specs import parse_specs
 from tonnage.azure.nodegroups.tags import TEMPLATE
 from tonnage.model.errors import InputError

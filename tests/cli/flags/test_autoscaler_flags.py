@@ -5,9 +5,8 @@ import pytest
 from msgspec import structs
 
 from tonnage.app.autoscaler import Autoscaler
-from tonnage.cli.flags.autoscaler import read_autoscaler
 from tonnage.cli.flags.autoscaler_table import FLAGS
-from tonnage.cli.flags.go_flags import split, with_run
+from tonnage.cli.flags.go_flags import read_autoscaler, split, with_run
 from tonnage.model.group_policy import Bounds, Expander, GpuBounds, GroupPolicy
 from tonnage.model.resources import GIB
 

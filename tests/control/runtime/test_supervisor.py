@@ -16,8 +16,7 @@ from tonnage.control.nodepool.status import StatusReporter
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.provisioner import Provisioner
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import retried, rounds, supervised
+from tonnage.control.runtime.supervisor import Alarm, retried, rounds, supervised
 from tonnage.control.scheduling.scheduler import Scheduler
 from tonnage.ports.errors import PortError
 

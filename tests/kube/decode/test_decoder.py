@@ -3,8 +3,7 @@ import json
 import pytest
 
 from tests.kube.wire import decode, manifest, pod, pool, refusal, table
-from tonnage.kube.decode.decoder import Decoder
-from tonnage.kube.decode.interner import Interner
+from tonnage.kube.decode.decoder import Decoder, Interner
 from tonnage.kube.wire.kinds import KINDS, find_kind
 from tonnage.model.errors import InputError
 from tonnage.model.labels import NAMESPACE_NAME

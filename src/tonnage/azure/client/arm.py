@@ -1,6 +1,7 @@
 """The SDKs' clients on one connection pool, and the boundary where their errors become PortError."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
@@ -8,17 +9,32 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
-from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
+from azure.core.credentials_async import AsyncTokenCredential
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    HttpResponseError,
+    ServiceRequestError,
+)
+from azure.core.pipeline import PipelineRequest, PipelineResponse
+from azure.core.pipeline.policies import AsyncRetryPolicy, SansIOHTTPPolicy
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.core.rest import AsyncHttpResponse, HttpRequest
+from azure.identity.aio import (
+    AzureCliCredential,
+    CertificateCredential,
+    ClientSecretCredential,
+    ManagedIdentityCredential,
+    WorkloadIdentityCredential,
+)
 from azure.mgmt.compute.aio import ComputeManagementClient
 from azure.mgmt.containerservice.aio import ContainerServiceClient
 
 from tonnage import __version__
 from tonnage.azure.client import wire
 from tonnage.azure.client.errors import ArmError
-from tonnage.azure.client.policies import EmulatorToken, PatientRetries
-from tonnage.azure.settings import Account
+from tonnage.azure.settings import Account, Identity, is_loopback
+from tonnage.model.errors import InputError
 from tonnage.model.secrets import without_secrets
 from tonnage.ports.errors import PortError
 from tonnage.ports.fence import Fence
@@ -34,6 +50,42 @@ NETWORK_API_VERSION = "2026-05-01"
 COMPUTE_API_VERSION = "2026-04-01"
 _CALL_SECONDS = 30
 _LISTING_SECONDS = 120
+_RETRIES = 2
+_LONGEST_WAIT_IN_A_CALL = 5
+_LONGEST_PAUSE = 600
+
+
+class EmulatorToken(SansIOHTTPPolicy[Any, Any]):
+    """Stands in for the credential, and keeps links and redirects on loopback."""
+
+    def on_request(self, request: PipelineRequest[Any]) -> None:
+        if not is_loopback(request.http_request.url):
+            raise PortError("the emulator sent a link that leaves loopback")
+        request.http_request.headers["Authorization"] = "Bearer emulator"
+
+
+class PatientRetries(AsyncRetryPolicy[Any, Any]):
+    """Waits out a short Retry-After. A long one fails the call, and those like it until the time is up."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        super().__init__(retry_total=_RETRIES, retry_backoff_factor=0.25)
+        self._now = now
+        self._paused_until: dict[tuple[str, str], float] = {}  # By method and resource provider.
+
+    def is_retry(self, settings: dict[str, Any], response: PipelineResponse[Any, Any]) -> bool:
+        brief = (self.get_retry_after(response) or 0) <= _LONGEST_WAIT_IN_A_CALL
+        return brief and super().is_retry(settings, response)
+
+    async def send(self, request: PipelineRequest[Any]) -> PipelineResponse[Any, Any]:
+        provider = re.search(r"(?i)/providers/(microsoft\.\w+)", request.http_request.url)
+        lane = (request.http_request.method, provider[1].lower() if provider else "")
+        if (left := self._paused_until.get(lane, 0) - self._now()) > 0:
+            raise ServiceRequestError(f"throttled: Azure asked for no such request for {left:.0f} s more")
+        response = await super().send(request)
+        pause = self.get_retry_after(response) or 0
+        if response.http_response.status_code == 429 and pause > _LONGEST_WAIT_IN_A_CALL:
+            self._paused_until[lane] = self._now() + min(pause, _LONGEST_PAUSE)
+        return response
 
 
 class Model(Protocol):
@@ -104,7 +156,7 @@ async def open_arm(
         if account.emulated:
             options["credential"] = options["authentication_policy"] = EmulatorToken()
         else:
-            from tonnage.azure.client.credentials import credential_for
+            from tonnage.azure.client.arm import credential_for
 
             options["credential"] = credential_for(account.identity)
             stack.push_async_callback(options["credential"].close)
@@ -153,3 +205,31 @@ def _translated(doing: str, error: HttpResponseError) -> PortError:
     except (msgspec.MsgspecError, AzureError, ValueError):
         fault = wire.Fault(message=error.reason)
     return ArmError(doing, error.status_code, fault)
+
+
+def credential_for(identity: Identity) -> AsyncTokenCredential:
+    try:
+        return _credential(identity)
+    except (OSError, TypeError, ValueError) as error:
+        remedy = "Check the AZURE_ variables against docs/azure.md"
+        raise InputError(f"the Azure credential cannot be set up ({error})", remedy) from None
+
+
+def _credential(identity: Identity) -> AsyncTokenCredential:
+    tenant, client, authority = identity.tenant_id, identity.client_id, identity.authority
+    if identity.azure_cli:
+        return AzureCliCredential()
+    if identity.token_file:
+        return WorkloadIdentityCredential(
+            tenant_id=tenant, client_id=client, token_file_path=identity.token_file, authority=authority
+        )
+    if identity.secret:
+        return ClientSecretCredential(tenant, client, identity.secret, authority=authority)
+    if identity.certificate_file:
+        password = identity.certificate_password or None
+        return CertificateCredential(
+            tenant, client, identity.certificate_file, password=password, authority=authority
+        )
+    if client.lower().startswith("/subscriptions/"):
+        return ManagedIdentityCredential(identity_config={"resource_id": client})
+    return ManagedIdentityCredential(client_id=client or None)

@@ -1,6 +1,6 @@
 """A node class's status, with Karpenter's conditions."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from tonnage.azure.client import wire
@@ -10,15 +10,19 @@ from tonnage.azure.client.memo import Memo
 from tonnage.azure.instances.images import NodeImageChoice
 from tonnage.azure.instances.makers import Maker
 from tonnage.azure.instances.names import parse_id
+from tonnage.azure.instances.observed import ObservedVm
 from tonnage.azure.settings import AzureSettings
 from tonnage.model.errors import InputError
-from tonnage.model.nodes import Condition
+from tonnage.model.nodes import DRIFTED, Condition, Node, NodeClaim
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
 
 T = TypeVar("T")
 
 _SUBNET_SECONDS = 600
+_IDENTITY_LABEL = "kubernetes.azure.com/kubelet-identity-client-id"
+# On a claim: the identity that was configured at its launch. A replacement would be no different.
+_LAUNCHED_UNDER = "tonnage.sh/kubelet-identity"
 
 
 class Inspector:
@@ -79,3 +83,23 @@ class Inspector:
 
 def _network(subnet_id: str) -> str:
     return subnet_id.lower().rpartition("/subnets/")[0]
+
+
+def identity_marks(settings: AzureSettings) -> dict[str, str]:
+    return {_LAUNCHED_UNDER: settings.kubelet_identity} if settings.kubelet_identity else {}
+
+
+def outdated(
+    joined: Iterable[tuple[NodeClaim, Node]], machines: Iterable[ObservedVm], settings: AzureSettings
+) -> dict[str, Condition]:
+    by_vm = {machine.provider_id.lower(): machine for machine in machines}
+    wanted, found = settings.kubelet_identity, {}
+    for claim, node in joined:
+        machine, has = by_vm.get(claim.provider_id.lower()), node.labels.get(_IDENTITY_LABEL, "").lower()
+        if machine and machine.drift:
+            message = f"AKS wants it made anew: {machine.drift}"
+            found[claim.name] = Condition(DRIFTED, True, "ClusterConfigDrift", message)
+        elif not machine and has and wanted and wanted not in (has, claim.annotations.get(_LAUNCHED_UNDER)):
+            message = f"its kubelet has the identity {has}, not {wanted}"
+            found[claim.name] = Condition(DRIFTED, True, "KubeletIdentityDrift", message)
+    return found

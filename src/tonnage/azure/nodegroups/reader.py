@@ -5,20 +5,23 @@ import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+from tonnage.azure.catalog.refusals import UNEXPLAINED
+from tonnage.azure.instances.names import provider_id_of
 from tonnage.azure.nodegroups import wire
 from tonnage.azure.nodegroups.api import GroupApi
 from tonnage.azure.nodegroups.catalogue import Catalogue
-from tonnage.azure.nodegroups.members import instance_of
 from tonnage.azure.nodegroups.operations import Operations
 from tonnage.azure.nodegroups.registry import as_missing, register
 from tonnage.azure.nodegroups.settings import GroupSettings
 from tonnage.azure.nodegroups.specs import GroupSpecs, pool_and_size
 from tonnage.azure.nodegroups.tags import pool_of
-from tonnage.model.groups import GroupKind, InstanceState, NodeGroup
+from tonnage.azure.nodegroups.templates import zone_labels
+from tonnage.model.groups import GroupInstance, GroupKind, InstanceState, NodeGroup
 from tonnage.ports.errors import PortError
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,10 @@ _READS_AT_ONCE = 8
 # A listing leaves out what takes longer, so that one group holds up no other. `one` has more patience.
 _LISTING_WAIT = 10.0
 _SETTLED = ("succeeded", "failed", "canceled")
+_ON = ("powerstate/running", "powerstate/starting")
+_OFF = ("powerstate/stop", "powerstate/deallocat")
+_FAILED = "provisioningstate/failed"
+_BOOTSTRAP_EXTENSION = "vmsscse"
 
 
 class Reading(Struct, frozen=True):
@@ -223,3 +230,41 @@ async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     async with asyncio.TaskGroup() as owner:
         tasks = [owner.create_task(each) for each in work]
     return [task.result() for task in tasks]
+
+
+def instance_of(vm: wire.Member, region: str, *, bootstrap_errors: bool) -> GroupInstance:
+    state, reason, error = _condition(vm.properties, bootstrap_errors)
+    return GroupInstance(
+        provider_id=provider_id_of(vm.id) or f"azure://{vm.id}",
+        state=state,
+        zone=zone_labels(region, vm.zones)[0],
+        created_at=_moment(vm.properties.time_created),
+        reason=reason,
+        error=error[:1000],
+    )
+
+
+def _condition(has: wire.MemberProperties, bootstrap_errors: bool) -> tuple[InstanceState, str, str]:
+    provisioning, view = (has.provisioning_state or "").lower(), has.instance_view or wire.InstanceView()
+    codes = [status.code.lower() for status in view.statuses or ()]
+    if provisioning in ("creating", "deleting"):
+        return InstanceState(provisioning.title()), "", ""
+    for extension in (view.extensions or ()) if bootstrap_errors else ():
+        for status in (extension.statuses or ()) if extension.name.lower() == _BOOTSTRAP_EXTENSION else ():
+            if status.code.lower().startswith(_FAILED):
+                return InstanceState.FAILED, "VMExtensionProvisioningFailed", status.message or ""
+    # A VM that runs has only failed an update, and without its statuses it may be such a one.
+    if provisioning == "failed" and codes and not any(code in _ON for code in codes):
+        failures = (status for status in view.statuses or () if status.code.lower().startswith(f"{_FAILED}/"))
+        if failure := next(failures, None):
+            return InstanceState.FAILED, failure.code.split("/")[2], failure.message or ""
+        return InstanceState.FAILED, UNEXPLAINED, "Azure gave no reason"
+    off = any(code.startswith(_OFF) for code in codes)
+    return InstanceState.DEALLOCATED if off else InstanceState.RUNNING, "", ""
+
+
+def _moment(text: str | None) -> float | None:
+    try:
+        return datetime.fromisoformat(text or "").timestamp()
+    except ValueError:
+        return None

@@ -12,7 +12,7 @@ from tonnage.cli.render.plan_table import show_footnotes
 from tonnage.decide.explain.audit import faulty_pools, unhonoured
 from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.settings import Settings
-from tonnage.inputs.scenario import DEFAULT_POOL_NOTE
+from tonnage.inputs.scenario import DEFAULT_POOL_NOTE, read_inputs
 from tonnage.model.queues import QueueConfig
 from tonnage.model.wording import count
 from tonnage.state.view import View
@@ -37,9 +37,9 @@ def check(
     output: options.Output = Format.TABLE,
 ) -> None:
     """Validate manifests or a queues.yaml, and list what Tonnage would not honour."""
-    inputs = options.read(
-        options.require([*(files or ()), *(more_files or ())]), catalog, None, region, checking=True
-    )
+    paths = options.require([*(files or ()), *(more_files or ())])
+    with options.reading(paths, region):
+        inputs = read_inputs(paths, catalog=catalog, usage=None, region=region, checking=True)
     view = View(inputs.manifests.objects)
     offers = OfferCache().offers(view, inputs.market, [], Settings())
     warnings = [warning for warning in inputs.warnings if warning != DEFAULT_POOL_NOTE]

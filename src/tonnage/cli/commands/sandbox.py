@@ -23,7 +23,7 @@ from tonnage.inputs.scale_sets import read_scale_sets
 from tonnage.model.errors import InputError
 
 if TYPE_CHECKING:
-    from tonnage.sandbox.folder import Folder
+    from tonnage.sandbox.environment import Folder
     from tonnage.sim.azure import Azure
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
@@ -55,9 +55,8 @@ def sandbox(
         raise InputError("the sandbox needs Linux or macOS", "Run it under WSL")
 
     from tonnage.sandbox.binaries import ensure
-    from tonnage.sandbox.environment import Environment
-    from tonnage.sandbox.errors import SandboxError
-    from tonnage.sandbox.folder import Folder
+    from tonnage.sandbox.environment import Environment, Folder
+    from tonnage.sandbox.processes import SandboxError
     from tonnage.sandbox.serve import serve
     from tonnage.web.access import TokenFile
 

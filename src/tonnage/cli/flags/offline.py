@@ -15,7 +15,7 @@ from tonnage.cli.flags.groups import takes
 from tonnage.cli.flags.options import PreferencePolicy
 from tonnage.decide.ownership import as_owned, unknown_pools
 from tonnage.decide.settings import Settings
-from tonnage.inputs.scenario import GroupInputs, Inputs
+from tonnage.inputs.scenario import GroupInputs, Inputs, read_inputs
 from tonnage.model.frozen import EMPTY
 from tonnage.model.pools import NodePool
 
@@ -45,8 +45,16 @@ class Offline(DisruptionFlags):
 
     def read(self, *, needs_files: bool = True, fetched: Mapping[str, bytes] = EMPTY) -> Inputs:
         groups = self._groups()
-        files = options.require(self.files) if needs_files else self.files
-        inputs = options.read(files, self.catalog, self.usage, self.region, groups, fetched=fetched)
+        files = options.require(self.files) if needs_files else self.files or ()
+        with options.reading(files, self.region):
+            inputs = read_inputs(
+                files,
+                catalog=self.catalog,
+                usage=self.usage,
+                region=self.region,
+                groups=groups,
+                fetched=fetched,
+            )
         settings = self.settings()
         pools = [obj.name for obj in inputs.objects if isinstance(obj, NodePool)]
         return structs.replace(

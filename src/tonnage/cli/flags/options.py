@@ -3,7 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -14,10 +15,8 @@ import typer
 from tonnage.azure.nodegroups.specs import GroupSpecs
 from tonnage.cli.render.console import progress
 from tonnage.decide.settings import Settings
-from tonnage.inputs.scenario import GroupInputs, Inputs, read_inputs
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError
-from tonnage.model.frozen import EMPTY
 
 T = TypeVar("T")
 _LARGE_INPUT_BYTES = 20_000_000
@@ -73,30 +72,14 @@ Surcharge = Annotated[
 ]
 
 
-def read(
-    files: Sequence[str] | None,
-    catalog: str | None,
-    usage: str | None,
-    region: str,
-    groups: GroupInputs | None = None,
-    *,
-    checking: bool = False,
-    fetched: Mapping[str, bytes] = EMPTY,
-) -> Inputs:
+@contextmanager
+def reading(files: Sequence[str], region: str) -> Iterator[None]:
+    """Checks --region, and shows progress while large files are read."""
     if not re.fullmatch("[A-Za-z0-9]{1,50}", region):
-        raise InputError(
-            f"{region!r} is not a region's name", "Write it like eastus or westeurope", field="--region"
-        )
-    with progress("Reading", long=sum(map(_size, files or ())) > _LARGE_INPUT_BYTES):
-        return read_inputs(
-            files or (),
-            catalog=catalog,
-            usage=usage,
-            region=region,
-            groups=groups,
-            checking=checking,
-            fetched=fetched,
-        )
+        remedy = "Write it like eastus or westeurope"
+        raise InputError(f"{region!r} is not a region's name", remedy, field="--region")
+    with progress("Reading", long=sum(map(_size, files)) > _LARGE_INPUT_BYTES):
+        yield
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:

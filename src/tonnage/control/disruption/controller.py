@@ -17,8 +17,7 @@ from tonnage.control.disruption.recorder import HistoryRecorder
 from tonnage.control.disruption.reports import StayReports
 from tonnage.control.runtime.background import Thinker, at_once
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import Part, rounds
+from tonnage.control.runtime.supervisor import Alarm, Part, rounds
 from tonnage.decide.capacity.static import static_pools
 from tonnage.decide.disruption import planner
 from tonnage.decide.disruption.deadlines import expires_at
@@ -28,7 +27,7 @@ from tonnage.decide.disruption.forced import expiry, interruption, repair, surpl
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.resumption import resumption
-from tonnage.decide.disruption.survey import Memory
+from tonnage.decide.disruption.survey import Memory, running_clocks
 from tonnage.decide.disruption.unneeded import unneeded
 from tonnage.model.disruption import FORCED
 from tonnage.model.market import Market
@@ -111,9 +110,8 @@ class Disrupter:
         )
         planner.remember(hub.view, found, now, self._settings)
         for command in found.commands:
-            is_current = (
-                think is at_once and market is _NO_MARKET
-            )  # Nothing was awaited since the view was read.
+            # Nothing was awaited since the view was read.
+            is_current = think is at_once and market is _NO_MARKET
             stands = is_current or command.reason in FORCED or self._executor.still_stands(command)
             if stands and self._executor.can_afford(command, market, claims):
                 self._executor.begin(command)
@@ -201,11 +199,10 @@ class Disrupter:
             await asyncio.sleep(hub.config.consolidate_every)
 
     def _stop_clocks(self, *, of_groups: bool) -> None:
-        """Resets the nodes' unneeded timers, as nobody saw that they stayed unneeded."""
+        """Forgets since when nodes were unneeded, as nobody saw that they stayed so."""
         view = self._hub.view
-        clocks = view.history.unneeded or {}
-        for name in [n for n in clocks if bool((machine := view.machine(n)) and machine.group) == of_groups]:
-            del clocks[name]
+        for name in running_clocks(view, of_groups=of_groups):
+            (view.history.unneeded or {}).pop(name)
 
     def _on_finished(self) -> None:
         """Replans after a command: its disruption budget is free, and its nodes may need a retry."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.disruption.deadlines import is_soon_forced
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.model.objects import Event

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import Reconciler, rounds
+from tonnage.control.runtime.supervisor import Alarm, Reconciler, rounds
 from tonnage.decide.admission.deadlines import Fate, is_half_bound, next_fate
 from tonnage.decide.admission.wording import title
 from tonnage.decide.preemption.unasked import for_daemons, queues_over_max, to_get_under_max

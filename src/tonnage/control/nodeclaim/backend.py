@@ -60,9 +60,8 @@ class PoolBackend:
             await hub.delete(claim, reason, command.message)
 
         if claim.deleted_at is None:
-            await retried(
-                write, 1 if reason in FORCED else _TRIES
-            )  # A forced command is planned anew instead.
+            # A forced command is planned anew instead.
+            await retried(write, 1 if reason in FORCED else _TRIES)
             if reason == INTERRUPTED:
                 hub.cluster.announce(claim, reason, command.message, warning=True)
             else:

@@ -7,8 +7,7 @@ from tonnage.control.nodeclaim.conditions import without
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.runtime.background import Pace
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import rounds
+from tonnage.control.runtime.supervisor import Alarm, rounds
 from tonnage.decide.disruption import drifted
 from tonnage.decide.disruption.drifted import Drift, manifest_drift, noted_drift, pool_of
 from tonnage.decide.disruption.outdated import first_stamps, is_listed, status_drift

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tonnage.control.nodeclaim.termination import taint, untaint
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm, severity
-from tonnage.control.runtime.supervisor import always, rounds
+from tonnage.control.runtime.supervisor import Alarm, always, report, rounds
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.ports.cloud import Asset, Cloud
 from tonnage.ports.errors import PortError
@@ -50,7 +49,7 @@ class GarbageCollector:
             try:
                 await self._discard(asset)
             except PortError as error:
-                log.log(severity(error), "deleting leaked %s: %s", asset.id, error)
+                report(self._hub, f"deleting leaked {asset.id}", error)
         return hub.now() + len(hub.view.claims) / _CLAIMS_A_SECOND
 
     def _is_ours(self, pool_name: str) -> bool:

@@ -7,7 +7,7 @@ from tonnage.control.disruption.executor import Executor
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
 from tonnage.control.provisioning.provisioner import Provisioner
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm, severity
+from tonnage.control.runtime.supervisor import Alarm, report
 from tonnage.decide.disruption.deadlines import noted_deadline
 from tonnage.model.disruption import INTERRUPTED
 from tonnage.model.frozen import EMPTY
@@ -86,7 +86,7 @@ class SpotWatch:
                     try:
                         await self._check(claim)
                     except PortError as error:
-                        log.log(severity(error), "looking for the VM of %s: %s", claim.name, error)
+                        report(self._hub, f"looking for the VM of {claim.name}", error)
 
     def _watched(self) -> list[NodeClaim]:
         """Returns the registered spot claims, except those whose termination checks the VM itself."""

@@ -18,8 +18,7 @@ from tonnage.control.nodegroup.unregistered import UnregisteredInstances
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.provisioning.provisioner import Provisioner
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import DecisionError, Part, always, rounds, surviving
+from tonnage.control.runtime.supervisor import Alarm, DecisionError, Part, always, rounds, surviving
 from tonnage.decide.capacity.group_health import cluster_fault, group_fault, members, resource_unready, tally
 from tonnage.decide.capacity.minimums import short_groups
 from tonnage.decide.offerings.nodegroups.delay import is_young

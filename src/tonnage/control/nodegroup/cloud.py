@@ -10,8 +10,7 @@ from msgspec import structs
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import Reconciler, always, rounds
+from tonnage.control.runtime.supervisor import Alarm, Reconciler, always, rounds
 from tonnage.decide.capacity.group_claims import claims_of
 from tonnage.model.groups import InstanceState, NodeGroup
 from tonnage.model.market import Market

@@ -8,8 +8,7 @@ from tonnage.control.nodegroup.cloud import GroupClient
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import backoff, severity
-from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.control.runtime.supervisor import Reconciler, backoff, report
 from tonnage.decide.capacity.group_claims import claims_of, is_unsent
 from tonnage.model.groups import NodeGroup, StatusMap
 from tonnage.model.objects import Event
@@ -53,7 +52,7 @@ class Grower:
             except NoCapacityError as error:
                 self._give_up(name, error.reason, error)
             except PortError as error:
-                log.log(severity(error), "growing node group %s: %s", name, error)
+                report(self._hub, f"growing node group {name}", error)
                 return self._after(name, error)
         self._retries.pop(name, None)
         return None

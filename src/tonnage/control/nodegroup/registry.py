@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.capacity.group_claims import TIMED_OUT, claim_events, claims_of, is_unsent, zone_of
 from tonnage.decide.capacity.group_health import group_fault, members, tally
 from tonnage.decide.fit.ties import rules_of

@@ -6,8 +6,7 @@ from msgspec import structs
 
 from tonnage.control.provisioning.market import LEARNED, Supply
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import always, rounds
+from tonnage.control.runtime.supervisor import Alarm, always, rounds
 from tonnage.model.disruption import NO_SCALE_DOWN
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, NodeClaim

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.placement.holds import gang_to_bind_with, holds_by_victim, holds_with, suits_when_empty
 from tonnage.decide.preemption.recheck import breaks_a_guarantee, falls_short, needless, needs_gone
 from tonnage.model.plan import Eviction, Placement

@@ -9,8 +9,7 @@ from msgspec import structs
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.runtime.signals import backoff
-from tonnage.control.runtime.supervisor import Reconciler, report, retried
+from tonnage.control.runtime.supervisor import Reconciler, backoff, report, retried
 from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.offerings.limits_recheck import still_affordable
 from tonnage.model.market import Market

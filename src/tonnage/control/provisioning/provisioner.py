@@ -17,8 +17,7 @@ from tonnage.control.provisioning.market import Supply
 from tonnage.control.provisioning.quarantine import Planner
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Purchase
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import always, rounds
+from tonnage.control.runtime.supervisor import Alarm, always, rounds
 from tonnage.control.scheduling.wait_reports import WaitReports
 from tonnage.decide.admission.recheck import still_admitted
 from tonnage.decide.capacity.minimums import short_groups

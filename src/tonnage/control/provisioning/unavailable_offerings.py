@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
+from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.offerings.batch import unavailable_by_pod
 from tonnage.decide.placement.holds import suits_when_empty
 from tonnage.model.labels import INSTANCE_TYPE

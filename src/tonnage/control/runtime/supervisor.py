@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.runtime.signals import Alarm, backoff, severity
-from tonnage.ports.errors import PortError
+from tonnage.ports.errors import ConflictError, PortError
+from tonnage.state.avoidance import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,35 @@ Part = Callable[[], Coroutine[Any, Any, None]]
 
 DECISION_FAILED = "DecisionFailed"
 _HEALTHY_AFTER = 120.0  # A part that has run for this long starts its back-off anew.
+_RETRY = Backoff(first=1.0, longest=60.0)
+
+
+def backoff(failures: int) -> float:
+    return _RETRY.seconds(failures)
+
+
+class Alarm:
+    """Wakes a waiting loop. Any number of rings before a wait count as one."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, most_seconds: float | None = None) -> bool:
+        """Returns whether it rang before the time was up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(most_seconds):
+                await self._rung.wait()
+        rung = self._rung.is_set()
+        self._rung.clear()
+        return rung
+
+    async def until_quiet(self, idle: float, deadline: float, now: Callable[[], float]) -> None:
+        """Waits until it has not rung for `idle` seconds, or until `deadline`."""
+        while now() < deadline and await self.wait(min(idle, deadline - now())):
+            pass
 
 
 class DecisionError(PortError):
@@ -30,7 +59,7 @@ def report(hub: Hub, doing: str, error: Exception) -> None:
         log.error("%s has failed, and will be tried again", doing, exc_info=error)
         hub.journal.record(Kind.REFUSED, "tonnage", DECISION_FAILED, _describe(error))
     elif not isinstance(error, DecisionError):
-        log.log(severity(error), "%s: %s", doing, error)
+        log.log(_level(error), "%s: %s", doing, error)
 
 
 @contextlib.contextmanager
@@ -43,6 +72,11 @@ def surviving(hub: Hub) -> Iterator[None]:
     except hub.config.survives as error:
         report(hub, "a decision", error)
         raise DecisionError(_describe(error)) from error
+
+
+def _level(error: PortError) -> int:
+    """A conflict is routine, and a retry mends it."""
+    return logging.DEBUG if isinstance(error, ConflictError) else logging.WARNING
 
 
 def _describe(error: BaseException) -> str:
@@ -132,7 +166,7 @@ async def retried(
         except final:
             raise
         except PortError as error:
-            log.log(severity(error), "%s; trying again", error)
+            log.log(_level(error), "%s; trying again", error)
         await asyncio.sleep(backoff(failures))
     return await write()
 

@@ -14,8 +14,7 @@ from msgspec import Struct
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
-from tonnage.control.runtime.signals import backoff
-from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.control.runtime.supervisor import Reconciler, backoff
 from tonnage.decide.placement.holds import still_allowed
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement

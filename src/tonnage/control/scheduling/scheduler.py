@@ -7,24 +7,60 @@ import asyncio
 from collections.abc import Callable
 from itertools import islice
 
+import numpy as np
+
 from tonnage.control.provisioning.quarantine import bind_now_safely, unbindable
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import DecisionError, report
+from tonnage.control.runtime.supervisor import Alarm, DecisionError, report
 from tonnage.control.scheduling.backlog import Backlog
 from tonnage.control.scheduling.binder import Binder
-from tonnage.control.scheduling.changed_nodes import RowWatch
 from tonnage.control.scheduling.holds import DueHolds
 from tonnage.decide.placement.holds import counting_on, gang_to_bind_with
 from tonnage.decide.schedule import QuickPlan
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.model.resources import CPU, GPUS, MEMORY, PODS
+from tonnage.state.fleet import Fleet
+from tonnage.state.table import Ints, Row
 
 SLICE = 128  # Pods, holds and daemon pods: so many of each.
 _LANES_PER_POD, _LARGEST_SLICE = 4, 512  # Lining the lanes up costs time too, so a slice grows with them.
 _REST_S, _CONCLUDE_EVERY_S = 0.005, 1.0
 _AFTER_FAILURE_S, _SET_ASIDE_S = 1.0, 60.0
+_USUAL = frozenset({CPU, MEMORY, PODS, *GPUS})
+_MANY = 32  # Pods can ask for ever-new resources that no node has.
+
+
+class RowWatch:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.resources = set(_USUAL)  # Those that are compared.
+        self._rows: list[Row | None] = []
+        self._stage = fleet.stage[:0]
+        self._free: dict[str, Ints] = {}
+
+    def take_changed(self) -> list[int]:
+        """Returns the rows that have changed since the last call."""
+        fleet, changed = self._fleet, self._changed()
+        self._rows, self._stage = fleet.table.rows.copy(), fleet.stage.copy()
+        if len(self.resources) > _MANY:  # A node that gains one of the others has changed anyway.
+            self.resources &= _USUAL | {name for row in self._rows if row for name in row.room}
+        self._free = {name: fleet.table.free(name).copy() for name in self.resources}
+        return changed
+
+    def _changed(self) -> list[int]:
+        table = self._fleet.table
+        if len(table) != len(self._rows):
+            return list(range(len(table)))
+        changed = self._fleet.stage != self._stage
+        for name, free in self._free.items():
+            changed |= table.free(name) != free
+        if table.rows != self._rows:
+            changed |= [
+                now is not was and now != was for now, was in zip(table.rows, self._rows, strict=True)
+            ]
+        return np.flatnonzero(changed).tolist()
 
 
 class Scheduler:

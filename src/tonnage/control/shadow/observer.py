@@ -15,8 +15,7 @@ from tonnage.control.nodegroup.registry import Registry
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.runtime.background import Thinker, at_once
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.signals import Alarm
-from tonnage.control.runtime.supervisor import Part, supervise
+from tonnage.control.runtime.supervisor import Alarm, Part, supervise
 from tonnage.control.shadow.cases import OpenCases
 from tonnage.control.shadow.fleet import FleetWatch
 from tonnage.control.shadow.outcomes import Outcomes

@@ -5,7 +5,7 @@ import math
 from tonnage.decide.disruption.budgets import Ration
 from tonnage.decide.disruption.candidates import Candidate, pool_objection, protection
 from tonnage.decide.disruption.pods import STUCK_SECONDS, goes_with_node
-from tonnage.decide.disruption.survey import Survey
+from tonnage.decide.disruption.survey import Survey, running_clocks
 from tonnage.model.disruption import EMPTY
 from tonnage.model.labels import is_protected
 from tonnage.model.plan import Command, Stay
@@ -16,7 +16,7 @@ from tonnage.state.view import View
 def emptiness(survey: Survey) -> list[Command]:
     """Removes nodes that have been empty for consolidateAfter, in the order in which they fell due."""
     view, due = survey.view, []
-    survey.stop_clocks(of_groups=False)
+    survey.clocks |= running_clocks(survey.view, of_groups=False)
     machines = (view.machine(name) for name in sorted(view.nodes) if is_empty(view, name))
     empty = [machine for machine in machines if machine and not machine.group]
     for machine in survey.eligible(empty, EMPTY):

@@ -97,12 +97,6 @@ class Survey:
     def no_place(self, name: str, message: str) -> None:
         self.stays[name] = self.unmovable[name] = Stay("NoPlaceToMovePods", message)
 
-    def stop_clocks(self, *, of_groups: bool) -> None:
-        """Resets the unneeded clocks of group or pool nodes, except where `keep_clock` is then called."""
-        for name in self.view.history.unneeded or ():
-            if bool((machine := self.view.machine(name)) and machine.group) == of_groups:
-                self.clocks[name] = None
-
     def unneeded_since(self, machine: Machine, reason: str, by_ages: float) -> float:
         """Returns since when the node is unneeded: by the controller's clock, or else `by_ages`."""
         if (clocks := self.view.history.unneeded) is None:
@@ -154,3 +148,9 @@ class Survey:
             return True
         can_go = machine.group or (pool and pool.consolidate_after is not None and pool.replicas is None)
         return bool(can_go) and not tenants(view, machine.name) and machine.name not in view.headroom
+
+
+def running_clocks(view: View, *, of_groups: bool) -> dict[str, Unneeded | None]:
+    """The nodes of groups, or of pools, that have a clock. Each is None here, which stops it."""
+    machines = ((name, view.machine(name)) for name in view.history.unneeded or ())
+    return {name: None for name, machine in machines if bool(machine and machine.group) == of_groups}

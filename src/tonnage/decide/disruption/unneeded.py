@@ -10,7 +10,7 @@ from tonnage.decide.disruption.candidates import Candidate
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.relocation import Relocation
-from tonnage.decide.disruption.survey import Survey
+from tonnage.decide.disruption.survey import Survey, running_clocks
 from tonnage.decide.disruption.utilization import utilization
 from tonnage.model.autoscaler_marks import candidate_since
 from tonnage.model.disruption import UNNEEDED, UNREADY
@@ -37,7 +37,7 @@ class _Unneeded(NamedTuple):
 
 def unneeded(survey: Survey) -> list[Command]:
     """Removes group nodes whose pods have fitted on the other nodes for long enough."""
-    survey.stop_clocks(of_groups=True)
+    survey.clocks |= running_clocks(survey.view, of_groups=True)
     budgets = survey.budgets(UNNEEDED)
     candidates = sorted(
         _candidates(survey, budgets), key=lambda c: (bool(c.pods), c.since, c.utilization, c.name)

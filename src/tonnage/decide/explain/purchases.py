@@ -4,13 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tonnage.decide.explain.case import Case, Words
-from tonnage.decide.offerings.limits import (
-    LIMIT_REASONS,
-    MICRODOLLARS,
-    SPOKEN_FOR,
-    SPOT_SHARE,
-    PurchaseLimit,
-)
+from tonnage.decide.offerings.limits import LIMIT_REASONS, MICRODOLLARS, SPOKEN_FOR, SPOT_SHARE, PurchaseLimit
 from tonnage.decide.offerings.nodegroups.delay import delay_of
 from tonnage.decide.offerings.nodegroups.sources import GroupPool, title
 from tonnage.decide.offerings.offers import MICRO

@@ -1,6 +1,8 @@
 """Pool limits, group maximums, caps and Azure quota, as one set of limits that purchases draw on."""
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct, structs
@@ -10,15 +12,15 @@ from tonnage.decide.offerings.nodegroups.limits import totals
 from tonnage.decide.offerings.nodegroups.sources import GroupPool
 from tonnage.decide.offerings.offers import MICRO, Offers
 from tonnage.decide.offerings.prices import PriceList
-from tonnage.decide.offerings.spot_share import WHOLE, spot_draws
 from tonnage.model.frozen import EMPTY
-from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND
+from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, SPOT, ZONE
 from tonnage.model.market import Market
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.plan import Reason
 from tonnage.model.pools import NodePool
-from tonnage.model.resources import NODES
+from tonnage.model.resources import CPU, NODES
 from tonnage.state.fleet import Stage
+from tonnage.state.machines import Machine
 from tonnage.state.table import CEILING, Ints, Mask
 from tonnage.state.view import View
 
@@ -26,6 +28,9 @@ LIMIT_REASONS = (Reason.POOL_LIMIT, Reason.GROUP_MAX, Reason.CLUSTER_LIMIT, Reas
 # What a limit can count, besides the resources of a node.
 MICRODOLLARS, SPOT_SHARE, SPOKEN_FOR = "microdollars an hour", "spot share", "spoken for"
 PER_SCALE_UP = "--max-nodes-per-scaleup"
+_MOST_NODES = 1000  # Of one offering in one plan.
+WHOLE = _MOST_NODES**2  # Large enough that rounding an n-th down never lets one more through.
+_FEWEST_LIMITS, _MOST_LIMITS = 12, 64
 
 
 class PurchaseLimit(Struct, frozen=True):
@@ -181,3 +186,32 @@ def _draws(claim: NodeClaim, view: View, market: Market) -> dict[str, int]:
     if size := next((size for size in on_sale if size.name == claim.labels.get(INSTANCE_TYPE)), None):
         return dict.fromkeys(size.quotas(claim.labels.get(CAPACITY_TYPE, ON_DEMAND)), size.vcpus)
     return {}
+
+
+def spot_draws(
+    machines: Sequence[Machine], offers: Offers, share: float, growth: Mapping[str, int]
+) -> Iterator[tuple[str, Ints]]:
+    """For each limit, its pool and what each offer draws. `growth` has the millicores that pools gain."""
+    is_spot = offers.table.column(CAPACITY_TYPE).among([SPOT])
+    cores = np.maximum(offers.capacity(CPU), 1)
+    limits = min(max(math.ceil(2 / share), _FEWEST_LIMITS), _MOST_LIMITS)
+    for pool_id, (pool, _) in enumerate(offers.stock.pools):
+        rows = np.flatnonzero(is_spot & offers.available & (offers.pool_ids == pool_id))
+        if isinstance(pool, GroupPool) or not len(rows):
+            continue
+        members = [machine for machine in machines if machine.pool == pool.name]
+        allowed = share * (sum(each.capacity.get(CPU, 0) for each in members) + growth.get(pool.name, 0))
+        have = Counter(
+            (labels.get(INSTANCE_TYPE), labels.get(ZONE))
+            for labels in (machine.labels for machine in members)
+            if labels.get(CAPACITY_TYPE) == SPOT
+        )
+        # Offerings of like value for money are the packer's alternatives, so they get different limits.
+        numbers: dict[tuple[str, str], int] = {}
+        draws = np.zeros((limits, len(offers)), dtype=np.int64)
+        for row in rows[np.argsort(offers.price[rows] / cores[rows], kind="stable")].tolist():
+            offering = offers.all[row].size.name, offers.all[row].offering.zone
+            more = min(max(int(allowed / cores[row] + 1e-9), 1) - have[offering], _MOST_NODES)
+            number = numbers.setdefault(offering, len(numbers) % limits)
+            draws[number, row] = WHOLE // more if more > 0 else WHOLE + 1
+        yield from ((pool.name, cost) for cost in draws[: len(numbers)])

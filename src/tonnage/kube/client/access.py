@@ -23,9 +23,8 @@ class Tls:
         try:
             context = ssl.create_default_context(cadata=self.authority.decode(errors="ignore") or None)
             if self.certificate:
-                with tempfile.TemporaryDirectory(
-                    prefix="tonnage-"
-                ) as scratch:  # ssl reads keys only from files.
+                # ssl reads keys only from files.
+                with tempfile.TemporaryDirectory(prefix="tonnage-") as scratch:
                     (pair := Path(scratch, "pair.pem")).write_bytes(self.certificate + b"\n" + self.key)
                     context.load_cert_chain(pair, password="")
         except (ssl.SSLError, TypeError, ValueError) as error:

@@ -1,18 +1,29 @@
 """Nodes, namespaces, priority classes and disruption budgets."""
 
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+
 from tonnage.kube.decode.fields import annotations, at, condition, finalized, owner, seconds, taints, version
-from tonnage.kube.decode.namespace_quota import namespace_quota
 from tonnage.kube.decode.selectors import label_selector
 from tonnage.kube.decode.submission import spared
 from tonnage.kube.wire import cluster as wire
 from tonnage.model.errors import InputError
-from tonnage.model.frozen import FrozenMap
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NAMESPACE_NAME
 from tonnage.model.nodes import NODE_HEALTHY, PREEMPTION, READY, Node, NodeCondition
 from tonnage.model.pods import Namespace, PodDisruptionBudget, PriorityClass
-from tonnage.model.quantity import parse_resources
+from tonnage.model.quantity import Quantity, parse_resources
+from tonnage.model.queues import NamespaceQuota
+from tonnage.model.resources import CPU, MEMORY, Resources
+from tonnage.model.wording import show_value
 
 _WHEN_WELL = {READY: "True", NODE_HEALTHY: "True", PREEMPTION: "False"}
+T = TypeVar("T")
+
+_PREFIX = "yunikorn.apache.org/"
 
 
 def node(manifest: wire.Node) -> Node:
@@ -73,3 +84,50 @@ def disruption_budget(manifest: wire.PodDisruptionBudget) -> PodDisruptionBudget
         always_evict_unready=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         disruptions_allowed=None if placeholder else status.disruptions_allowed,
     )
+
+
+def namespace_quota(annotations: Mapping[str, str], notes: list[InputError]) -> NamespaceQuota:
+    """Reads a namespace's quota. A malformed value is ignored, as in YuniKorn, and added to `notes`."""
+
+    def read(name: str, parse: Callable[[str], T], absent: T) -> T:
+        text = annotations.get(_PREFIX + name)
+        try:
+            return parse(text) if text else absent
+        except InputError as error:
+            ignored = InputError(
+                f"{error.problem}, so it is ignored", error.remedy, field=error.field.lstrip(".")
+            )
+            notes.append(ignored.within(field=f"metadata.annotations.{_PREFIX}{name}"))
+            return absent
+
+    def one_by_one() -> Resources:
+        cpu = read("namespace.max.cpu", lambda text: _amounts({CPU: text}), EMPTY)
+        return FrozenMap(cpu | read("namespace.max.memory", lambda text: _amounts({MEMORY: text}), EMPTY))
+
+    return NamespaceQuota(
+        parent_queue=annotations.get(f"{_PREFIX}parentqueue", ""),
+        max=read("namespace.quota", _resources, EMPTY) or one_by_one(),
+        guaranteed=read("namespace.guaranteed", _resources, EMPTY),
+        max_applications=read("namespace.maxApps", _count, 0),
+    )
+
+
+def _resources(text: str) -> Resources:
+    try:
+        return _amounts(msgspec.json.decode(text, type=dict[str, Quantity]))
+    except (ValueError, msgspec.DecodeError):
+        remedy = 'Write it like {"cpu": "8", "memory": "32Gi"}'
+        raise InputError(f"{show_value(text)} is not a JSON object of quantities", remedy) from None
+
+
+def _amounts(quantities: Mapping[str, Quantity]) -> Resources:
+    amounts = parse_resources(quantities, "")
+    if amounts and not any(amounts.values()):
+        raise InputError("has only zeros", "Give at least one resource an amount above zero")
+    return amounts
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text) or not int(text):
+        raise InputError(f"{show_value(text)} is not a positive whole number", "Use 1 or more")
+    return int(text)

@@ -5,22 +5,13 @@ from msgspec.structs import replace
 from tonnage.kube.wire.schema import Report
 from tonnage.kube.yunikorn.amounts import as_on_pods, load_resources
 from tonnage.kube.yunikorn.names import load_acl
-from tonnage.kube.yunikorn.places import at, at_queue
 from tonnage.kube.yunikorn.properties import load_policy
 from tonnage.kube.yunikorn.rules import load_rule
-from tonnage.kube.yunikorn.spec import FileSpec, NodeSortSpec, QueueSpec, TemplateSpec
+from tonnage.kube.yunikorn.spec import FileSpec, NodeSortSpec, QueueSpec, TemplateSpec, at, at_queue
 from tonnage.kube.yunikorn.validation import DEFAULT_PARTITION, name_of, root_of
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.queues import (
-    PRIORITY_PREEMPTION,
-    Limit,
-    NodeSort,
-    Policy,
-    Queue,
-    QueueConfig,
-    Template,
-)
+from tonnage.model.queues import PRIORITY_PREEMPTION, Limit, NodeSort, Policy, Queue, QueueConfig, Template
 
 
 def load(spec: FileSpec, warn: Report) -> QueueConfig:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tonnage.kube.wire import schema
 from tonnage.kube.wire.cluster import ConfigMap
-from tonnage.kube.yunikorn.places import inside
+from tonnage.kube.yunikorn.spec import inside
 from tonnage.kube.yunikorn.syntax import MAX_BYTES, too_large
 from tonnage.kube.yunikorn.verdict import Verdict, judge_queues
 from tonnage.model.errors import InputError
@@ -46,9 +46,8 @@ class Merged:
     """The keys of both maps. A packed one is unpacked only if it is asked for."""
 
     def __init__(self, defaults: ConfigData | None, configs: ConfigData | None) -> None:
-        self._entries: dict[
-            str, tuple[str, str | bytes, bool]
-        ] = {}  # The map, the value, and if it is packed.
+        # The map, the value, and if it is packed.
+        self._entries: dict[str, tuple[str, str | bytes, bool]] = {}
         for name, source in ((DEFAULTS, defaults), (CONFIGS, configs)):
             source = source or ConfigData()
             self._entries |= {key: (name, text, False) for key, text in source.data.items()}

@@ -13,8 +13,7 @@ from tonnage.kube.yunikorn.names import (
     check_pattern,
     only_here,
 )
-from tonnage.kube.yunikorn.places import at
-from tonnage.kube.yunikorn.spec import FilterSpec, QueueSpec, RuleSpec
+from tonnage.kube.yunikorn.spec import FilterSpec, QueueSpec, RuleSpec, at
 from tonnage.model.errors import InputError
 from tonnage.model.queues import ROOT, Filter, PlacementRule, RuleKind, lineage
 from tonnage.model.wording import one_of, show_value

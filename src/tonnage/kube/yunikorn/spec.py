@@ -1,6 +1,7 @@
 """The fields of a queues.yaml as they are written, and the first of YuniKorn's checks: keys and types."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec import inspect as types
 
+from tonnage.kube.wire.schema import Report
 from tonnage.kube.wire.yaml_reader import plain_scalar
 from tonnage.kube.yunikorn.syntax import Node
 from tonnage.model.errors import InputError
@@ -186,3 +188,22 @@ def _misfit(node: Node, wanted: types.Type) -> InputError:
 
 def _place(node: Node, queue: str) -> str:
     return f"line {node.line}, queue {queue}" if queue else f"line {node.line}"
+
+
+def inside(error: InputError, outer: str = "", *, file: str = "") -> InputError:
+    """Adds an outer place to an error. Unlike `InputError.within`, it keeps the inner object too."""
+    obj = ": ".join(filter(None, (outer, error.obj)))
+    return InputError(error.problem, error.remedy, file=error.file or file, obj=obj, field=error.field)
+
+
+@contextmanager
+def at(warn: Report, obj: str = "", *, field: str = "") -> Iterator[Report]:
+    """Puts the place on any error, and gives a way to warn that does the same."""
+    try:
+        yield lambda note: warn(inside(note.within(field=field), obj))
+    except InputError as error:
+        raise inside(error.within(field=field), obj) from None
+
+
+def at_queue(warn: Report, path: str) -> AbstractContextManager[Report]:
+    return at(warn, f"queue {path}")

@@ -4,8 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tonnage.kube.yunikorn.load import load
-from tonnage.kube.yunikorn.places import inside
-from tonnage.kube.yunikorn.spec import read_spec
+from tonnage.kube.yunikorn.spec import inside, read_spec
 from tonnage.kube.yunikorn.syntax import read_tree
 from tonnage.kube.yunikorn.validation import validate
 from tonnage.model.errors import InputError

@@ -49,9 +49,8 @@ class DrainWatch:
             self._unused.discard(obj.name)
         elif isinstance(obj, NodeClaim) and obj.name not in world.node_claims:
             replacement_holds = {key: obj.name for key in obj.planned_pods if REPLACEMENT_HOLD in key}
-            self._replacements |= (
-                {} if now == self._interrupted_at else replacement_holds
-            )  # It may be a former leader's.
+            # It may be a former leader's.
+            self._replacements |= {} if now == self._interrupted_at else replacement_holds
             self._unused.update(replacement_holds.values())
         elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and (node := world.node_of(obj)):
             yield from self._budget_faults(node, now)

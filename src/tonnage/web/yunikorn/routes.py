@@ -1,6 +1,6 @@
 """The paths under /ws/v1."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import msgspec
 from aiohttp import hdrs, web
@@ -12,10 +12,9 @@ from tonnage.kube.yunikorn.names import QUEUE_NAME, QUEUE_NAME_REMEDY
 from tonnage.model.queues import ROOT
 from tonnage.state.queues.accounts import Holder
 from tonnage.state.queues.applications import Application, State
-from tonnage.web.reading import Reader
+from tonnage.web.reading import Reader, Reading
 from tonnage.web.site import Role, Source, json_response
 from tonnage.web.yunikorn import applications, nodes
-from tonnage.web.yunikorn.health import health
 from tonnage.web.yunikorn.queues import Tree, partition, placement_rule
 from tonnage.web.yunikorn.units import PARTITION, Json, nanoseconds
 from tonnage.web.yunikorn.usage import usage
@@ -31,6 +30,35 @@ _NOT_KEPT = {
 _CHUNK = 256 * 1024
 
 _Answer = Callable[[web.Request], Awaitable[object]]
+_MOST_NAMED = 10
+
+
+async def health(source: Source, reading: Reading) -> Json:
+    hub, ledger = source.hub, source.hub.view.ledger
+    negative, overfull = [], []
+    async for accounts in Pace().through(ledger.used.items()):
+        negative += [str(account) for account, used in accounts if min(used.values(), default=0) < 0]
+    async for uses in Pace().through(reading.nodes, 2):
+        overfull += [
+            node.name
+            for use in uses
+            if (node := use.machine.node)
+            and any(amount > node.allocatable.get(name, 0) for name, amount in use.requested.items())
+        ]
+    faults = [
+        ("Watches", "The view of the cluster is current", "" if hub.cluster.current else "a watch is broken"),
+        ("Liveness", "The controllers make progress", source.liveness_fault()),
+        ("Configuration", "The latest queue configuration was accepted", ledger.config.fault),
+        ("Negative resources", "No queue, user or group uses less than nothing", _some(negative)),
+        ("Consistency of data", "No node has pods that ask for more than it has", _some(overfull)),
+    ]
+    return {
+        "Healthy": not any(fault for *_, fault in faults),
+        "HealthChecks": [
+            {"Name": name, "Succeeded": not fault, "Description": words, "DiagnosisMessage": fault}
+            for name, words, fault in faults
+        ],
+    }
 
 
 class _RefusalError(Exception):
@@ -201,3 +229,8 @@ async def _stream(request: web.Request, items: AsyncIterator[object]) -> web.Str
                 pending.clear()
         await response.write(bytes(pending + b"]"))
     return response
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
