@@ -27,7 +27,7 @@ def virtual(test):
 
 
 class World(Simulation):
-    def __init__(self, *objects, market=None, start=0, **config):
+    def __init__(self, *objects, market=None, start=0, ready_after=0, **config):
         flat = [obj for entry in objects for obj in (entry if isinstance(entry, list) else [entry])]
         settings = Settings(scheduler_names=frozenset({"tonnage"}))
         config = structs.replace(SIMULATED, **{"settings": settings, "rounds_every": 120, **config})
@@ -37,6 +37,7 @@ class World(Simulation):
                 market=market or small_market(),
                 config=config,
                 start=start,
+                ready_after=ready_after,
             )
         )
         self._task = None

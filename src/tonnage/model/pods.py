@@ -93,6 +93,7 @@ class PodSpec(Struct, frozen=True, cache_hash=True, kw_only=True):
     # Hard constraints that Tonnage cannot honour, such as "spec.resourceClaims". Such a pod waits.
     unsupported: tuple[str, ...] = ()
     grace_seconds: int = 30
+    readiness_delay: int = 0  # The longest `initialDelaySeconds` of its readiness probes.
 
 
 class TaskGroup(Struct, frozen=True, cache_hash=True, kw_only=True):

@@ -27,11 +27,12 @@ LEASE_SECONDS = 40
 
 
 class NodeBehaviour(Struct, frozen=True, kw_only=True):
-    """How emulated nodes behave. Times are seconds from boot, except for `node_deletion_seconds`."""
+    """How emulated nodes behave. Times are seconds from boot, unless a comment says otherwise."""
 
     ready_seconds: float = 0.0
     startup_taint_seconds: float = 0.0
     gpu_seconds: float = 0.0  # Until the device plugin reports them.
+    pod_ready_seconds: float = 0.0  # From a pod's start, unless its readiness probe says.
     memory_shortfall_mib: int = 0  # How much less than predicted a node reports.
     node_deletion_seconds: float = 3.0  # From a VM's end until the cloud controller deletes its Node.
 

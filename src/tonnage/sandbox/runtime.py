@@ -133,9 +133,7 @@ class Runtime:
             address = host.address
         status = {"startTime": timestamp(), "hostIP": host.address, "podIP": address}
         spec = bound.manifest["spec"]
-        delay = max(
-            each.get("readinessProbe", {}).get("initialDelaySeconds", 0) for each in spec["containers"]
-        )
+        delay = bound.spec.readiness_delay or host.behaviour.pod_ready_seconds
         await self._set_phase(bound, "Running", status | _containers(spec, running=True, probed=not delay))
         bound.ready_at = asyncio.get_running_loop().time() + delay if delay else None
 

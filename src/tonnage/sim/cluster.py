@@ -50,6 +50,7 @@ class MemoryCluster:
         self.deleting: list[Callable[[Pod], None]] = []  # The same, of a pod that is deleted directly.
         self.current = True
         self.graceful = False  # Whether an evicted pod takes its grace period to go.
+        self.ready_after = 0.0  # How long a pod takes to be Ready, unless its readiness probe says.
         self.evictions = 0
         self.status = ""  # The text of the status ConfigMap.
         self.failures: dict[str, tuple[str, str]] = {}  # By pod: the reason and the message.
@@ -131,8 +132,17 @@ class MemoryCluster:
             return
         if stored is None or stored.uid != pod.uid or not stored.pending or stored.spec.gates or node is None:
             raise ConflictError(f"pod {pod.key} cannot be bound to {placement.node}")
-        running = {"phase": Phase.RUNNING, "ready": True, "unschedulable": False, "started_at": self._now()}
-        self.put(structs.replace(stored, node_name=node.name, **running))
+        self._start(structs.replace(stored, node_name=node.name, unschedulable=False, started_at=self._now()))
+
+    def _start(self, pod: Pod) -> None:
+        delay = pod.spec.readiness_delay or self.ready_after
+        self.put(structs.replace(pod, phase=Phase.RUNNING, ready=not delay))
+        if delay:
+            asyncio.get_running_loop().call_later(delay, self._turn_ready, pod)
+
+    def _turn_ready(self, pod: Pod) -> None:
+        if (stored := self._stored(pod)) and not stored.finished and stored.deleted_at is None:
+            self.put(structs.replace(stored, ready=True))
 
     async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
         for claim in claims:

@@ -57,6 +57,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     seconds: float | None = None  # None: until the trace ends and the cluster settles.
     boot_seconds: float = 90
     graceful: bool = False  # Whether an evicted pod takes its grace period to go.
+    ready_after: float = 0  # How long a pod takes to be Ready, unless its readiness probe says.
     recorded: bool = False  # Whether the outcome is to have a `recording`.
     faults: Sequence[Fault] = ()
 
@@ -69,6 +70,7 @@ class Outcome(Figures, frozen=True, kw_only=True):
     most_nodes: int
     nodes_at_end: int
     evictions: int
+    least_ready_share: float  # Of a service that had been wholly Ready, just after an eviction.
     usd: float
     usd_per_hour_at_end: float
     headroom_usd: float  # The buffers' share of what the nodes cost.
@@ -100,7 +102,7 @@ class Simulation:
         self._declared_groups = [obj for obj in scenario.objects if isinstance(obj, NodeGroup)]
         stored = [obj for obj in scenario.objects if not isinstance(obj, NodeGroup)]
         self.cluster = MemoryCluster(_with_claims(stored), self.now)
-        self.cluster.graceful = scenario.graceful
+        self.cluster.graceful, self.cluster.ready_after = scenario.graceful, scenario.ready_after
         nodes = list(self.cluster.all(Node).values())
         daemons = (pod for pod in self.cluster.all(Pod).values() if pod.is_daemon)
         # A DaemonSet given as a manifest has no pods yet. One whose pods wait to be bound has them.
@@ -207,6 +209,7 @@ class Simulation:
             most_nodes=self._other_nodes + max(self._vms_at_start, *(seller.most_vms for seller in sellers)),
             nodes_at_end=len(self.cluster.all(Node)),
             evictions=self.cluster.evictions,
+            least_ready_share=self.referee.availability.least_ready_share,
             usd=self.cloud.usd(self._scenario.start + seconds),
             usd_per_hour_at_end=sum(vm.usd_per_hour for vm in self.cloud.vms.values()),
             headroom_usd=self._headroom_usd(self._scenario.start + seconds),

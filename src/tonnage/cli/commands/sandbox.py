@@ -46,6 +46,7 @@ def sandbox(
         Path | None, typer.Option(metavar="PATH", help="A file or folder of CRDs to use in place of ours.")
     ] = None,
     scale_sets: options.ScaleSets = None,
+    ready_after: options.ReadyAfter = "0s",
     web_token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Holds a token that the dashboard asks for.")
     ] = None,
@@ -56,6 +57,7 @@ def sandbox(
 
     from tonnage.sandbox.binaries import ensure
     from tonnage.sandbox.environment import Environment, Folder
+    from tonnage.sandbox.hosts import NodeBehaviour
     from tonnage.sandbox.processes import SandboxError
     from tonnage.sandbox.serve import serve
     from tonnage.web.access import TokenFile
@@ -65,6 +67,7 @@ def sandbox(
     if web_token_file:
         TokenFile(str(web_token_file))  # A bad one is refused before anything starts.
         flags.append(f"--web-token-file={web_token_file.absolute()}")
+    behaviour = NodeBehaviour(pod_ready_seconds=options.seconds(ready_after, "--ready-after"))
     listing = read_scale_sets(scale_sets) if scale_sets else ()
     definitions, folder = _read_crds(crds) if crds else None, Folder(path)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the event loop takes over.
@@ -72,7 +75,9 @@ def sandbox(
         with contextlib.suppress(KeyboardInterrupt), folder.claimed():
             binaries = ensure(say)
             say("Starting the control plane, the Azure emulator and Tonnage...")
-            world = Environment(folder.work, mode=mode.value, crds=definitions, binaries=binaries)
+            world = Environment(
+                folder.work, mode=mode.value, crds=definitions, behaviour=behaviour, binaries=binaries
+            )
 
             dashboards: list[str] = []
 

@@ -42,6 +42,7 @@ def simulate(
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same input and seed print the same bytes.")] = 0,
     boot: Annotated[str, typer.Option(metavar="TIME", help="How long a node takes to join.")] = "90s",
+    ready_after: options.ReadyAfter = "0s",
     fault: Annotated[
         list[str] | None,
         typer.Option(
@@ -79,6 +80,7 @@ def simulate(
         seconds=seconds,
         boot_seconds=boot_seconds,
         graceful=True,
+        ready_after=options.seconds(ready_after, "--ready-after"),
         recorded=report is not None,
         faults=faults,
     )

@@ -49,6 +49,10 @@ Region = Annotated[
 UsageFile = Annotated[
     str | None, typer.Option("--usage", metavar="FILE", help="Quota, from `az vm list-usage -o json`.")
 ]
+ReadyAfter = Annotated[
+    str,
+    typer.Option(metavar="TIME", help="How long a pod takes to be Ready, unless its readiness probe says."),
+]
 ScaleSets = Annotated[
     str | None,
     typer.Option("--scale-sets", metavar="FILE", help="For node groups, from `az vmss list -o json`."),

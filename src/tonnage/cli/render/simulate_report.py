@@ -38,6 +38,7 @@ def document(outcome: Outcome) -> dict[str, object]:
         "nodesAtPeak": outcome.most_nodes,
         "nodesAtEnd": outcome.nodes_at_end,
         "evictions": outcome.evictions,
+        "leastReadyShare": round(outcome.least_ready_share, 4),
         "usd": round(outcome.usd, 4),
         "usdPerHourAtEnd": round(outcome.usd_per_hour_at_end, 6),
         "headroomUsd": round(outcome.headroom_usd, 4),
@@ -119,6 +120,7 @@ def _column(outcome: Outcome) -> dict[str, str]:
         "Nodes at the end": f"{outcome.nodes_at_end:,}",
         "Price at the end": words.usd(outcome.usd_per_hour_at_end, per_hour=True),
         "Evictions": f"{outcome.evictions:,}",
+        "Least share of a service Ready": f"{outcome.least_ready_share:.0%}",
         **{f"Fault {kind}": f"{count:,}" for kind, count in outcome.faults.items()},
         "Violations": f"{len(outcome.violations):,}",
     }

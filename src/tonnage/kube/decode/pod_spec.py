@@ -40,6 +40,7 @@ def pod_spec(
     near = part("affinity.podAffinity", viewpoint.affinity, terms.pod_affinity, none.pod_affinity)
     apart = part("affinity.podAntiAffinity", viewpoint.affinity, terms.pod_anti_affinity, none.pod_affinity)
     spread = part("topologySpreadConstraints", viewpoint.spread, spec.topology_spread_constraints, ())
+    probes = (container.readiness_probe for container in spec.containers)
     return PodSpec(
         requests=part("", lambda spec: effective_requests(spec, status), spec, _BLANK),
         priority=spec.priority or 0,
@@ -63,6 +64,7 @@ def pod_spec(
         unsupported=tuple(_unsupported(spec)),
         # The API server reads a negative period as one second.
         grace_seconds=grace if (grace := spec.termination_grace_period_seconds) >= 0 else 1,
+        readiness_delay=max([0, *(probe.initial_delay_seconds for probe in probes if probe)]),
     )
 
 

@@ -46,13 +46,19 @@ class Port(Wire, frozen=True):
     protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
 
 
+class Probe(Wire, frozen=True):
+    unused = None
+    initial_delay_seconds: Int32 = 0
+
+
 class Container(Wire, frozen=True):
-    unused = """args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe
+    unused = """args command env envFrom image imagePullPolicy lifecycle livenessProbe
         resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath
         terminationMessagePolicy tty volumeDevices volumeMounts workingDir"""
     name: str = ""
     resources: Requirements = Requirements()
     ports: tuple[Port, ...] = ()
+    readiness_probe: Probe | None = None
     restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
 
     @property

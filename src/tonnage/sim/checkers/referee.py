@@ -17,6 +17,7 @@ from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.sim.checkers.admission import AdmissionWatch
+from tonnage.sim.checkers.availability import Availability
 from tonnage.sim.checkers.caps import NO_CAPS, CapWatch
 from tonnage.sim.checkers.ceilings import (
     Draw,
@@ -56,6 +57,7 @@ class Referee:
         self.violations: list[str] = []
         # Rules that were broken by the binds of two replicas together, neither of which knew of the other's.
         self.crossings: list[str] = []
+        self.availability = Availability()
         self._market = market
         self._world = World()
         self._blind = blind
@@ -80,6 +82,7 @@ class Referee:
         self._world.load(objects)
         self._note_supply()
         self._admission.seeded()
+        self.availability.seed(self._world.pods.values())
         # Groups' VMs come and go unseen, so the quota that they start with is not held against the pools.
         for group in self._world.groups.values():
             if (size := group.template) and size.offerings:
@@ -121,6 +124,7 @@ class Referee:
             self._report(now, self._node_deletion_faults(event.obj, event.gone, now))
             if event.gone:
                 self._deadlines.note_gone(event.obj, now)
+        self.availability.observe(event)
         self._record(event)
 
     def sent(self, bind: SentBind) -> None:
@@ -148,6 +152,7 @@ class Referee:
         self._advance(now)
         self._report(now, self._admission.evicting(pod))
         self._report(now, self._drains.evicting(pod, now))
+        self.availability.evicting(pod)
 
     def interrupted(self, now: float) -> None:
         """Records that the controller stopped or a write failed, leaving work half done to repair."""
@@ -241,6 +246,7 @@ class Referee:
         """Checks a pod's deletion without an eviction. Call it before the pod changes."""
         self._advance(now)
         self._report(now, self._deadlines.deletion_faults(pod, now))
+        self.availability.evicting(pod)
 
     def finish(self, now: float, settled: bool) -> None:
         """Runs the final checks. Leftovers count only if the controllers had `settled`."""
