@@ -78,7 +78,7 @@ def spread_by(key):
 
 def test_replicas_share_a_spec_that_knows_their_revision(tmp_path):
     web = workload("Deployment", "replicas: 2", pod_spec=spread_by("pod-template-hash"))
-    first, second = read(tmp_path, web).objects
+    first, second, _ = read(tmp_path, web).objects
     assert first.spec is second.spec
     assert first.owner == Owner("Deployment", "web")
     assert first.spec.spread[0].pods.selector == (

@@ -64,7 +64,7 @@ class Manifests(Struct, frozen=True, kw_only=True):
     passed_over: dict[str, int]  # By kind.
     warnings: tuple[str, ...]
     files: int
-    # The file of each object, by model type and key. Pods, DaemonSets and volume claims are left out.
+    # The file of each object, by model type and key. Pods, their controllers and volume claims are left out.
     origins: Mapping[tuple[type, str], str]
     taken_at: float | None = None  # Of the snapshot, if there is one.
 
@@ -93,7 +93,7 @@ def read_manifests(
         origins[type(decoded), decoded.key] = inventory.file_of(manifest)
     claims = VolumeClaims(inventory)
     controllers = Controllers(inventory, claims)
-    objects += [*controllers.pods(), *controllers.daemon_sets(), *claims]
+    objects += [*controllers.pods(), *controllers.replicated(), *controllers.daemon_sets(), *claims]
     queues, file = queue_sources.resolve(checking=checking)
     if queues:
         objects.append(queues)

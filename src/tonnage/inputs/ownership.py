@@ -7,10 +7,9 @@ from tonnage.kube.decode.selectors import label_selector
 from tonnage.kube.wire.kinds import kind_of
 from tonnage.kube.wire.workloads import ReplicaSet, Workload
 from tonnage.model.labels import Labels
-from tonnage.model.pods import Pod
+from tonnage.model.pods import TEMPLATE_HASH, Pod
 from tonnage.model.selectors import Operator, matches
 
-TEMPLATE_HASH = "pod-template-hash"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 JOB_NAME = "job-name"
 

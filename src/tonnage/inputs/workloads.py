@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from tonnage.inputs.admission import Admission
 from tonnage.inputs.claims import VolumeClaims
 from tonnage.inputs.inventory import MAX_PODS, Inventory, digest
-from tonnage.inputs.ownership import JOB_NAME, POD_NAME, TEMPLATE_HASH, Ownership
+from tonnage.inputs.ownership import JOB_NAME, POD_NAME, Ownership
 from tonnage.kube.decode import pods as decode
+from tonnage.kube.decode.controllers import controller
 from tonnage.kube.decode.fields import at, holds
 from tonnage.kube.decode.selectors import label_selector
 from tonnage.kube.decode.topology import label_keys
@@ -21,7 +22,7 @@ from tonnage.kube.wire.meta import Manifest, Metadata, OwnerReference
 from tonnage.kube.wire.workloads import Deployment, Job, ReplicaSet, StatefulSet, Workload
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.pods import DaemonSet, Pod
+from tonnage.model.pods import TEMPLATE_HASH, Controller, DaemonSet, Pod
 from tonnage.model.selectors import matches
 
 P = TypeVar("P", Pod, DaemonSet)
@@ -48,6 +49,17 @@ class Controllers:
             with self._inventory.reading(workload):
                 self._pods.update((pod.key, pod) for pod in self._replicas(workload, replicas))
         return list(self._pods.values())
+
+    def replicated(self) -> Iterator[Controller]:
+        """Yields the Deployments, ReplicaSets and StatefulSets that want pods."""
+        inventory = self._inventory
+        found = [controller(each) for each in inventory.all(Deployment)]
+        found += map(controller, inventory.all(StatefulSet))
+        for each in inventory.all(ReplicaSet):
+            owner = each.metadata.controller
+            parent = f"{each.metadata.home}/{owner.name}" if owner and owner.kind == "Deployment" else ""
+            found.append(controller(each, inventory.find(Deployment, parent)))
+        return (each for each in found if each.replicas)
 
     def daemon_sets(self) -> Iterator[DaemonSet]:
         for manifest in self._inventory.all(workloads.DaemonSet):

@@ -48,7 +48,7 @@ _CLAIM, _POOL, _CLASS = KINDS["NodeClaim"], KINDS["NodePool"], KINDS["AKSNodeCla
 _BUILT_IN = (
     *("Namespace", "PriorityClass", "PodGroup", VOLCANO_GROUP),
     *("StorageClass", "PersistentVolume", "PersistentVolumeClaim", "DaemonSet"),
-    *("PodDisruptionBudget", "CSINode", "Node", "Pod"),
+    *("ReplicaSet", "StatefulSet", "PodDisruptionBudget", "CSINode", "Node", "Pod"),
 )
 _KARPENTERS = ("AKSNodeClass", "NodeOverlay", "NodePool", "NodeClaim")
 _REMEMBERED_WAITS = 50_000

@@ -6,13 +6,14 @@ from tonnage.model.buffers import Buffer
 from tonnage.model.gangs import PodGroup, ProvisioningRequest
 from tonnage.model.groups import GroupPriorities, NodeGroup
 from tonnage.model.nodes import Node, NodeClaim
-from tonnage.model.pods import DaemonSet, Namespace, Pod, PodDisruptionBudget, PriorityClass
+from tonnage.model.pods import Controller, DaemonSet, Namespace, Pod, PodDisruptionBudget, PriorityClass
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 
 Object = (
     Pod
+    | Controller
     | DaemonSet
     | Namespace
     | PodDisruptionBudget

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from tonnage.model.frozen import EMPTY
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels
 from tonnage.model.queues import NamespaceQuota
 from tonnage.model.resources import Resources
@@ -14,6 +14,7 @@ from tonnage.model.taints import Toleration
 from tonnage.model.volumes import Attachment
 
 SCHEDULER_NAME, YUNIKORN = "tonnage", "yunikorn"
+TEMPLATE_HASH = "pod-template-hash"
 NOBODY = "nobody"
 STAND_IN = "stand-in:"  # No real pod's name has a colon.
 REPLACEMENT_HOLD = f"{STAND_IN}heir:"
@@ -89,6 +90,7 @@ class PodSpec(Struct, frozen=True, cache_hash=True, kw_only=True):
     preferred_spread: tuple[Spread, ...] = ()
     inline_attachments: tuple[Attachment, ...] = ()
     local_volumes: tuple[str, ...] = ()  # Names of its hostPath volumes, and its emptyDirs on disk.
+    ephemeral_volumes: tuple[str, ...] = ()  # Names of its generic ephemeral volumes.
     gates: tuple[str, ...] = ()
     # Hard constraints that Tonnage cannot honour, such as "spec.resourceClaims". Such a pod waits.
     unsupported: tuple[str, ...] = ()
@@ -171,6 +173,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     labels: Labels = EMPTY
     annotations: Labels = EMPTY  # Only those that Tonnage or a peer reads.
     volume_claims: tuple[str, ...] = ()  # Names of its PersistentVolumeClaims, ephemeral ones included.
+    # If it may have been resized in place: what each container asks for now, and the overhead under "".
+    resized: FrozenMap[Resources] = EMPTY
     owner: Owner | None = None
     submission: Submission = PLAIN
     node_name: str = ""
@@ -187,6 +191,11 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def ephemeral_claims(self) -> tuple[str, ...]:
+        """The names of the volume claims that are deleted with it."""
+        return tuple(f"{self.name}-{volume}" for volume in self.spec.ephemeral_volumes)
 
     @property
     def finished(self) -> bool:
@@ -220,6 +229,22 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def pending(self) -> bool:
         return not self.node_name and not self.finished and self.deleted_at is None
+
+
+class Controller(Struct, frozen=True, kw_only=True):
+    """A Deployment, ReplicaSet or StatefulSet."""
+
+    namespace: str
+    kind: str
+    name: str
+    replicas: int = 1  # Desired.
+    may_surge: bool = False  # It is a Deployment, or a Deployment's, that may run more pods than that.
+    requests: Resources = EMPTY  # Of its template, before admission adds to it.
+    containers: FrozenMap[Resources] = EMPTY  # The same, for each container that keeps running.
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.kind}/{self.name}"
 
 
 class DaemonSet(Struct, frozen=True, kw_only=True):

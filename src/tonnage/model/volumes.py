@@ -9,6 +9,7 @@ from tonnage.model.selectors import NodeSelector, Selector
 AZURE_DISK = "disk.csi.azure.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 READ_WRITE_ONCE, READ_WRITE_ONCE_POD = "ReadWriteOnce", "ReadWriteOncePod"
+MANY_NODES = frozenset(("ReadWriteMany", "ReadOnlyMany"))
 
 
 class Attachment(Struct, frozen=True):

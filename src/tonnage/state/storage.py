@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from tonnage.model.pods import Pod
-from tonnage.model.volumes import NO_PROVISIONER, Attachment, StorageClass, Volume, VolumeClaim
+from tonnage.model.volumes import MANY_NODES, NO_PROVISIONER, Attachment, StorageClass, Volume, VolumeClaim
 
 
 class Storage(Struct):
@@ -21,6 +21,20 @@ class Storage(Struct):
             if claim and (attachment := self._attachment(claim)):
                 found[attachment] = None
         return tuple(found)
+
+    def single_node_disks(self, pod: Pod) -> tuple[str, ...]:
+        """The keys of the pod's claims that attach to one node at a time, and outlive the pod."""
+        if not pod.volume_claims:
+            return ()
+        lasting = (name for name in pod.volume_claims if name not in pod.ephemeral_claims)
+        claims = (self.volume_claims.get(f"{pod.namespace}/{name}") for name in lasting)
+        return tuple(claim.key for claim in claims if claim and self._is_single_node(claim))
+
+    def _is_single_node(self, claim: VolumeClaim) -> bool:
+        # The attach controller goes by the volume's modes, which may be more than its claim asked for.
+        volume = self.volumes.get(claim.volume)
+        modes = (volume and volume.access_modes) or claim.access_modes
+        return bool(modes) and MANY_NODES.isdisjoint(modes)
 
     def _attachment(self, claim: VolumeClaim) -> Attachment | None:
         if volume := self.volumes.get(claim.volume):

@@ -21,7 +21,16 @@ from tonnage.model.groups import GroupPriorities, NodeGroup
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement, RoomReservation
-from tonnage.model.pods import DaemonSet, Namespace, Phase, Pod, PodDisruptionBudget, PriorityClass
+from tonnage.model.pods import (
+    TEMPLATE_HASH,
+    Controller,
+    DaemonSet,
+    Namespace,
+    Phase,
+    Pod,
+    PodDisruptionBudget,
+    PriorityClass,
+)
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import NamespaceQuota, QueueConfig
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
@@ -47,6 +56,7 @@ _SHELVES = {
     NodePool: attrgetter("pools"),
     NodeClass: attrgetter("node_classes"),
     NodeOverlay: attrgetter("overlays"),
+    Controller: attrgetter("controllers"),
     DaemonSet: attrgetter("daemon_sets"),
     Namespace: attrgetter("namespaces"),
     PodDisruptionBudget: attrgetter("disruption_budgets"),
@@ -76,6 +86,7 @@ class View:
         self.pools: dict[str, NodePool] = {}
         self.node_classes: dict[str, NodeClass] = {}
         self.overlays: dict[str, NodeOverlay] = {}
+        self.controllers: dict[str, Controller] = {}
         self.daemon_sets: dict[str, DaemonSet] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.disruption_budgets: dict[str, PodDisruptionBudget] = {}
@@ -155,6 +166,17 @@ class View:
     def pods_on(self, node: str) -> list[Pod]:
         """The unfinished pods bound to a node."""
         return [self.pods[key] for key in self._pods_by_node[node]]
+
+    def controller_of(self, pod: Pod) -> Controller | None:
+        """Returns the pod's controller, if that is known and wants pods."""
+        if pod.owner is None:
+            return None
+        found = self.controllers.get(f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}")
+        if found is None and pod.owner.kind == "ReplicaSet":  # Files may hold only its Deployment.
+            name, _, revision = pod.owner.name.rpartition("-")
+            if revision == pod.labels.get(TEMPLATE_HASH):
+                return self.controllers.get(f"{pod.namespace}/Deployment/{name}")
+        return found
 
     def pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         pdbs = (self.disruption_budgets[key] for key in sorted(self._pdbs.candidates(pod.labels)))

@@ -28,6 +28,8 @@ _TO_SCHEDULE = {
     "persistentvolumes": "get list watch patch",
     "persistentvolumeclaims": "get list watch patch",
     "daemonsets.apps": "list watch",
+    "replicasets.apps": "list watch",
+    "statefulsets.apps": "list watch",
     "poddisruptionbudgets.policy": "list watch",
     "storageclasses.storage.k8s.io": "list watch",
     "csinodes.storage.k8s.io": "list watch",

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
-from tonnage.kube.decode import cluster, gangs, karpenter, node_class, pods, volumes
+from tonnage.kube.decode import cluster, controllers, gangs, karpenter, node_class, pods, volumes
 from tonnage.kube.wire import cluster as cluster_wire
 from tonnage.kube.wire import gangs as gang_wire
 from tonnage.kube.wire import karpenter as karpenter_wire
@@ -27,6 +27,8 @@ _PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
     storage.PersistentVolumeClaim: volumes.volume_claim,
     storage.StorageClass: volumes.storage_class,
     storage.CsiNode: volumes.csi_node,
+    workloads.ReplicaSet: controllers.controller,
+    workloads.StatefulSet: controllers.controller,
 }
 H = TypeVar("H", bound=Hashable)
 
@@ -149,6 +151,7 @@ class Decoder:
             spec=intern(spec),
             labels=intern(pod.labels),
             annotations=intern(pod.annotations),
+            resized=pod.resized and intern(pod.resized),
             owner=pod.owner and intern(pod.owner),
             submission=pod.submission if pod.submission is PLAIN else intern(pod.submission),
             node_name=intern(pod.node_name),

@@ -60,6 +60,7 @@ def pod_spec(
         preferred_spread=spread[1],
         inline_attachments=tuple(dict.fromkeys(filter(None, map(in_tree_attachment, spec.volumes)))),
         local_volumes=tuple(volume.name for volume in spec.volumes if volume.is_local),
+        ephemeral_volumes=tuple(volume.name for volume in spec.volumes if volume.ephemeral),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         unsupported=tuple(_unsupported(spec)),
         # The API server reads a negative period as one second.

@@ -8,17 +8,18 @@ from msgspec.structs import replace
 
 from tonnage.kube.decode.fields import condition, holds, seconds
 from tonnage.kube.decode.pod_spec import pod_spec, steers
-from tonnage.kube.decode.requests import RESIZE_PENDING
+from tonnage.kube.decode.requests import RESIZE_PENDING, requests_by_container
 from tonnage.kube.decode.submission import is_placeholder, submission
 from tonnage.kube.decode.topology import Viewpoint, label_keys
 from tonnage.kube.wire import pods as wire
 from tonnage.kube.wire import workloads
 from tonnage.model.errors import InputError
-from tonnage.model.frozen import FrozenMap
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels
 from tonnage.model.pods import PLACEHOLDER, DaemonSet, Owner, Phase, Pod, PodSpec
 from tonnage.model.taints import Effect, Toleration
 
+VPA_MARK = "vpaObservedContainers"
 _MIRROR = "kubernetes.io/config.mirror"
 _READ_ANNOTATIONS = (
     "tonnage.sh/",
@@ -106,6 +107,7 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         labels=FrozenMap(metadata.labels),
         annotations=_annotations(metadata.annotations),
         volume_claims=claim_names(metadata.name, spec),
+        resized=requests_by_container(spec) if not faults and _may_be_resized(manifest) else EMPTY,
         owner=_owner(manifest),
         submission=submission(metadata),
         node_name=spec.node_name,
@@ -141,6 +143,16 @@ def claim_names(pod_name: str, spec: wire.PodSpec) -> tuple[str, ...]:
         elif volume.ephemeral:
             names.append(f"{pod_name}-{volume.name}")
     return tuple(dict.fromkeys(names))
+
+
+def _may_be_resized(pod: wire.Pod) -> bool:
+    """Whether its spec has changed since admission, which would give a successor what it gave this pod."""
+    # The Vertical Pod Autoscaler gives a successor the size that it has resized the pod to.
+    if pod.metadata.generation == 1 or not pod.spec.node_name or VPA_MARK in pod.metadata.annotations:
+        return False
+    if pod.metadata.generation:
+        return pod.metadata.generation > 1 + sum(map(steers, pod.spec.tolerations))
+    return any(status.resources for status in pod.status.container_statuses)  # Before Kubernetes 1.33.
 
 
 def _unschedulable(status: wire.PodStatus) -> bool:

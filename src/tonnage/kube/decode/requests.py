@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from tonnage.kube.decode.fields import at, condition, each
 from tonnage.kube.wire import pods as wire
 from tonnage.model.errors import InputError
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.quantity import in_model_units, parse_amounts
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NVIDIA_GPU, Resources, total
 from tonnage.model.wording import nearest
@@ -22,6 +23,15 @@ def effective_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Resources:
     if spec.overhead:
         whole = total((whole, parse_amounts(spec.overhead, "overhead")))
     return in_model_units({resource: milli for resource, milli in whole.items() if milli})
+
+
+def requests_by_container(spec: wire.PodSpec) -> FrozenMap[Resources]:
+    """Returns the requests of the containers that keep running, and the pod's overhead under ""."""
+    running = (*(init for init in spec.init_containers if init.keeps_running), *spec.containers)
+    asked = {container.name: requests_and_limits(container.resources)[0] for container in running}
+    if spec.overhead:
+        asked[""] = parse_amounts(spec.overhead, "overhead")
+    return FrozenMap((name, in_model_units(amounts)) for name, amounts in asked.items())
 
 
 def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]:

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from tonnage.kube.decode.controllers import DESIRED_REPLICAS, MAX_REPLICAS
+from tonnage.kube.decode.pods import VPA_MARK
 from tonnage.kube.decode.task_groups import TASK_GROUPS
 from tonnage.kube.wire.kinds import CONFIG_MAP, Kind
 from tonnage.kube.wire.meta import Condition, Metadata
@@ -26,6 +28,9 @@ _READ_ANNOTATIONS = (
     "volcano.sh/queue-name",
     "volcano.sh/task-spec",
     "controller.kubernetes.io/pod-deletion-cost",
+    DESIRED_REPLICAS,
+    MAX_REPLICAS,
+    VPA_MARK,
     "kubernetes.io/config.mirror",
     "pv.kubernetes.io/bind-completed",
     "volume.kubernetes.io/selected-node",

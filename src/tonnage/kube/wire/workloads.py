@@ -21,8 +21,23 @@ class ReplicatedSpec(TemplatedSpec, frozen=True):
     replicas: Count = 1
 
 
+class RollingUpdate(Wire, frozen=True):
+    unused = "maxUnavailable"
+    max_surge: int | str = "25%"
+
+
+class Strategy(Wire, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class DeploymentSpec(ReplicatedSpec, frozen=True):
+    unused = "minReadySeconds paused progressDeadlineSeconds revisionHistoryLimit"
+    strategy: Strategy = Strategy()
+
+
 class Deployment(Manifest, frozen=True):
-    spec: ReplicatedSpec
+    spec: DeploymentSpec
 
 
 class ReplicaSet(Manifest, frozen=True):
