@@ -176,6 +176,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     # If it may have been resized in place: what each container asks for now, and the overhead under "".
     resized: FrozenMap[Resources] = EMPTY
     owner: Owner | None = None
+    runs_to_completion: bool = False  # Its restartPolicy is not Always.
     submission: Submission = PLAIN
     node_name: str = ""
     nominated_node: str = ""

@@ -181,7 +181,7 @@ async def test_the_pods_of_a_node_that_is_deleted_by_hand_do_not_wait_for_a_boot
 
 @virtual
 async def test_room_for_a_successor_that_never_comes_is_let_go():
-    async with World(oversized(1, owner=Owner("Job", "j"))) as world:
+    async with World(oversized(1, owner=Owner("CloneSet", "c"))) as world:
 
         async def lose(evict, pod, **how):
             world.cluster.remove(Pod, pod.key)

@@ -87,7 +87,18 @@ STAYS = {
         lone({"budgets": [NodeBudget(nodes=0, schedule="0 * * * *", duration=3600)]}),
         "Budget",
     ),
-    "a job that has run long": (lone(owner=Owner("Job", "j"), started_at=0), "NoPayback"),
+    "a job": (lone(owner=Owner("Job", "j"), started_at=NOW - 1), "RunningWork"),
+    "any pod that runs to completion": (
+        lone(owner=Owner("Pod", "d"), runs_to_completion=True),
+        "RunningWork",
+    ),
+    "a Spark driver": (lone(labels={"spark-role": "driver"}), "RunningWork"),
+    "a Ray head": (lone(labels={"ray.io/node-type": "head"}), "RunningWork"),
+    "a Flink JobManager": (lone(labels={"component": "jobmanager"}), "RunningWork"),
+    "a job that may go, but has run long": (
+        lone(owner=Owner("Job", "j"), started_at=0, annotations={SAFE_TO_EVICT: "true"}),
+        "NoPayback",
+    ),
     "a gang": ([generous(), bought("a"), member("p", task_groups(work=(1, 1)), on="a")], "RunningGang"),
     "a full queue": (
         [
@@ -115,7 +126,7 @@ def test_why_a_node_stays(cluster, reason):
         lone({"budgets": [NodeBudget(nodes=0, reasons=("Drifted",))]}),
         lone(annotations={keys.DO_NOT_DISRUPT: "1h"}, started_at=0),
         lone(owner=None, annotations={SAFE_TO_EVICT: "true"}),
-        lone(owner=Owner("Job", "j"), started_at=NOW - 600),
+        lone(owner=Owner("Job", "j"), started_at=NOW - 600, annotations={SAFE_TO_EVICT: "true"}),
     ],
 )
 def test_what_does_not_keep_it(cluster):

@@ -10,11 +10,12 @@ from tonnage.decide.capacity.group_health import cluster_fault, is_healthy
 from tonnage.decide.disruption.appraisal import Ideal, Price
 from tonnage.decide.disruption.pods import PodRules, goes_with_node, tenants
 from tonnage.decide.disruption.utilization import overuse
+from tonnage.decide.disruption.work import lost_work
 from tonnage.decide.offerings.nodegroups.sources import is_active
 from tonnage.decide.settings import Settings
 from tonnage.model import autoscaler_marks as markers
 from tonnage.model.buffers import buffer_of
-from tonnage.model.disruption import DRIFTED, EMPTY, NO_SCALE_DOWN, UNDERUTILIZED, UNDONE, UNREADY
+from tonnage.model.disruption import DRIFTED, EMPTY, NO_SCALE_DOWN, UNDERUTILIZED, UNDONE, UNNEEDED, UNREADY
 from tonnage.model.labels import CAPACITY_TYPE, DO_NOT_DISRUPT, SPOT, ZONE, is_protected
 from tonnage.model.nodes import Node
 from tonnage.model.plan import Stay
@@ -146,6 +147,7 @@ class Eligibility:
             if not (stay or goes_with_node(pod)):
                 stay = (rules.to_replica_count(pod, machine) or rules.to_pdbs(pod)) if pdbs else None
                 stay = stay or (None if reason == DRIFTED else rules.to_quota(pod))
+                stay = stay or (lost_work(pod) if reason in (UNDERUTILIZED, UNNEEDED) else None)
             if stay:
                 return stay._replace(reason=_BY_POD) if machine.group else stay
         return None

@@ -109,6 +109,7 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         volume_claims=claim_names(metadata.name, spec),
         resized=requests_by_container(spec) if not faults and _may_be_resized(manifest) else EMPTY,
         owner=_owner(manifest),
+        runs_to_completion=spec.restart_policy in ("OnFailure", "Never"),
         submission=submission(metadata),
         node_name=spec.node_name,
         nominated_node=status.nominated_node_name,

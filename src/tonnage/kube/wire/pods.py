@@ -188,7 +188,7 @@ class Named(Wire, frozen=True):
 class PodSpec(Wire, frozen=True):
     unused = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
         ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets
-        os readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        os readinessGates securityContext serviceAccount serviceAccountName
         setHostnameAsFQDN shareProcessNamespace subdomain"""
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
@@ -204,6 +204,7 @@ class PodSpec(Wire, frozen=True):
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: PreemptionPolicy = ""
+    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
     runtime_class_name: str = ""
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
