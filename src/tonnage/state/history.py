@@ -3,7 +3,9 @@
 import copy
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+from msgspec import Struct
 
 from tonnage.model.pods import Pod
 
@@ -18,23 +20,36 @@ def workload_of(pod: Pod) -> Workload:
 class Unneeded(NamedTuple):
     """Since when a node has been seen to be a candidate for one reason, without a break."""
 
-    identity: object
+    identity: Any
     reason: str
     since: float
 
 
-class History:
-    """Recent events. Only a running controller records them, and a restart forgets them."""
+class Replacement(NamedTuple):
+    """A node group's VM that was bought to take over pods. A NodePool's says that in its stored claim."""
 
-    def __init__(self) -> None:
-        self.since = -math.inf  # Nothing is known of pods that left before this.
-        self.pod_events: dict[str, float] = {}  # By node: when a pod last came or went.
-        self.evictions: list[tuple[float, Workload]] = []  # To save money, in the last hour.
-        self.deletions: list[float] = []  # Of nodes, in the last hour.
-        self.used_at: dict[str, float] = {}  # By node: when a pod or a hold last left it.
-        self.unneeded: dict[str, Unneeded] | None = None  # By node. None while nobody keeps these clocks.
-        self.hurried: set[str] = set()  # Deleted claims whose drain is to wait for nothing.
-        self.spot_moved_at = -math.inf  # When nodes last went back to spot, or a spot node was lost.
+    provider_id: str  # Empty until Azure has listed the VM.
+    zone: str
+    bought_at: float
+    planned_pods: tuple[str, ...]
+
+
+# They need an unbroken watch, so each process begins them anew. That only makes a node stay longer.
+CLOCKS = "since", "pod_events", "used_at", "unneeded"
+
+
+class History(Struct):
+    """Recent events, which only a running controller records. All but `CLOCKS` outlast a restart."""
+
+    since: float = -math.inf  # Nothing is known of pods that left before this.
+    pod_events: dict[str, float] = {}  # By node: when a pod last came or went.
+    evictions: list[tuple[float, Workload]] = []  # To save money, in the last hour.
+    deletions: list[float] = []  # Of nodes, in the last hour.
+    used_at: dict[str, float] = {}  # By node: when a pod or a hold last left it.
+    unneeded: dict[str, Unneeded] | None = None  # By node. None while nobody keeps these clocks.
+    hurried: set[str] = set()  # Deleted claims whose drain is to wait for nothing.
+    spot_moved_at: float = -math.inf  # When nodes last went back to spot, or a spot node was lost.
+    replacements: dict[str, list[Replacement]] = {}  # By node group, in the last hour.
 
     @property
     def is_live(self) -> bool:
