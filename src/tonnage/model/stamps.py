@@ -1,8 +1,10 @@
-"""The hashes by which a claim remembers the pool template and the node class that it was made from."""
+"""Hashes that outlive the process: of what a claim was made from, and of a kind of pod."""
 
 import hashlib
 import json
 from functools import lru_cache
+
+import msgspec
 
 from tonnage.model.labels import Labels
 from tonnage.model.pools import NodeClass, NodePool
@@ -68,6 +70,12 @@ def status_hash(status: ClassStatus) -> str:
     return _digest(
         {"images": sorted(image.id for image in status.images), "version": status.kubernetes_version}
     )
+
+
+@lru_cache(maxsize=2**14)
+def kind_hash(*parts: object) -> str:
+    """Hashes what the pods of one kind share, such as their spec."""
+    return hashlib.sha256(msgspec.json.encode(parts, order="deterministic")).hexdigest()[:16]
 
 
 def _digest(fields: dict[str, object]) -> str:

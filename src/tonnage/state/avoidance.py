@@ -34,13 +34,13 @@ class Avoid(StrEnum):
     GROUP_ZONE = auto()  # A zone that Azure did not put a group's VMs in. Key: (group, zone).
     GROUP_COOLDOWN = auto()  # A node group that is not to shrink yet. Key: (group, cause).
     BUFFER = auto()  # A buffer for which nothing is bought. Key: its key.
-    CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: (namespace, spec, submission).
+    CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: its hash.
     VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
     BIND = auto()  # A pod whose bind was undone. Key: its key.
     OFFERING = auto()  # Offerings that Azure refused. Key: (family or size, zone, capacity type).
-    OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec, pool, size or "" for all).
-    SPOT_OFFERING = auto()  # The offering of a lost spot node. Key: its labels, or none for all of spot.
+    OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec's hash, pool, size or "" for all).
+    SPOT_OFFERING = auto()  # A lost spot node's offering. Key: each "label=value", or none for all of spot.
     SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
     LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).
 

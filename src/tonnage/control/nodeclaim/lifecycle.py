@@ -234,5 +234,5 @@ def _is_joining(claim: NodeClaim, node: Node | None) -> bool:
     return not is_leaving and (claim.launched_at is not None or node is not None)
 
 
-def _offering(claim: NodeClaim) -> tuple[str | None, ...]:
-    return tuple(map(claim.labels.get, _OFFERING_KEYS))
+def _offering(claim: NodeClaim) -> tuple[str, ...]:
+    return tuple(claim.labels.get(key, "") for key in _OFFERING_KEYS)

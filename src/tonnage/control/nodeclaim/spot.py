@@ -5,12 +5,12 @@ import logging
 
 from tonnage.control.disruption.executor import Executor
 from tonnage.control.nodeclaim.lifecycle import Lifecycle
+from tonnage.control.provisioning.market import labels_of
 from tonnage.control.provisioning.provisioner import Provisioner
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm, report
 from tonnage.decide.disruption.deadlines import noted_deadline
 from tonnage.model.disruption import INTERRUPTED
-from tonnage.model.frozen import EMPTY
 from tonnage.model.labels import CAPACITY_TYPE, INSTANCE_TYPE, SPOT, ZONE, Labels
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
@@ -48,10 +48,10 @@ class SpotWatch:
             return
         view = self._hub.view
         now = view.history.spot_moved_at = self._hub.now()
-        offering = claim.labels.get(INSTANCE_TYPE), claim.labels.get(ZONE)
+        offering = claim.labels.get(INSTANCE_TYPE, ""), claim.labels.get(ZONE, "")
         view.avoided.add(Avoid.SPOT_REFUSAL, offering, now, _AFTER_REFUSAL)
         if len(view.avoided.active(Avoid.SPOT_REFUSAL, now)) > 1:
-            view.avoided.add(Avoid.SPOT_OFFERING, EMPTY, now, _AFTER_REFUSAL)
+            view.avoided.add(Avoid.SPOT_OFFERING, (), now, _AFTER_REFUSAL)
             self._has_unavailable.ring()
 
     def _on_event(self, event: Event) -> None:
@@ -119,13 +119,14 @@ class SpotWatch:
         if claim.name not in self._lost and _is_spot(claim):
             self._lost.add(claim.name)
             now = self._hub.view.history.spot_moved_at = self._hub.now()
-            self._hub.view.avoided.add(Avoid.SPOT_OFFERING, claim.labels, now, _AFTER_LOSS)
+            labels = tuple(sorted(f"{key}={value}" for key, value in claim.labels.items()))
+            self._hub.view.avoided.add(Avoid.SPOT_OFFERING, labels, now, _AFTER_LOSS)
             self._has_unavailable.ring()
 
     async def review_unavailable(self) -> None:
         """Makes a spot offering available again when its time is up, or when a waiting pod needs it."""
         hub, avoided = self._hub, self._hub.view.avoided
-        unavailable: set[Labels] = set()
+        unavailable: set[tuple[str, ...]] = set()
         while True:
             await self._has_unavailable.wait(hub.config.batch_idle if unavailable else None)
             waiting = {
@@ -135,7 +136,7 @@ class SpotWatch:
             }
             before = unavailable.union(avoided.active(Avoid.SPOT_OFFERING, hub.now()))
             for labels in before:
-                if any(not labels or _selects(spec, labels) for spec in waiting):
+                if any(not labels or _selects(spec, labels_of(labels)) for spec in waiting):
                     avoided.forget(Avoid.SPOT_OFFERING, labels)
             unavailable = set(avoided.active(Avoid.SPOT_OFFERING, hub.now()))
             if before - unavailable:

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE
+from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE, Labels
 from tonnage.model.market import InstanceType, Market
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
@@ -54,7 +54,9 @@ class Supply:
         }
         market = structs.replace(market, instance_types=FrozenMap(corrected))
         if avoided := self._hub.view.avoided.active(Avoid.SPOT_OFFERING, self._hub.now()):
-            lost = {(labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in avoided}
+            lost = {
+                (labels.get(INSTANCE_TYPE, ""), labels.get(ZONE, "")) for labels in map(labels_of, avoided)
+            }
             thinned = {name: self._thin(name, sizes, lost) for name, sizes in corrected.items()}
             market = structs.replace(
                 market, instance_types=FrozenMap(thinned), last_resort=market.instance_types
@@ -142,6 +144,11 @@ class Supply:
             thinned = tuple(_sold_out(size, lost) for size in sizes)
             self._thinned[name] = sizes, lost, thinned
         return thinned
+
+
+def labels_of(key: tuple[str, ...]) -> Labels:
+    """The labels of the lost spot node that an avoided key stands for."""
+    return FrozenMap(each.partition("=")[::2] for each in key)
 
 
 def _sold_out(size: InstanceType, lost: set[tuple[str, str]]) -> InstanceType:

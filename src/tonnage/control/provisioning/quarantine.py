@@ -13,6 +13,7 @@ from tonnage.model.market import Market
 from tonnage.model.objects import Event
 from tonnage.model.plan import Plan, Reason, Wait
 from tonnage.model.pods import Pod
+from tonnage.model.stamps import kind_hash
 from tonnage.state.avoidance import Avoid, Backoff, Entry
 from tonnage.state.view import View
 
@@ -103,6 +104,6 @@ class Quarantine:
         return structs.replace(plan, waiting=(*plan.waiting, *waits), changes_at=changes_at)
 
 
-def _kind(pod: Pod) -> Hashable:
+def _kind(pod: Pod) -> str:
     """Returns a key that replicas share, as they fail alike."""
-    return pod.namespace, pod.spec, pod.submission
+    return kind_hash(pod.namespace, pod.spec, pod.submission)

@@ -12,6 +12,7 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
+from tonnage.model.stamps import kind_hash
 from tonnage.state.avoidance import Avoid, Backoff
 
 log = logging.getLogger(__name__)
@@ -52,13 +53,11 @@ class UnavailableForPods:
         if pod.key not in machine.claim.planned_pods or suits_when_empty(view, pod, machine.name):
             return
         pool, size = machine.group or machine.pool, machine.claim.labels.get(INSTANCE_TYPE, "")
-        barred = {*unavailable_by_pod(view).get(pod.spec, ()), (pool, size)}
+        barred = {*unavailable_by_pod(view).get(kind := kind_hash(pod.spec), ()), (pool, size)}
         if machine.group or sum(name == pool for name, _ in barred) >= _SIZES_TRIED:
             barred.add((pool, ""))
         for each in sorted(barred):  # The earlier ones too, or they could take turns for ever.
-            view.avoided.add(
-                Avoid.OFFERING_FOR_POD, (pod.spec, *each), hub.now(), Backoff(hub.config.futile_for)
-            )
+            view.avoided.add(Avoid.OFFERING_FOR_POD, (kind, *each), hub.now(), Backoff(hub.config.futile_for))
         self._alarm.ring()
         message = f"Node {machine.name} ({size}) was bought for this pod and does not suit it"
         log.warning("%s: %s", pod.key, message)

@@ -29,6 +29,7 @@ from tonnage.model.market import Market
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.resources import GPUS, PODS, total
+from tonnage.model.stamps import kind_hash
 from tonnage.state.avoidance import Avoid
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
@@ -95,10 +96,10 @@ class OfferCache:
         return self._last
 
 
-def unavailable_by_pod(view: View) -> dict[PodSpec, list[tuple[str, str]]]:
-    """By kind of pod, the pools and sizes whose nodes turned out not to suit it. Size "" is any."""
+def unavailable_by_pod(view: View) -> dict[str, list[tuple[str, str]]]:
+    """By the hash of a pod's spec, the pools and sizes whose nodes did not suit it. Size "" is any."""
     # The controller drops these entries as they end, so planning needs no clock for them.
-    found: dict[PodSpec, list[tuple[str, str]]] = {}
+    found: dict[str, list[tuple[str, str]]] = {}
     for spec, pool, size in sorted(view.avoided.keys(Avoid.OFFERING_FOR_POD), key=lambda key: key[1:]):
         found.setdefault(spec, []).append((pool, size))
     return found
@@ -169,7 +170,7 @@ class Offerings:
         """The hard rules for a pod alone on a new node. `_placing` lists what they read, besides its size."""
         yield from self.offers.checks(ask)
         table = self.offers.table
-        for pool, size in self._unavailable.get(ask.spec, ()):
+        for pool, size in self._unavailable_to(ask.spec):
             barred = self.offers.of_pool(pool)
             yield Check(
                 Reason.PURCHASE_FAILED,
@@ -195,6 +196,9 @@ class Offerings:
         """Sets a planned row's room. An upper bound will do, as sizes are checked against the offers."""
         fleet.table.resize(row, dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True)))
 
+    def _unavailable_to(self, spec: PodSpec) -> Sequence[tuple[str, str]]:
+        return self._unavailable.get(kind_hash(spec), ()) if self._unavailable else ()
+
     def _bars_from_groups(self, ask: Ask) -> Iterator[Reason]:
         allowed = self.policy.allowed_scheduler_names
         if allowed and ask.spec.scheduler_name not in allowed:
@@ -206,7 +210,7 @@ class Offerings:
 
     def _placing(self, ask: Ask) -> Hashable:
         spec = ask.spec
-        bars = tuple(self._bars_from_groups(ask)), *self._unavailable.get(spec, ())
+        bars = tuple(self._bars_from_groups(ask)), *self._unavailable_to(spec)
         return ask.shape.selection, spec.preferred_nodes, spec.exclusives, zone_needs(spec), bars
 
     def _welcomes(self, ask: Ask) -> Mask:
