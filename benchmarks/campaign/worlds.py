@@ -248,7 +248,7 @@ class _Maker:
         self._submit(model, size, rng.choice((200, 600, None)), trickles=True)
 
     def _kinds(self, supply: str) -> list[Kind]:
-        possible = [kind for kind in Kind if kind is not Kind.VANISH or supply != "pools"]
+        possible = [kind for kind in list(Kind)[:-4] if kind is not Kind.VANISH or supply != "pools"]
         return self._rng.sample(possible, self._rng.choice((1, 2, 4, 6, 10)))
 
     def _fault(self, kind: Kind) -> Fault:

@@ -6,20 +6,24 @@ import pytest
 from tests.kube.wire import NODE_CLASS_REF, manifest
 from tests.live import eventually
 from tonnage.azure.nodegroups.tags import TEMPLATE
+from tonnage.kube.client.errors import ApiError
 from tonnage.kube.client.http import MERGE_PATCH, STRATEGIC_PATCH
 from tonnage.kube.informers.watch import list_all
 from tonnage.model.taints import UNREGISTERED, Effect, Taint
 from tonnage.sandbox.environment import Environment
 from tonnage.sandbox.hosts import NodeBehaviour
+from tonnage.sim.faults.kinds import Fault, Kind
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 
 
-def in_environment(binaries, folder, scenario):
+def in_environment(binaries, folder, scenario, faults=(), **habits):
     async def run():
-        behaviour = NodeBehaviour(node_deletion_seconds=0.2)
-        async with Environment(folder, boot_seconds=0, behaviour=behaviour, binaries=binaries) as world:
+        behaviour = NodeBehaviour(node_deletion_seconds=0.2, **habits)
+        async with Environment(
+            folder, boot_seconds=0, behaviour=behaviour, binaries=binaries, faults=faults
+        ) as world:
             await scenario(world)
 
     asyncio.run(run())
@@ -97,6 +101,50 @@ def test_a_node_sheds_only_the_startup_taints_that_it_registered_with(binaries, 
         await eventually(lambda: tainted("mine", "later"), "the agent's taint to go")
 
     in_environment(binaries, tmp_path, scenario)
+
+
+@pytest.mark.slow
+def test_a_disk_is_on_one_node_at_a_time_and_faults_strike_nodes_and_evictions(binaries, tmp_path):
+    async def scenario(world):
+        for name in ("a", "b", "stalled", "tainted"):
+            world.azure.plant_vm(name, "Standard_D4s_v5", labels={})
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        claims = "/api/v1/namespaces/default/persistentvolumeclaims"
+        await world.admin.request("POST", claims, {"metadata": {"name": "data"}, "spec": spec})
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+        await add_pod(world, "first", volumes=volumes, nodeSelector={"kubernetes.io/hostname": "a"})
+        await pods_become(world, {"first": "Running"})
+        await add_pod(world, "second", volumes=volumes, nodeName="b")
+        await add_pod(world, "guarded", nodeName="b")
+        await pods_become(world, {"first": "Running", "second": "Pending", "guarded": "Running"})
+
+        async def is_denied(name):
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+            eviction["deleteOptions"] = {"dryRun": ["All"]}
+            try:
+                await world.admin.request("POST", f"{PODS}/{name}/eviction", eviction)
+            except ApiError as error:
+                return "denies this eviction" in str(error)
+            return False
+
+        await eventually(lambda: is_denied("guarded"), "the policy")
+        assert not await is_denied("first")
+        await world.admin.request("DELETE", f"{PODS}/first")
+        await pods_become(world, {"first": "Running", "second": "Pending", "guarded": "Running"})
+        await pods_become(world, {"second": "Running", "guarded": "Running"})
+        nodes = await listed(world, NODES)
+        assert {
+            name: [each["key"] for each in node["spec"].get("taints", ())] for name, node in nodes.items()
+        } == {
+            "a": [],
+            "b": [],
+            "stalled": ["node.cloudprovider.kubernetes.io/uninitialized"],
+            "tainted": ["example.com/undeclared"],
+        }
+
+    aims = {Kind.NO_INIT: "stalled", Kind.STRAY_TAINT: "tainted", Kind.EVICT_DENIED: "guard*"}
+    faults = [Fault(kind=kind, on=on) for kind, on in aims.items()]
+    in_environment(binaries, tmp_path, scenario, faults, pod_stop_seconds=2)
 
 
 @pytest.mark.slow

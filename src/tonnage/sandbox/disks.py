@@ -1,4 +1,4 @@
-"""AKS's storage classes for Azure disks, and a provisioner that makes and reclaims their volumes."""
+"""AKS's storage classes for Azure disks, and a driver that makes, attaches and reclaims their volumes."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,9 @@ _SKUS = {
 _PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+_ATTACHMENTS = path_of("storage.k8s.io/v1", "volumeattachments")
+_ATTACHER = "external-attacher/sandbox"
+_DETACH_SECONDS = 3.0
 
 
 def storage_classes() -> str:
@@ -43,19 +46,21 @@ def storage_classes() -> str:
 
 
 class Disks:
-    """A disk provisioner. The controller manager asks for each volume, binds it, and releases it."""
+    """A disk driver. The controller manager says when to make, attach, detach and delete a volume."""
 
     def __init__(self, client: ApiClient, account: Account) -> None:
         self._client, self._account = client, account
         self._unserved: dict[str, Json] = {}
         self._claims = WorkQueue(self._provision, workers=4)
         self._released = WorkQueue(self._reclaim, workers=2)
+        self._attachments = WorkQueue(self._attach_or_detach, workers=16)
 
     async def run(self) -> None:
         claims = Watcher(self._client, path_of("v1", "persistentvolumeclaims"), self._claim_changed)
         volumes = Watcher(self._client, path_of("v1", "persistentvolumes"), self._volume_changed)
+        attachments = Watcher(self._client, _ATTACHMENTS, lambda change: self._attachments.add(change.key))
         async with asyncio.TaskGroup() as owner:
-            for part in (claims, volumes, self._claims, self._released):
+            for part in (claims, volumes, attachments, self._claims, self._released, self._attachments):
                 owner.create_task(part.run(), name=f"disks: {type(part).__name__}")
 
     def _claim_changed(self, change: Change) -> None:
@@ -101,6 +106,22 @@ class Disks:
         path = path_of("v1", "persistentvolumeclaims", metadata["name"], namespace=metadata["namespace"])
         patch = {"resourceVersion": metadata["resourceVersion"], "annotations": {_SELECTED_NODE: None}}
         await self._client.request("PATCH", path, {"metadata": patch}, content_type=MERGE_PATCH)
+
+    async def _attach_or_detach(self, name: str) -> None:
+        path, request = f"{_ATTACHMENTS}/{name}", self._client.request
+        if (attachment := await self._get(path)) is None:
+            return
+        with contextlib.suppress(NotFoundError):
+            if "deletionTimestamp" in attachment["metadata"]:
+                await asyncio.sleep(_DETACH_SECONDS)
+                await request("PATCH", path, {"metadata": {"finalizers": None}}, content_type=MERGE_PATCH)
+            elif not attachment["status"]["attached"]:
+                await request(
+                    "PATCH", path, {"metadata": {"finalizers": [_ATTACHER]}}, content_type=MERGE_PATCH
+                )
+                await request(
+                    "PATCH", f"{path}/status", {"status": {"attached": True}}, content_type=MERGE_PATCH
+                )
 
     async def _reclaim(self, name: str) -> None:
         with contextlib.suppress(NotFoundError):

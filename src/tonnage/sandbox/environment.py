@@ -6,23 +6,29 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Self
+
+from msgspec.structs import replace
 
 from tonnage.kube import install
 from tonnage.kube.client.http import connect
 from tonnage.model.errors import InputError
 from tonnage.sandbox.binaries import Binaries
 from tonnage.sandbox.control_plane import ControlPlane
+from tonnage.sandbox.denials import deny_evictions
 from tonnage.sandbox.disks import Disks, storage_classes
 from tonnage.sandbox.hosts import NodeBehaviour
 from tonnage.sandbox.kubelets import Kubelets
 from tonnage.sim.azure.emulator import Emulator, Mode
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.timers import Timing
+from tonnage.sim.faults.agents import AgentFaults
+from tonnage.sim.faults.dice import Dice
+from tonnage.sim.faults.kinds import Fault, Kind
 
 # Only these are passed on, so that no credential, endpoint or proxy of the user's reaches Tonnage.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "PYTHONPATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "HOME")
@@ -113,6 +119,7 @@ class Environment:
         azure: Azure | None = None,
         behaviour: NodeBehaviour | None = None,
         binaries: Binaries | None = None,
+        faults: Sequence[Fault] = (),
     ) -> None:
         manifests = [install.crds() if crds is None else crds, rbac or install.rbac(), storage_classes()]
         self.control_plane = ControlPlane(
@@ -120,7 +127,7 @@ class Environment:
         )
         self.azure = azure or Azure(timing=Timing(boot=boot_seconds))
         self.emulator = Emulator(self.azure)
-        self._mode, self._habits = mode, behaviour
+        self._mode, self._habits, self._faults = mode, behaviour, faults
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -129,8 +136,13 @@ class Environment:
             self.tonnage_kubeconfig = plane.kubeconfig_for("kube-system", "tonnage")
             self.admin = await stack.enter_async_context(connect(str(plane.kubeconfig)))
             await stack.enter_async_context(self.emulator)
-            self.kubelets = Kubelets(self.admin, self.azure, self._habits)
-            await stack.enter_async_context(self._agents())
+            began = asyncio.get_running_loop().time()
+            dice = Dice([replace(f, start=began + f.start, end=began + f.end) for f in self._faults], seed=0)
+            faults = AgentFaults(dice)
+            if dice.of(Kind.NO_JOIN):
+                self.azure.hangs = faults.hangs
+            self.kubelets = Kubelets(self.admin, self.azure, self._habits, faults)
+            await stack.enter_async_context(self._agents(dice.of(Kind.EVICT_DENIED)))
             self._stack = stack.pop_all()
         return self
 
@@ -156,12 +168,14 @@ class Environment:
         return inherited_variables() | self.emulator.group_environment()
 
     @asynccontextmanager
-    async def _agents(self) -> AsyncIterator[None]:
+    async def _agents(self, denials: Sequence[Fault]) -> AsyncIterator[None]:
         """Runs the emulated agents during a block. A crash of one cancels the block."""
         try:
             async with asyncio.TaskGroup() as owner:
                 agents = self.kubelets, Disks(self.admin, self.azure.account)
                 tasks = [owner.create_task(agent.run(), name=type(agent).__name__) for agent in agents]
+                for index, fault in enumerate(denials):
+                    tasks.append(owner.create_task(deny_evictions(self.admin, f"{_OURS}-{index}", fault)))
                 yield
                 for task in tasks:
                     task.cancel()

@@ -17,6 +17,7 @@ from tonnage.model import labels
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.pools import NodeClass
 from tonnage.model.resources import CPU, GPUS, MEMORY, MIB, Resources
+from tonnage.model.taints import Taint
 from tonnage.model.volumes import AZURE_DISK
 from tonnage.sandbox.binaries import KUBERNETES_VERSION
 from tonnage.sim.azure.resources import Instance
@@ -24,6 +25,7 @@ from tonnage.sim.azure.resources import Instance
 Json = dict[str, Any]
 
 LEASE_SECONDS = 40
+_ATTACHED_FOR_IT = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
 
 
 class NodeBehaviour(Struct, frozen=True, kw_only=True):
@@ -33,6 +35,8 @@ class NodeBehaviour(Struct, frozen=True, kw_only=True):
     startup_taint_seconds: float = 0.0
     gpu_seconds: float = 0.0  # Until the device plugin reports them.
     pod_ready_seconds: float = 0.0  # From a pod's start, unless its readiness probe says.
+    pod_stop_seconds: float = 0.0  # From a pod's deletion, within its grace period.
+    taints: tuple[Taint, ...] = ()  # Besides those of its VM. Nothing removes them.
     memory_shortfall_mib: int = 0  # How much less than predicted a node reports.
     node_deletion_seconds: float = 3.0  # From a VM's end until the cloud controller deletes its Node.
 
@@ -60,9 +64,12 @@ class Host(Struct, eq=False, kw_only=True):
         return ready, not self.vm.size.gpus or age >= self.behaviour.gpu_seconds
 
     def node(self, now: float) -> Json:
-        taints = [{"key": t.key, "value": t.value, "effect": t.effect} for t in self.vm.taints]
+        taints = [
+            {"key": t.key, "value": t.value, "effect": t.effect}
+            for t in (*self.vm.taints, *self.behaviour.taints)
+        ]
         return {
-            "metadata": {"name": self.name, "labels": self._labels()},
+            "metadata": {"name": self.name, "labels": self._labels(), "annotations": _ATTACHED_FOR_IT},
             "spec": {"providerID": self.vm.provider_id, "taints": taints},
             "status": self.status(now),
         }

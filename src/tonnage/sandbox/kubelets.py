@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from math import inf
 
 import msgspec
+from msgspec.structs import replace
 
 from tonnage.kube.client.errors import ChangedError, NotFoundError
 from tonnage.kube.client.http import APPLY_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiClient, path_of
@@ -15,6 +17,7 @@ from tonnage.sandbox.work_queue import WorkQueue
 from tonnage.sim.azure.groups import is_startup_taint
 from tonnage.sim.azure.model import Azure
 from tonnage.sim.azure.resources import Instance
+from tonnage.sim.faults.agents import AgentFaults, lasting_taint
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _NO_NIC_ADDRESS = "10.224.0.3"
@@ -23,14 +26,16 @@ _NO_NIC_ADDRESS = "10.224.0.3"
 class Kubelets:
     """The emulated kubelets. A new `behaviour` applies to the VMs that boot from then on."""
 
-    def __init__(self, client: ApiClient, azure: Azure, behaviour: NodeBehaviour | None = None) -> None:
+    def __init__(
+        self, client: ApiClient, azure: Azure, behaviour: NodeBehaviour | None, faults: AgentFaults
+    ) -> None:
         self.behaviour = behaviour or NodeBehaviour()
-        self._client, self._azure = client, azure
+        self._client, self._azure, self._faults = client, azure, faults
         self._hosts: dict[str, Host] = {}
         self._nodes: dict[str, Json] = {}
         self._startup_taints: dict[str, set[tuple[str, str]]] = {}  # By provider ID, in lower case.
         self._queue = WorkQueue(self._tend, workers=8)
-        self._runtime = Runtime(client, self._hosts, self._nodes)
+        self._runtime = Runtime(client, self._hosts, self._nodes, faults)
 
     async def run(self) -> None:
         """Runs the kubelets until cancelled."""
@@ -56,12 +61,19 @@ class Kubelets:
         nic = self._azure.nics.get(vm.nic.lower())
         self._hosts[vm.hostname] = Host(
             vm=vm,
-            behaviour=self.behaviour,
+            behaviour=self._behaviour_of(vm),
             region=self._azure.account.region,
             address=nic.address if nic else _NO_NIC_ADDRESS,
             booted_at=_now(),
         )
         self._queue.add(vm.hostname)
+
+    def _behaviour_of(self, vm: Instance) -> NodeBehaviour:
+        behaviour, taints = self.behaviour, (*self.behaviour.taints, *self._faults.stray_taints(vm))
+        if self._faults.stalls(vm):
+            behaviour = replace(behaviour, gpu_seconds=inf, startup_taint_seconds=inf)
+            taints += () if vm.size.gpus else (lasting_taint(vm),)
+        return replace(behaviour, taints=taints)
 
     def _stopped(self, vm: Instance) -> None:
         if (host := self._hosts.get(vm.hostname)) and host.vm is vm:

@@ -23,14 +23,17 @@ from tonnage.model.pods import Pod, PodSpec
 from tonnage.model.resources import PODS, total
 from tonnage.model.selectors import NODE_NAME, equal_to, matches
 from tonnage.model.taints import Effect, untolerated
+from tonnage.model.volumes import AZURE_DISK
 from tonnage.sandbox.hosts import Host, Json, timestamp
 from tonnage.sandbox.work_queue import WorkQueue
+from tonnage.sim.faults.agents import AgentFaults
 
 log = logging.getLogger(__name__)
 
 RUN_FOR = "sandbox.tonnage.sh/run-for"
 _FIRST_ADDRESS, _ADDRESSES = IPv4Address("10.244.0.2"), 65_000
 _ENDED = ("Succeeded", "Failed")
+_MOUNT_POLL_SECONDS = 0.5
 
 
 class _BoundPod(Struct, eq=False):
@@ -38,9 +41,11 @@ class _BoundPod(Struct, eq=False):
 
     manifest: Json
     spec: PodSpec
+    volume_claims: tuple[str, ...]
     phase: str  # The latest that we wrote or saw. The watch may still show an earlier one.
     admitted_at: float | None = None
     ready_at: float | None = None  # While it runs and its readiness probes have not begun.
+    stops_at: float | None = None
 
     @property
     def node(self) -> str:
@@ -58,9 +63,14 @@ class _BoundPod(Struct, eq=False):
 
 
 class Runtime:
-    def __init__(self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json]) -> None:
+    def __init__(
+        self, client: ApiClient, hosts: Mapping[str, Host], nodes: Mapping[str, Json], faults: AgentFaults
+    ) -> None:
         self._client, self._hosts, self._nodes = client, hosts, nodes
-        self._decoder = Decoder()
+        self._faults, self._decoder = faults, Decoder()
+        self._bereft: set[str] = (
+            set()
+        )  # The uids of owners that have lost a pod. Their new ones are successors.
         self._bound: dict[str, _BoundPod] = {}
         self._by_node: dict[str, dict[str, _BoundPod]] = {}
         self._queue = WorkQueue(self._tend, workers=16)
@@ -91,8 +101,11 @@ class Runtime:
             )
             if not isinstance(pod, Pod):
                 return
-            bound = self._bound[key] = _BoundPod(manifest, pod.spec, "Pending")
+            bound = self._bound[key] = _BoundPod(manifest, pod.spec, pod.volume_claims, "Pending")
             self._by_node.setdefault(bound.node, {})[key] = bound
+        owners = {owner["uid"] for owner in bound.manifest["metadata"].get("ownerReferences", ())}
+        if "deletionTimestamp" in manifest["metadata"] or "ownerReferences" not in manifest["metadata"]:
+            self._bereft |= owners
         bound.manifest = manifest
         if (phase := manifest["status"]["phase"]) in _ENDED:
             bound.phase = phase
@@ -105,9 +118,10 @@ class Runtime:
             return None
         with contextlib.suppress(NotFoundError):
             if "deletionTimestamp" in bound.manifest["metadata"]:
-                await self._remove(bound)
-                return None
+                return await self._remove_when_due(bound, host)
             if bound.phase == "Pending":
+                if not await self._has_its_disks(bound):
+                    return _MOUNT_POLL_SECONDS
                 await self._start(bound, host)
             elif bound.was_marked_unready and not host.vm.deallocated:
                 bound.ready_at = 0
@@ -115,6 +129,30 @@ class Runtime:
                 waits = [await self._turn_ready_when_due(bound), await self._complete_when_due(bound)]
                 return min((wait for wait in waits if wait is not None), default=None)
         return None
+
+    async def _has_its_disks(self, bound: _BoundPod) -> bool:
+        """Whether the controller manager has attached the pod's Azure disks to its node."""
+
+        async def read(plural: str, name: str, namespace: str = "") -> Json:
+            answer = await self._client.request("GET", path_of("v1", plural, name, namespace=namespace))
+            return cast(Json, msgspec.json.decode(answer)["spec"])
+
+        attached = self._nodes.get(bound.node, {}).get("status", {}).get("volumesAttached", ())
+        names = {each["name"] for each in attached}
+        for name in bound.volume_claims:
+            try:
+                claim = await read("persistentvolumeclaims", name, bound.manifest["metadata"]["namespace"])
+                if not claim.get("volumeName"):
+                    return False
+                csi = (await read("persistentvolumes", claim["volumeName"])).get("csi", {})
+            except NotFoundError:
+                return False
+            if (
+                csi.get("driver") == AZURE_DISK
+                and f"kubernetes.io/csi/{AZURE_DISK}^{csi['volumeHandle']}" not in names
+            ):
+                return False
+        return True
 
     async def _start(self, bound: _BoundPod, host: Host) -> None:
         if bound.admitted_at is None:
@@ -134,6 +172,9 @@ class Runtime:
         status = {"startTime": timestamp(), "hostIP": host.address, "podIP": address}
         spec = bound.manifest["spec"]
         delay = bound.spec.readiness_delay or host.behaviour.pod_ready_seconds
+        metadata = bound.manifest["metadata"]
+        if any(owner["uid"] in self._bereft for owner in metadata.get("ownerReferences", ())):
+            delay = max(delay, self._faults.unready_for(metadata["namespace"], metadata["name"]))
         await self._set_phase(bound, "Running", status | _containers(spec, running=True, probed=not delay))
         bound.ready_at = asyncio.get_running_loop().time() + delay if delay else None
 
@@ -166,8 +207,12 @@ class Runtime:
         await self._set_phase(bound, "Succeeded", _containers(bound.manifest["spec"], running=False))
         return None
 
-    async def _remove(self, bound: _BoundPod) -> None:
-        metadata = bound.manifest["metadata"]
+    async def _remove_when_due(self, bound: _BoundPod, host: Host) -> float | None:
+        metadata, now = bound.manifest["metadata"], asyncio.get_running_loop().time()
+        stops_at = now + min(host.behaviour.pod_stop_seconds, metadata.get("deletionGracePeriodSeconds", 0))
+        bound.stops_at = min(bound.stops_at or stops_at, stops_at)
+        if bound.phase == "Running" and bound.stops_at > now:
+            return bound.stops_at - now
         # Whoever holds a finalizer, as the Job controller does, waits to see the pod end.
         if metadata.get("finalizers") and bound.phase not in _ENDED:
             await self._set_phase(
@@ -176,6 +221,7 @@ class Runtime:
         if metadata.get("deletionGracePeriodSeconds"):
             at_once = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             await self._client.request("DELETE", _path(bound), at_once)
+        return None
 
     async def _set_phase(self, bound: _BoundPod, phase: str, status: Json) -> None:
         before = bound.phase

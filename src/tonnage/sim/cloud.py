@@ -53,6 +53,7 @@ class MemoryCloud:
         self.class_status = ClassStatus(conditions=(Condition("Ready", True),))
         self.launched = self.most_vms = 0
         self._claims: dict[str, NodeClaim] = {}
+        self._stalled: set[str] = set()  # The nodes whose agents never start.
         self._unavailable, self._changed = UnavailableOfferings(now), asyncio.Event()
         self._on_sale = self._unavailable.generation, market
         for claim in cluster.all(NodeClaim).values():
@@ -236,6 +237,9 @@ class MemoryCloud:
             kubelet_version=self.class_status.kubernetes_version,
             created_at=self._now(),
         )
+        if self._cluster.faults:
+            node, stalls = self._cluster.faults.spoil(vm, node, claim.startup_taints)
+            self._stalled.update([node.name] if stalls else [])
         self._cluster.put(CsiNode(node.name, size.attach_limits if size else claim.attach_limits))
         self._cluster.put(node)
 
@@ -252,7 +256,7 @@ class MemoryCloud:
 
     def _start_up(self, name: str) -> None:
         """Removes a new node's startup taints and starts its daemons, as its agents would."""
-        node = self._cluster.all(Node).get(name)
+        node = None if name in self._stalled else self._cluster.all(Node).get(name)
         claims = self._cluster.all(NodeClaim).values()
         if node and (claim := next((c for c in claims if c.provider_id == node.provider_id), None)):
             taints = tuple(taint for taint in node.taints if taint not in claim.startup_taints)

@@ -19,10 +19,12 @@ from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.selectors import equal_to
 from tonnage.model.status import ClassStatus, PoolStatus
-from tonnage.model.volumes import READ_WRITE_ONCE, Attachment, StorageClass, Volume, VolumeClaim
+from tonnage.model.volumes import MANY_NODES, READ_WRITE_ONCE, Attachment, StorageClass, Volume, VolumeClaim
 from tonnage.ports.cluster import Subject, Written
-from tonnage.ports.errors import ConflictError, EvictionRefusedError
+from tonnage.ports.errors import ConflictError, EvictionRefusedError, PortError
+from tonnage.sim.attachments import Attachments
 from tonnage.sim.eviction import objection, replaced_at_once
+from tonnage.sim.faults.agents import AgentFaults
 from tonnage.state.machines import daemon_rows
 from tonnage.state.table import NodeTable, Row
 
@@ -37,6 +39,7 @@ _LISTING_ORDER: dict[type, int] = {
     NodeClaim: 1,
 }
 _SUCCESSOR = "-again-"
+_DETACH_SECONDS = 20.0
 
 
 class MemoryCluster:
@@ -49,7 +52,12 @@ class MemoryCluster:
         self.evicting: list[Callable[[Pod], None]] = []  # Told of each eviction just before it happens.
         self.deleting: list[Callable[[Pod], None]] = []  # The same, of a pod that is deleted directly.
         self.current = True
-        self.graceful = False  # Whether an evicted pod takes its grace period to go.
+        self.graceful = (
+            False  # Whether an evicted pod takes its grace period to go, and a disk time to detach.
+        )
+        self.faults: AgentFaults | None = None
+        self._attachments = Attachments(self._when_detached)
+        self._successors: set[str] = set()  # The uids of those that have not started.
         self.ready_after = 0.0  # How long a pod takes to be Ready, unless its readiness probe says.
         self.evictions = 0
         self.status = ""  # The text of the status ConfigMap.
@@ -62,6 +70,9 @@ class MemoryCluster:
         self.pool_statuses: dict[str, PoolStatus] = {}
         for obj in objects:
             self.put(obj)
+        for pod in self.all(Pod).values():
+            if pod.node_name and not pod.finished:
+                self._attachments.use(pod, self._disks(pod))
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._store.setdefault(kind, {})
@@ -81,6 +92,8 @@ class MemoryCluster:
             stored = structs.replace(stored, version=next(self._serial))
         self.all(type(obj))[obj.key] = stored
         self._publish(Event(stored))
+        if isinstance(stored, Pod) and stored.finished:
+            self._attachments.release(stored)
         return stored  # type: ignore[no-any-return]
 
     def remove(self, kind: type[Object], key: str) -> None:
@@ -90,6 +103,12 @@ class MemoryCluster:
             for pod in [pod for pod in self.all(Pod).values() if pod.node_name == key and pod.is_daemon]:
                 self.remove(Pod, pod.key)
         self._publish(Event(self.all(kind).pop(key), gone=True))
+        if isinstance(obj, Pod):
+            self._successors.discard(obj.uid)
+            self._attachments.release(obj)
+            for claim in self._ephemeral_claims(obj):
+                self.remove(VolumeClaim, claim.key)
+                self.remove(Volume, claim.volume)
 
     def lose_node(self, name: str) -> None:
         """Removes a node whose VM has gone, and its pods, which their controllers replace."""
@@ -132,10 +151,21 @@ class MemoryCluster:
             return
         if stored is None or stored.uid != pod.uid or not stored.pending or stored.spec.gates or node is None:
             raise ConflictError(f"pod {pod.key} cannot be bound to {placement.node}")
-        self._start(structs.replace(stored, node_name=node.name, unschedulable=False, started_at=self._now()))
+        bound = structs.replace(stored, node_name=node.name, unschedulable=False, started_at=self._now())
+        self._attachments.use(bound, self._disks(bound))
+        if self._attachments.has_all(bound):
+            self._start(bound)
+        else:
+            self._attachments.wait(self.put(bound), self._start_late)
+
+    def _start_late(self, pod: Pod) -> None:
+        if (stored := self._stored(pod)) and stored.deleted_at is None:
+            self._start(stored)
 
     def _start(self, pod: Pod) -> None:
         delay = pod.spec.readiness_delay or self.ready_after
+        if self.faults and pod.uid in self._successors:
+            delay = max(delay, self.faults.unready_for(pod.namespace, pod.name))
         self.put(structs.replace(pod, phase=Phase.RUNNING, ready=not delay))
         if delay:
             asyncio.get_running_loop().call_later(delay, self._turn_ready, pod)
@@ -167,6 +197,8 @@ class MemoryCluster:
     async def evict(self, pod: Pod, *, grace_seconds: int | None = None, dry_run: bool = False) -> None:
         if (stored := self._stored(pod)) is None:
             return
+        if self.faults and self.faults.denies(stored):
+            raise PortError(f"evict {pod.key}: an admission webhook denied the request (HTTP 403)")
         if cause := objection(stored, self.all(PodDisruptionBudget).values(), self.all(Pod).values()):
             raise EvictionRefusedError(f"evict {pod.key}: {cause}")
         if dry_run:
@@ -239,16 +271,14 @@ class MemoryCluster:
         return [pod for pod in self.all(Pod).values() if pod.node_name == node]
 
     async def attached_volumes(self, node: Node) -> Sequence[str]:
-        """Returns a node's attached volumes. They detach the moment that their pod is gone."""
+        """Returns a node's attached volumes. Those for many nodes detach as soon as their pod is gone."""
         pods = (
             pod
             for pod in self.all(Pod).values()
             if pod.volume_claims and pod.node_name == node.name and not pod.finished
         )
-        claims = (
-            self.all(VolumeClaim).get(f"{pod.namespace}/{name}") for pod in pods for name in pod.volume_claims
-        )
-        return [claim.volume for claim in claims if claim and claim.volume]
+        claims = (claim for pod in pods for claim in self._claims(pod, pod.volume_claims))
+        return sorted({*self._attachments.on(node.name), *(claim.volume for claim in claims if claim.volume)})
 
     async def update_class(self, old: NodeClass, new: NodeClass) -> None:
         if stored := self.all(NodeClass).get(old.name):
@@ -284,16 +314,47 @@ class MemoryCluster:
 
     def _end(self, pod: Pod, replaced: bool) -> None:
         if stored := self._stored(pod):
+            claims = self._ephemeral_claims(stored)
             self.remove(Pod, pod.key)
             if not replaced:
-                self._replace(stored, stored.name)
+                self._replace(stored, stored.name, claims)
 
-    def _replace(self, pod: Pod, name: str) -> None:
-        """Creates a pod's replacement, as its controller would."""
+    def _replace(self, pod: Pod, name: str, claims: Sequence[VolumeClaim] = ()) -> None:
+        """Creates a pod's replacement, as its controller would. `claims` have gone with the pod."""
         if pod.owner and not pod.is_daemon and not pod.finished:
             unplaced = {"node_name": "", "nominated_node": "", "phase": Phase.PENDING, "ready": False}
             times = {"created_at": self._now(), "started_at": None, "deleted_at": None}
-            self.put(structs.replace(pod, name=name, uid="", **unplaced, **times))
+            renamed = {each: name + each.removeprefix(pod.name) for each in pod.ephemeral_claims}
+            for claim in claims or self._ephemeral_claims(pod):
+                self.put(
+                    structs.replace(claim, name=renamed[claim.name], volume="", bound=False, selected_node="")
+                )
+            pod = structs.replace(
+                pod, volume_claims=tuple(renamed.get(each, each) for each in pod.volume_claims)
+            )
+            self._successors.add(self.put(structs.replace(pod, name=name, uid="", **unplaced, **times)).uid)
+
+    def _claims(self, pod: Pod, names: Iterable[str]) -> list[VolumeClaim]:
+        found = (self.all(VolumeClaim).get(f"{pod.namespace}/{name}") for name in names)
+        return [claim for claim in found if claim]
+
+    def _ephemeral_claims(self, pod: Pod) -> list[VolumeClaim]:
+        return self._claims(pod, pod.ephemeral_claims)
+
+    def _disks(self, pod: Pod) -> list[str]:
+        """Returns the pod's volumes that attach to one node at a time."""
+        volumes = (self.all(Volume).get(claim.volume) for claim in self._claims(pod, pod.volume_claims))
+        return [
+            each.name
+            for each in volumes
+            if each and each.attachment and MANY_NODES.isdisjoint(each.access_modes)
+        ]
+
+    def _when_detached(self, then: Callable[[], None]) -> None:
+        if self.graceful:
+            asyncio.get_running_loop().call_later(_DETACH_SECONDS, then)
+        else:
+            then()
 
     def _change_pending(self, pod: Pod, **changes: Any) -> None:
         stored = self._stored(pod)

@@ -43,6 +43,8 @@ class GroupNodes:
             provider_id=vm.provider_id,
             created_at=self._now(),
         )
+        if self._cluster.faults:
+            node, _ = self._cluster.faults.spoil(vm, node, ())
         self._cluster.put(CsiNode(node.name, template.attach_limits))
         self._cluster.start_daemons(self._cluster.put(node))
 

@@ -70,7 +70,7 @@ class Player:
         if event.gone or pod.finished or pod.deleted_at is not None:
             if timer := self._timers.pop(pod.key, None):
                 timer.cancel()
-        elif pod.node_name and pod.key not in self._timers:
+        elif pod.phase is Phase.RUNNING and pod.key not in self._timers:
             self._timers[pod.key] = self._loop.call_later(self._run_times[pod.key], self._finish, pod)
 
     def _finish(self, pod: Pod) -> None:

@@ -56,7 +56,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     start: float = 0  # The Unix time at which the run begins.
     seconds: float | None = None  # None: until the trace ends and the cluster settles.
     boot_seconds: float = 90
-    graceful: bool = False  # Whether an evicted pod takes its grace period to go.
+    graceful: bool = False  # Whether an evicted pod takes its grace period to go, and a disk time to detach.
     ready_after: float = 0  # How long a pod takes to be Ready, unless its readiness probe says.
     recorded: bool = False  # Whether the outcome is to have a `recording`.
     faults: Sequence[Fault] = ()

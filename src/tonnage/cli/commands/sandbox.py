@@ -47,6 +47,14 @@ def sandbox(
     ] = None,
     scale_sets: options.ScaleSets = None,
     ready_after: options.ReadyAfter = "0s",
+    stop_after: Annotated[
+        str,
+        typer.Option(metavar="TIME", help="How long a deleted pod takes to stop, within its grace period."),
+    ] = "0s",
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="KIND[:KEY=VALUE,...], such as never-ready:until=10m. Repeatable."),
+    ] = None,
     web_token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Holds a token that the dashboard asks for.")
     ] = None,
@@ -55,11 +63,13 @@ def sandbox(
     if sys.platform == "win32":
         raise InputError("the sandbox needs Linux or macOS", "Run it under WSL")
 
+    from tonnage.cli.flags.faults import parse_fault
     from tonnage.sandbox.binaries import ensure
     from tonnage.sandbox.environment import Environment, Folder
     from tonnage.sandbox.hosts import NodeBehaviour
     from tonnage.sandbox.processes import SandboxError
     from tonnage.sandbox.serve import serve
+    from tonnage.sim.faults.kinds import OF_AGENTS
     from tonnage.web.access import TokenFile
 
     flags = ["--autoscaler-only" if autoscaler_only else "--scheduler-name=yunikorn"]
@@ -67,7 +77,11 @@ def sandbox(
     if web_token_file:
         TokenFile(str(web_token_file))  # A bad one is refused before anything starts.
         flags.append(f"--web-token-file={web_token_file.absolute()}")
-    behaviour = NodeBehaviour(pod_ready_seconds=options.seconds(ready_after, "--ready-after"))
+    behaviour = NodeBehaviour(
+        pod_ready_seconds=options.seconds(ready_after, "--ready-after"),
+        pod_stop_seconds=options.seconds(stop_after, "--stop-after"),
+    )
+    faults = [parse_fault(spec, OF_AGENTS) for spec in fault or ()]
     listing = read_scale_sets(scale_sets) if scale_sets else ()
     definitions, folder = _read_crds(crds) if crds else None, Folder(path)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # Until the event loop takes over.
@@ -76,7 +90,12 @@ def sandbox(
             binaries = ensure(say)
             say("Starting the control plane, the Azure emulator and Tonnage...")
             world = Environment(
-                folder.work, mode=mode.value, crds=definitions, behaviour=behaviour, binaries=binaries
+                folder.work,
+                mode=mode.value,
+                crds=definitions,
+                behaviour=behaviour,
+                faults=faults,
+                binaries=binaries,
             )
 
             dashboards: list[str] = []

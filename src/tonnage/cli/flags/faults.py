@@ -21,12 +21,12 @@ _AIMLESS = (Kind.PLAN_SLOW, Kind.PLAN_ERROR)
 _WATCHES = (Kind.WATCH_LATE, Kind.WATCH_LOST, Kind.API_410)
 
 
-def parse_fault(spec: str) -> Fault:
+def parse_fault(spec: str, kinds: Sequence[Kind] = tuple(Kind)) -> Fault:
     try:
         if len(spec) > _LONGEST:
             raise InputError(f"is longer than {_LONGEST} characters", "Give one fault to each flag")
         name, _, rest = spec.partition(":")
-        kind = Kind(_one_of(name, list(Kind), "a kind of fault"))
+        kind = Kind(_one_of(name, kinds, "a kind of fault"))
         return _fault(kind, _settings(kind, rest))
     except InputError as error:
         raise error.within(obj=f"{_FLAG} {show_value(spec)}") from None

@@ -13,6 +13,7 @@ from tonnage.sim.azure import Instance, Order, StockOut
 from tonnage.sim.azure.stock import REGIONAL_CORES
 from tonnage.sim.cloud import MemoryCloud
 from tonnage.sim.cluster import MemoryCluster
+from tonnage.sim.faults.agents import AgentFaults
 from tonnage.sim.faults.dice import Dice, aims_at
 from tonnage.sim.faults.kinds import Fault, Kind
 from tonnage.sim.groups import MemoryGroups
@@ -34,7 +35,8 @@ class CloudFaults:
         self._limits: dict[str, list[int | None]] = {}  # By quota: its own, then those that faults have set.
 
     def start(self, owner: asyncio.TaskGroup) -> None:
-        self._azure.lacks, self._azure.hangs = self._lacks, self._hangs
+        agents = self._cluster.faults = AgentFaults(self._dice)
+        self._azure.lacks, self._azure.hangs = self._lacks, agents.hangs
         self._cluster.observers.append(self._collect_pods)
         self._azure.on_stop.append(self._stopped)
         spells = {Kind.QUOTA: self._lower_quota, Kind.SPOT_STORM: self._storm, Kind.VANISH: self._vanish}
@@ -61,9 +63,6 @@ class CloudFaults:
     def _lacks(self, order: Order) -> StockOut | None:
         subjects = order.size, order.zone, SPOT if order.spot else ON_DEMAND
         return StockOut.ZONAL if self._dice.roll(Kind.STOCK_OUT, *subjects) else None
-
-    def _hangs(self, vm: Instance) -> bool:
-        return bool(self._dice.roll(Kind.NO_JOIN, vm.size.name, vm.zone, vm.name))
 
     async def _lower_quota(self, fault: Fault) -> None:
         await asyncio.sleep(fault.start)

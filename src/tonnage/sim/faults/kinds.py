@@ -26,6 +26,14 @@ class Kind(StrEnum):
     SPOT_STORM = "spot-storm"
     VANISH = "vanish"
     NO_JOIN = "no-join"
+    NO_INIT = "no-init"
+    STRAY_TAINT = "stray-taint"
+    EVICT_DENIED = "evict-denied"
+    NEVER_READY = "never-ready"
+
+
+# The faults that leave the API server and Azure alone, which the sandbox has too.
+OF_AGENTS = (Kind.NO_JOIN, Kind.NO_INIT, Kind.STRAY_TAINT, Kind.EVICT_DENIED, Kind.NEVER_READY)
 
 
 class Usual(Struct, frozen=True):
@@ -56,6 +64,10 @@ USUAL = {
     Kind.SPOT_STORM: Usual(0.1),
     Kind.VANISH: Usual(None),
     Kind.NO_JOIN: Usual(0.2),
+    Kind.NO_INIT: Usual(0.2),
+    Kind.STRAY_TAINT: Usual(1),
+    Kind.EVICT_DENIED: Usual(None),
+    Kind.NEVER_READY: Usual(1),
 }
 
 
