@@ -16,6 +16,9 @@ scheduler:
   enabled: true  # Binds pods whose schedulerName is tonnage.
   takeOver: []   # More scheduler names, such as yunikorn. Stop those schedulers first.
   queueNamespace: yunikorn  # Where yunikorn-configs is.
+  # The namespaces in which a pod's user annotation is believed: none, labelled or all. Unless set: labelled with
+  # webhook.enabled, and none without, as anyone could then type any name.
+  trustUsers: ""
 
 # With this off and no node group named, Tonnage only schedules, and needs neither CRDs nor Azure.
 nodePools:

@@ -9,6 +9,8 @@
 {{- end }}
 {{- if $values.scheduler.enabled }}
   {{- $args = append $args (print "--queue-namespace=" $values.scheduler.queueNamespace) }}
+  {{- $trust := $values.scheduler.trustUsers | default (ternary "labelled" "none" $values.webhook.enabled) }}
+  {{- $args = append $args (print "--trust-users=" $trust) }}
   {{- range $values.scheduler.takeOver }}{{ $args = append $args (print "--scheduler-name=" .) }}{{ end }}
 {{- else }}
   {{- $args = append $args "--autoscaler-only" }}

@@ -39,6 +39,8 @@ _STATIC_RETRY, _HEADROOM_RETRY = 30.0, 5 * 60.0
 def plan(view: View, market: Market, now: float, settings: Settings, cache: OfferCache | None = None) -> Plan:
     """Decides all that is bought, other than replacements. It does not change the view."""
     cache = cache or OfferCache()
+    if view.left_out:
+        return plan_pods(view, market, now, settings, cache)
 
     # 1. Fill the static pools. They come first, so that pending pods take their room before buying any.
     replicas, held_up = missing_replicas(view, market, now, settings)
@@ -119,7 +121,7 @@ def plan_pods(view: View, market: Market, now: float, settings: Settings, cache:
         released=tuple(held.released),
         yielded=tuple(_deadlocked(left)),
         reservations=tuple(reservations),
-        stand_in_waits=tuple(wait for wait in waits if wait.pod in unseated),
+        stand_in_waits=(*turns.stand_in_waits, *(wait for wait in waits if wait.pod in unseated)),
         stranded=frozenset(turn.key for turn in left if turn.asks[0].key not in over_a_limit),
         changes_at=min(filter(None, (served.changes_at, patience_ends)), default=None),
         warnings=(*faulty_pools(view, market, offers), *offers.warnings),

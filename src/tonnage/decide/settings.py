@@ -5,6 +5,7 @@ from msgspec import Struct
 from tonnage.model.disruption import Caps, DisruptionPolicy
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.pods import Pod
+from tonnage.model.queues import Trust
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -14,6 +15,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     blind: bool = False  # Buy for every pending pod, whatever its queue or its gang: the other baseline.
     price_bounds: bool = False  # Work out the lower bound and the baseline. A live loop has no use for them.
     scheduler_names: frozenset[str] | None = None  # Whose pods Tonnage binds. None: all, as offline.
+    trust: Trust = Trust.ALL  # As offline, where the files are the operator's own.
     node_pools: frozenset[str] | None = None  # The NodePools that are Tonnage's. None: all.
     groups: GroupPolicy = GroupPolicy()
     disruption: DisruptionPolicy = DisruptionPolicy()

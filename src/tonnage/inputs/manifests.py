@@ -35,6 +35,7 @@ _TAKEN_AS_THEY_ARE: tuple[type[Manifest], ...] = (
     cluster.Namespace,
     cluster.PodDisruptionBudget,
     cluster.PriorityClass,
+    cluster.ResourceQuota,
     gangs.PodGroup,
     gangs.VolcanoPodGroup,
     storage.PersistentVolume,

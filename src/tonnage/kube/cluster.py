@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 _CLAIM, _POOL, _CLASS = KINDS["NodeClaim"], KINDS["NodePool"], KINDS["AKSNodeClass"]
 # In the order of the first listing.
 _BUILT_IN = (
-    *("Namespace", "PriorityClass", "PodGroup", VOLCANO_GROUP),
+    *("Namespace", "ResourceQuota", "PriorityClass", "PodGroup", VOLCANO_GROUP),
     *("StorageClass", "PersistentVolume", "PersistentVolumeClaim", "DaemonSet"),
     *("ReplicaSet", "StatefulSet", "PodDisruptionBudget", "CSINode", "Node", "Pod"),
 )

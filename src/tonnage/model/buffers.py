@@ -30,15 +30,17 @@ class Buffer(Struct, frozen=True, kw_only=True):
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    def pod(self, number: int) -> Pod:
+        name = f"{_PREFIX}{self.name}:{number:05}"
+        return Pod(namespace=self.namespace, name=name, spec=self.spec, labels=self.labels)
+
     def pods(self) -> list[Pod]:
-        names = (f"{_PREFIX}{self.name}:{number:05}" for number in range(self.replicas))
-        return [
-            Pod(namespace=self.namespace, name=name, spec=self.spec, labels=self.labels) for name in names
-        ]
+        return [self.pod(number) for number in range(self.replicas)]
 
 
-def buffer_of(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.name.removeprefix(_PREFIX).rpartition(':')[0]}"
+def buffer_of(pod: Pod | str) -> str:
+    """Returns the key of the buffer that a pod, or the pod of this key, belongs to."""
+    return (pod if isinstance(pod, str) else pod.key).replace(_PREFIX, "", 1).rpartition(":")[0]
 
 
 class Headroom(Struct, frozen=True, kw_only=True):

@@ -8,6 +8,9 @@ from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.pods import GroupRef, TaskGroup
 from tonnage.model.resources import Resources
 
+MOST_MEMBERS, MOST_TASKS = 10_000, 100
+LONGEST_TIMEOUT = 3600.0
+
 
 class GroupPhase(StrEnum):
     PENDING = "Pending"

@@ -9,6 +9,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Controller, DaemonSet, Namespace, Pod, PodDisruptionBudget, PriorityClass
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
+from tonnage.model.quotas import ResourceQuota
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 
 Object = (
@@ -31,6 +32,7 @@ Object = (
     | PodGroup
     | ProvisioningRequest
     | Buffer
+    | ResourceQuota
     | NodeGroup
     | GroupPriorities
 )

@@ -44,9 +44,12 @@ class Reason(StrEnum):
     REJECTED = "ApplicationRejected"
     QUEUE_QUOTA = "QueueQuota"
     USER_QUOTA = "UserQuota"
+    RESOURCE_QUOTA = "ResourceQuota"  # Its namespace may not have the pods that room would be held for.
     MAX_APPLICATIONS = "MaxApplications"
     GANG_INCOMPLETE = "GangIncomplete"  # Members are missing, or cannot be placed as they are.
     GANG_NO_ROOM = "GangDoesNotFit"
+    GANG_TOO_LARGE = "GangTooLarge"
+    UNUSED_ROOM = "UnusedRoom"  # Its namespace keeps leaving the room of its gangs unused.
     GANG_STARTING = "GangStarting"  # It holds room until all of its gang's room is Ready.
     GANG_TIMED_OUT = "GangTimedOut"
     PREEMPTING = "Preempting"  # It holds room until its victims are gone.

@@ -96,6 +96,9 @@ class PodSpec(Struct, frozen=True, cache_hash=True, kw_only=True):
     unsupported: tuple[str, ...] = ()
     grace_seconds: int = 30
     readiness_delay: int = 0  # The longest `initialDelaySeconds` of its readiness probes.
+    # Only ResourceQuotas look at these two.
+    limits: Resources = EMPTY
+    has_deadline: bool = False  # It sets `activeDeadlineSeconds`.
 
 
 class TaskGroup(Struct, frozen=True, cache_hash=True, kw_only=True):

@@ -16,6 +16,19 @@ ROOT = "root"
 RECOVERY = "root.@recovery@"  # For running applications that no rule places.
 ANYONE = "*"
 PRIORITY_PREEMPTION = "tonnage.preemption.priority"  # The queue property that opts `yunikorn` pods in.
+OPT_IN_LABEL, OPT_IN_VALUE = "tonnage.sh/scheduling", "enabled"  # On a namespace that the webhook serves.
+
+
+class Trust(StrEnum):
+    """The namespaces in which a pod's user annotation is believed."""
+
+    NONE = "none"
+    LABELLED = "labelled"  # Those where the webhook writes it.
+    ALL = "all"
+
+    def covers(self, namespace_labels: Labels) -> bool:
+        is_labelled = namespace_labels.get(OPT_IN_LABEL) == OPT_IN_VALUE
+        return self is Trust.ALL or (self is Trust.LABELLED and is_labelled)
 
 
 class Acl(Struct, frozen=True):

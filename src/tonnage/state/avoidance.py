@@ -35,6 +35,7 @@ class Avoid(StrEnum):
     GROUP_COOLDOWN = auto()  # A node group that is not to shrink yet. Key: (group, cause).
     BUFFER = auto()  # A buffer for which nothing is bought. Key: its key.
     CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: its hash.
+    UNUSED_ROOM = auto()  # A namespace whose gangs keep leaving their room unused. Key: its name.
     VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
     BIND = auto()  # A pod whose bind was undone. Key: its key.

@@ -32,7 +32,8 @@ from tonnage.model.pods import (
     PriorityClass,
 )
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
-from tonnage.model.queues import NamespaceQuota, QueueConfig
+from tonnage.model.queues import QueueConfig, Trust
+from tonnage.model.quotas import ResourceQuota
 from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
 from tonnage.state.avoidance import Avoidance
 from tonnage.state.census import QueryIndex, Resident
@@ -45,6 +46,7 @@ from tonnage.state.queues.applications import request_key
 from tonnage.state.queues.gangs import REST, Gang, Seat, covers
 from tonnage.state.queues.ledger import Ledger
 from tonnage.state.queues.terms import task_of
+from tonnage.state.quotas import Quotas
 from tonnage.state.replacement_holds import inheritance, must_follow, replacement_key, replacement_stand_in
 from tonnage.state.storage import Storage
 from tonnage.state.table import NodeTable
@@ -66,6 +68,7 @@ _SHELVES = {
     PodGroup: attrgetter("ledger.pod_groups"),
     ProvisioningRequest: attrgetter("ledger.provisioning_requests"),
     Buffer: attrgetter("buffers"),
+    ResourceQuota: attrgetter("quotas.by_key"),
     NodeGroup: attrgetter("groups"),
     GroupPriorities: attrgetter("group_priorities"),
     VolumeClaim: attrgetter("storage.volume_claims"),
@@ -75,11 +78,17 @@ _SHELVES = {
 
 
 class View:
-    def __init__(self, objects: Iterable[Object] = (), schedulers: frozenset[str] | None = None) -> None:
+    def __init__(
+        self,
+        objects: Iterable[Object] = (),
+        schedulers: frozenset[str] | None = None,
+        trust: Trust = Trust.ALL,
+    ) -> None:
         """Queues and gangs govern only the pods of `schedulers`, which Tonnage binds. None: of all."""
-        self.ledger = Ledger(schedulers)
+        self.ledger = Ledger(schedulers, trust)
         self.fleet = Fleet()
         self.storage = Storage()
+        self.quotas = Quotas()
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.claims: dict[str, NodeClaim] = {}
@@ -104,6 +113,7 @@ class View:
         # From the latest plan: what is kept for starving work, and the admitted work that found no room.
         self.reservations: list[RoomReservation] = []
         self.stranded: set[str] = set()
+        self.left_out: set[str] = set()  # Only in a snapshot: namespaces that a slower plan is seeing to.
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.history = History()
@@ -238,7 +248,7 @@ class View:
                 self._pdb_changed(old, None if gone else obj)
             case Namespace():
                 self.fleet.census.set_namespace(obj.name, None if gone else obj.labels)
-                self.ledger.set_quota(obj.name, NamespaceQuota() if gone else obj.quota)
+                self.ledger.set_namespace(Namespace(obj.name) if gone else obj)
             case VolumeClaim() | Volume() | StorageClass():
                 self._storage_changed(obj)
             case QueueConfig() | PodGroup() | ProvisioningRequest():
@@ -262,6 +272,7 @@ class View:
 
     def _index(self, key: str, pod: Pod, change: int) -> None:
         enter = Multimap.add if change > 0 else Multimap.remove
+        self.quotas.count(pod, change)
         if pod.node_name:
             enter(self._pods_by_node, pod.node_name, key)
         for claim in dict.fromkeys(pod.volume_claims):

@@ -10,12 +10,12 @@ from tonnage.kube.client.http import ApiClient, path_of
 from tonnage.kube.informers.watch import Change, Watcher
 from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS, ConfigData, Merged, config_data
 from tonnage.model.errors import InputError
+from tonnage.model.queues import OPT_IN_LABEL, OPT_IN_VALUE
 from tonnage.web.review import dig
 from tonnage.web.settings import Settings, read_settings
 
 log = logging.getLogger(__name__)
 
-OPT_IN_LABEL, OPT_IN_VALUE = "tonnage.sh/scheduling", "enabled"
 _OVERRIDE = "yunikorn.apache.org/namespace.enableYuniKorn"
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from tonnage.kube.decode.submission import USER_INFO
 from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS
 from tonnage.model.pods import SCHEDULER_NAME, YUNIKORN
-from tonnage.web.facts import OPT_IN_LABEL, OPT_IN_VALUE
+from tonnage.model.queues import OPT_IN_LABEL, OPT_IN_VALUE
 from tonnage.web.mutation import KUBELETS, MIRROR
 from tonnage.web.review import Json
 from tonnage.web.stamping import WORKLOADS

@@ -1,5 +1,6 @@
 """The one web port: what it reads from, who may read it, and its own few routes."""
 
+import time
 from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import msgspec
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from tonnage.control.runtime.background import stuck_decision
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import KEPT_PER_KIND, Kind
 from tonnage.control.shadow.summary import Summary
@@ -117,7 +119,7 @@ async def _harden(request: web.Request, response: web.StreamResponse) -> None:
 
 def _own_routes(source: Source) -> list[web.RouteDef]:
     async def health(request: web.Request) -> web.Response:
-        why = source.liveness_fault()
+        why = stuck_decision(time.monotonic()) or source.liveness_fault()
         return web.Response(status=500 if why else 200, text=why or "OK")
 
     async def readiness(request: web.Request) -> web.Response:

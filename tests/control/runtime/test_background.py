@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import threading
+import time
 import weakref
 
 import pytest
@@ -10,7 +11,7 @@ from tests.build import pod, pool
 from tests.kube.stage import until
 from tests.random_cluster import small_market
 from tonnage.control.runtime import background
-from tonnage.control.runtime.background import BackgroundPlanner, in_background
+from tonnage.control.runtime.background import BackgroundPlanner, in_background, stuck_decision
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.provision import plan
 from tonnage.decide.settings import Settings
@@ -25,6 +26,36 @@ def planning():
 
 def test_it_plans():
     assert [launch.pods for launch in asyncio.run(planning()).launches] == [("default/p",)]
+
+
+def test_a_decision_is_stuck_only_if_it_passes_no_checkpoint_or_never_ends():
+    step, stepped = threading.Semaphore(0), threading.Semaphore(0)
+
+    def decide(view):
+        for _ in range(2):
+            step.acquire()
+            checkpoint()
+            stepped.release()
+
+    async def probe():
+        task = asyncio.create_task(in_background(View(), decide))
+        await asyncio.sleep(0)
+        began = time.monotonic()
+        step.release()
+        stepped.acquire()
+        found = [stuck_decision(began + 600), stuck_decision(began + 800)]
+        step.release()
+        stepped.acquire()
+        found.append(stuck_decision(began + 2000))
+        await task
+        return [*found, stuck_decision(began + 3000)]
+
+    assert asyncio.run(probe()) == [
+        "",
+        "a plan has made no progress for 200 s",
+        "a plan has not ended in 2000 s",
+        "",
+    ]
 
 
 def test_an_error_reaches_the_caller(monkeypatch):

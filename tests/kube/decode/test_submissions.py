@@ -6,7 +6,7 @@ import pytest
 
 from tests.build import amounts, query
 from tests.kube.stage import pod_group, pod_template, provisioning_request
-from tests.kube.wire import decode, manifest, pod, refusal, table
+from tests.kube.wire import decode, manifest, pod, table
 from tonnage.inputs.manifests import read_manifests
 from tonnage.kube.decode import gangs as decode_gangs
 from tonnage.kube.decode.decoder import Decoder
@@ -131,7 +131,6 @@ def test_task_groups_carry_their_constraints():
         "negative": ([WORKERS | {"minResource": {"cpu": "-1"}}], "minResource.cpu: -1 is negative"),
         "pods": ([WORKERS | {"minResource": {"pods": "1"}}], "minResource.pods"),
         "twins": ([WORKERS, WORKERS], "2 groups are named"),
-        "huge": ([WORKERS, WORKERS | {"name": "more", "minMember": 49_999}], "50,001 members"),
         "toleration": ([WORKERS | {"tolerations": [{"value": "x"}]}], "[0].tolerations[0].key"),
     },
 )
@@ -236,7 +235,6 @@ def test_pod_groups():
         amounts(2, 0),
         "ml",
     )
-    assert refusal(pod_group(minMember=50_001)).field == "spec.minMember"
 
 
 def test_what_a_volcano_group_asks_in_vain_is_reported():
@@ -254,7 +252,6 @@ def test_provisioning_requests():
 
     found = joined(4, noRetry="true")
     assert (found.buys, found.no_retry, found.pod_sets[0].spec.node_selector) == (True, True, {"pool": "gpu"})
-    assert "50,001 members" in joined(50_001).fault
     assert joined(1, "check-capacity", processorInstance="another") is None
 
 

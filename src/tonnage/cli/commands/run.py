@@ -24,6 +24,7 @@ from tonnage.control.runtime.config import Config
 from tonnage.model.coexistence import OtherController
 from tonnage.model.errors import InputError
 from tonnage.model.pods import SCHEDULER_NAME
+from tonnage.model.queues import Trust
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,9 @@ def run(
         ),
     ] = None,
     queue_namespace: options.QueueNamespace = "yunikorn",
+    trust_users: Annotated[
+        Trust, typer.Option(help="The namespaces in which a pod's user annotation is believed.")
+    ] = Trust.LABELLED,
     preferences: Annotated[
         PreferencePolicy,
         typer.Option(
@@ -99,7 +103,10 @@ def run(
     options.parsed("--queue-namespace", go_values.namespace, queue_namespace)
     names = frozenset(() if autoscaler_only else (SCHEDULER_NAME, *(scheduler_names or ())))
     settings = structs.replace(
-        options.settings(preferences, surcharge), scheduler_names=names, groups=autoscaler.policy
+        options.settings(preferences, surcharge),
+        scheduler_names=names,
+        trust=trust_users,
+        groups=autoscaler.policy,
     )
     repair, gate_warnings = read_gates(os.environ.get(GATES, ""))
     settings = disruption.applied(settings, repair=repair)

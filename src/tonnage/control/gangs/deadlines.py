@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from tonnage.control.gangs.unused_room import UnusedRoom
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm, Reconciler, rounds
@@ -27,7 +28,7 @@ _LEAST_REST, _AGAIN = 180.0, 15.0  # Azure's refusals are believed for three min
 class GangDeadlines:
     def __init__(self, hub: Hub, evictor: Evictor) -> None:
         self._hub, self._evictor = hub, evictor
-        self._alarm = Alarm()
+        self._alarm, self._unused = Alarm(), UnusedRoom(hub)
         self._over_since: dict[str, float] = {}
         self._daemons: dict[str, float] = {}  # Pending, and ours to bind: when to make room for each.
         self.failer = Reconciler(hub, "fail", self._fail, max(1, hub.config.writes_in_flight // 8))
@@ -38,12 +39,13 @@ class GangDeadlines:
 
     def _wake(self) -> None:
         ledger = self._hub.view.ledger
-        if ledger.gangs or ledger.config.quota_preemption or self._daemons:
+        if ledger.gangs or ledger.config.quota_preemption or self._daemons or self._unused:
             self._alarm.ring()
 
     def _restart_clocks(self) -> None:
         """Restarts the deadlines, so that a pause fails no gang and costs no queue its pods."""
         self._over_since = {}
+        self._unused.forget()
         for application in self._hub.view.ledger.gangs.values():
             if gang := application.gang:
                 gang.held_since = gang.short_since = None
@@ -53,7 +55,8 @@ class GangDeadlines:
         await rounds(self._hub, "keeping deadlines", self._alarm, self._step, rest=_AT_MOST_EVERY)
 
     async def _step(self) -> float | None:
-        return min((*self._gangs(), *self._queues(), *self._daemon_room()), default=None)
+        due = (*self._gangs(), *self._unused.review(), *self._queues(), *self._daemon_room())
+        return min(due, default=None)
 
     def _on_event(self, event: Event) -> None:
         pod, hub = event.obj, self._hub

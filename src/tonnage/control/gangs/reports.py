@@ -99,6 +99,8 @@ class GangReports:
         wait = self._waits.get(gang.tag)
         if provisioning_request.fault:
             return RequestState.ACCEPTED, "MissingPodTemplates", provisioning_request.fault
+        if gang.terms.is_too_large:
+            return RequestState.FAILED, "TooLarge", f"It {gang.terms.fault}. Split it"
         if has_ready_room(view, application, gang):
             reason = "CapacityIsProvisioned" if provisioning_request.buys else "CapacityIsFound"
             return (

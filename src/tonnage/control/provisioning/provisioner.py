@@ -12,6 +12,7 @@ from tonnage.control.gangs.reports import GangReports
 from tonnage.control.preemption.evictor import Evictor
 from tonnage.control.preemption.postponed import Postponed
 from tonnage.control.provisioning.buyer import Buyer
+from tonnage.control.provisioning.bystanders import Bystanders
 from tonnage.control.provisioning.headroom import HeadroomKeeper
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.provisioning.quarantine import Planner
@@ -27,7 +28,9 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Plan, Purpose, Reason, Wait
 from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.quotas import ResourceQuota
 from tonnage.ports.errors import PortError
+from tonnage.state.view import View
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +57,10 @@ class Provisioner:
         self._changes_at: float | None = None
         evictor, self._reports = Evictor(hub), GangReports(hub)
         self._postponed, deadlines = Postponed(hub, evictor), GangDeadlines(hub, evictor)
+        self._bystanders = Bystanders(hub, self._provision_beside)
         self.parts = {
             "provision": self.run,
+            "provision beside": self._bystanders.run,
             "report": self._wait_reports.reconciler.run,
             "evict": evictor.reconciler.run,
             "postpone": self._postponed.run,
@@ -81,6 +86,9 @@ class Provisioner:
         if isinstance(obj, Node | NodeClaim):
             pool = view.pools.get(obj.pool)
             if pool and pool.replicas is not None:
+                self.trigger()
+        elif isinstance(obj, ResourceQuota):
+            if any(buffer.namespace == obj.namespace for buffer in view.buffers.values()):
                 self.trigger()
         elif isinstance(obj, NodePool | NodeClass) and (self._held_up or static_pools(view)):
             self.trigger()
@@ -115,7 +123,8 @@ class Provisioner:
         self._postponed.review()
         self.headroom.end_trials()
         held, claims, buffers, began = set(view.holds), set(view.claims), dict(view.buffers), hub.now()
-        plan = await self._planner(view, market, began)
+        with self._bystanders.watching():
+            plan = await self._planner(view, market, began)
         seconds = hub.now() - began
         self._rests_until = hub.now() + min(_REST_FACTOR * seconds, hub.config.batch_max)
         for listener in hub.journal.plan_listeners:
@@ -133,6 +142,13 @@ class Provisioner:
             raise PortError(f"buying nothing for now: {outage}")
         changes = (self._changes_at, self._supply.next_change if self._supply and view.unplaced else None)
         return min(filter(None, changes), default=None)
+
+    async def _provision_beside(self, seen: View) -> None:
+        """Buys and holds for part of the view. Preempting and explaining are left to the whole plan."""
+        held, claims, market = set(seen.holds), set(seen.claims), await self._market()
+        plan = await self._planner(seen, market, self._hub.now())
+        if self._buyer.can_afford(plan.launches, market, claims):
+            self._carry_out(plan, held, complete=False, is_sound=False)
 
     async def _market(self) -> Market:
         if not self._hub.cluster.current:

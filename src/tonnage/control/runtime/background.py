@@ -5,6 +5,7 @@ import ctypes
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from msgspec import structs
@@ -24,6 +25,29 @@ _MOST_PODS_TO_MEASURE = 500  # The lower bound only informs, and a larger purcha
 _AT_A_STRETCH = 500  # Pods, or as much other work: a few milliseconds.
 _LONG_CPU_SECONDS = 0.5
 _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda pad: 0)  # Only glibc has it.
+_LONGEST_SILENCE, _LONGEST_DECISION = 3 * 60.0, 30 * 60.0
+
+
+@dataclass
+class _Progress:
+    began: float
+    seen_at: float  # When it was first seen to have passed so many checkpoints.
+    checkpoints: int = 0
+
+
+_deciding: dict[WorkBudget, _Progress] = {}  # Of the whole process, as its health is.
+
+
+def stuck_decision(now: float) -> str:
+    """Says how a decision is stuck, if one is. `now` is on the monotonic clock."""
+    for budget, progress in _deciding.items():
+        if budget.checkpoints != progress.checkpoints:
+            progress.checkpoints, progress.seen_at = budget.checkpoints, now
+        if now - progress.seen_at > _LONGEST_SILENCE:
+            return f"a plan has made no progress for {now - progress.seen_at:.0f} s"
+        if now - progress.began > _LONGEST_DECISION:
+            return f"a plan has not ended in {now - progress.began:.0f} s"
+    return ""
 
 
 class Thinker(Protocol):
@@ -35,11 +59,15 @@ class Thinker(Protocol):
 class BackgroundPlanner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._offers = OfferCache()
+        self._offers = [OfferCache()]  # Those not in use. A cache serves one thread at a time.
 
     async def __call__(self, view: View, market: Market, now: float) -> Plan:
         settings = structs.replace(self._settings, price_bounds=len(view.unplaced) <= _MOST_PODS_TO_MEASURE)
-        return await in_background(view, lambda seen: plan(seen, market, now, settings, self._offers))
+        offers = self._offers.pop() if self._offers else OfferCache()
+        try:
+            return await in_background(view, lambda seen: plan(seen, market, now, settings, offers))
+        finally:
+            self._offers.append(offers)
 
 
 async def at_once(view: View, decide: Callable[[View], T]) -> T:
@@ -67,6 +95,7 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
 
     thread = threading.Thread(target=solve, name="planner")
     thread.start()
+    _deciding[budget] = _Progress(time.monotonic(), time.monotonic())
     try:
         await finished.wait()
     except asyncio.CancelledError:
@@ -74,6 +103,7 @@ async def in_background(view: View, decide: Callable[[View], T]) -> T:
         await finished.wait()
         raise
     finally:
+        del _deciding[budget]
         thread.join()  # Holds the loop only after a second cancel, and then until the next checkpoint.
     if isinstance(outcome[0], Exception):
         raise outcome[0]

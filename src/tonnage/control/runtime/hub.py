@@ -26,7 +26,7 @@ from tonnage.state.view import View
 class Hub:
     def __init__(self, cluster: Cluster, config: Config, now: Callable[[], float]) -> None:
         self.cluster, self.config, self.now = cluster, config, now
-        self.view = View(schedulers=config.settings.scheduler_names)
+        self.view = View(schedulers=config.settings.scheduler_names, trust=config.settings.trust)
         self.ownership = Ownership(self.view, config, now, self._apply)
         self.synced = asyncio.Event()
         self.pause_switch = PauseSwitch()

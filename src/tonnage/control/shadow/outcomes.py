@@ -19,6 +19,7 @@ _NOT_ADMITTED = frozenset(
     {
         *(Reason.REJECTED, Reason.QUEUE_QUOTA, Reason.USER_QUOTA, Reason.MAX_APPLICATIONS),
         *(Reason.GANG_INCOMPLETE, Reason.GANG_NO_ROOM, Reason.GANG_TIMED_OUT),
+        *(Reason.RESOURCE_QUOTA, Reason.GANG_TOO_LARGE, Reason.UNUSED_ROOM),
     }
 )
 # The fields of `Purchases` that a real node can be paid for under.

@@ -1,16 +1,20 @@
 """Rechecks a plan's quota, as other pods may have been admitted since its snapshot."""
 
+from collections import Counter
+
+from tonnage.decide.admission.stand_ins import Batch, StandInTally
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.model.plan import Plan
 from tonnage.model.pods import Pod
 from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import REST
 from tonnage.state.view import View
 
 
 def still_admitted(view: View, plan: Plan, *, blind: bool) -> set[str]:
     """Returns the plan's newly placed pods that quota still admits. A gang's pass or fail together."""
     stand_ins = {pod.key: pod for pod in plan.stand_ins}
-    tally, admitted = Tally(view.ledger), set()
+    tally, namespaces, admitted = Tally(view.ledger), StandInTally(view), set()
     turns: dict[str | Application, list[Pod]] = {}
     for placement in (*plan.binds, *plan.holds):
         key = placement.pod
@@ -28,7 +32,11 @@ def still_admitted(view: View, plan: Plan, *, blind: bool) -> set[str]:
     for pods in turns.values():
         application, needs = view.ledger.application(pods[0]), needs_of(pods)
         is_refused = application and (application.rejection or (application.gang and application.gang.failed))
-        if not is_refused and not tally.block(application, needs):
+        if is_refused or tally.block(application, needs):
+            continue
+        kinds = Counter((pod.spec, pod.submission.task != REST) for pod in pods if pod.is_stand_in)
+        batches = [Batch(spec, size, are_pods) for (spec, are_pods), size in kinds.items()]
+        if not (batches and namespaces.admit(pods[0].namespace, "", batches)):
             tally.charge(application, needs)
             admitted.update(pod.key for pod in pods)
     return admitted

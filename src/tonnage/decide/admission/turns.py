@@ -6,8 +6,9 @@ from msgspec import Struct, structs
 
 from tonnage.decide.admission.deadlines import is_half_bound, is_ordinary
 from tonnage.decide.admission.shares import is_guaranteed, side
+from tonnage.decide.admission.stand_ins import StandInTally, lacking
 from tonnage.decide.admission.tally import Tally, needs_of
-from tonnage.decide.admission.wording import missing_members, refusal
+from tonnage.decide.admission.wording import missing_members, refusal, title, unused_room
 from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.offerings.nodegroups.delay import mark_young
 from tonnage.decide.offerings.offers import UNNAMED
@@ -17,6 +18,7 @@ from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
 from tonnage.model.plan import RoomReservation, Wait
 from tonnage.model.pods import PLAIN, YUNIKORN, Pod
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement
+from tonnage.state.avoidance import Avoid
 from tonnage.state.queues.accounts import Amounts
 from tonnage.state.queues.applications import Application, age_order
 from tonnage.state.queues.gangs import Gang
@@ -65,11 +67,13 @@ class Turns:
         self.waits: list[Wait] = []
         wanting = {pod.key: pod for pod in pods}
         short = self._short = {} if blind else self._short_gangs(wanting.values(), gangs)
-        for gang in short.values():
+        self._denied = dict(self._deny_stand_ins())
+        # For each gang that gets none, as it may have no pod to show for that.
+        self.stand_in_waits = [*self._denied.values()]
+        for each, gang in short.items():
             members = (pod for pods in gang.waiting.values() for pod in pods.values())
-            wanting.update(
-                (pod.key, pod) for pod in (*members, *gang.new_stand_ins()) if pod.key not in resting
-            )
+            stand_ins = () if each in self._denied else gang.new_stand_ins()
+            wanting.update((pod.key, pod) for pod in (*members, *stand_ins) if pod.key not in resting)
         asks, blocked = prefilter(wanting.values(), view.storage)
         self.waits += [wait for wait in blocked if not wanting[wait.pod].is_stand_in]
         asks = mark_young(asks, view, now, settings.groups)
@@ -121,7 +125,23 @@ class Turns:
             each: each.gang
             for each in dict.fromkeys(applications)
             if each and each.gang and each.gang.lacks_room and not is_ordinary(each, self._now)
+            if each.first.namespace not in self._view.left_out
         }
+
+    def _deny_stand_ins(self) -> Iterator[tuple[Application, Wait]]:
+        """Yields the gangs that get no more stand-ins. Those that have begun are asked first."""
+        view, tally = self._view, StandInTally(self._view)
+        for application, gang in sorted(
+            self._short.items(), key=lambda each: (not each[1].held, age_order(each[0].first), each[0].key)
+        ):
+            if not (batches := lacking(gang)):
+                continue
+            first = application.first
+            wait = refusal(view.ledger, application, first, self._now)
+            if not wait and (rest := view.avoided.get(Avoid.UNUSED_ROOM, first.namespace, self._now)):
+                wait = None if gang.held else unused_room(first.namespace, rest)
+            if wait := wait or tally.admit(first.namespace, title(application), batches):
+                yield application, structs.replace(wait, pod=next(gang.new_stand_ins()).key)
 
     def _single(
         self, ask: Ask, application: Application | None, *, urgent: bool = False, behind_gang: bool = False
@@ -142,15 +162,19 @@ class Turns:
         )
 
     def _of_gang(self, application: Application, gang: Gang, asks: list[Ask]) -> Iterator[Turn]:
-        core, lacking = _core(gang, asks)
+        denied = self._denied.get(application)
+        if denied and not gang.started:
+            self.waits += [structs.replace(denied, pod=ask.key) for ask in asks]
+            return
+        core, missing = _core(gang, asks, with_stand_ins=not denied)
         others = [ask for ask in asks if ask.key not in core]
         if gang.started and not is_half_bound(application):
             # It runs, and these came later or have yet to come. Any part of their room is of use.
             yield from (self._single(ask, application, urgent=True) for ask in core.values())
             yield from (self._single(ask, application) for ask in others)
-        elif lacking:
+        elif missing:
             real = (ask for ask in asks if not ask.pod.is_stand_in)
-            self.waits += [missing_members(application, gang, ask.key, lacking) for ask in real]
+            self.waits += [missing_members(application, gang, ask.key, missing) for ask in real]
         else:
             members = [structs.replace(ask, binds_together=True) for ask in asks if ask.key in core]
             yield Turn(
@@ -187,23 +211,24 @@ class Turns:
         return not is_plain or bool(turn.yields_to) or first.namespace in self._view.ledger.quotas
 
 
-def _core(gang: Gang, asks: Sequence[Ask]) -> tuple[dict[str, Ask], int]:
+def _core(gang: Gang, asks: Sequence[Ask], *, with_stand_ins: bool) -> tuple[dict[str, Ask], int]:
     """Returns the oldest asks that fill the gang's open places, and how many places stay open."""
     core = {ask.key: ask for ask in asks if ask.pod.is_stand_in}
     members = sorted((ask for ask in asks if not ask.pod.is_stand_in), key=lambda ask: age_order(ask.pod))
-    lacking = 0
+    missing = 0
     for task in gang.terms.minima:
         has_stand_ins = any(group.name == task for group in gang.terms.stand_ins)
         coming = gang.absent(task) - len(gang.stand_ins.get(task, ())) if has_stand_ins else 0
         wanted, waiting = gang.open_places(task) - max(coming, 0), gang.waiting.get(task, {})
         found = [ask for ask in members if ask.key in waiting][:wanted]
         core.update((ask.key, ask) for ask in found)
-        lacking += wanted - len(found)
+        missing += wanted - len(found)
     wanted = gang.open_places(None) - sum(not ask.pod.is_stand_in for ask in core.values())
     found = [ask for ask in members if ask.key not in core][: max(wanted, 0)]
     core.update((ask.key, ask) for ask in found)
-    lacking += sum(1 for pod in gang.new_stand_ins() if pod.key not in core)
-    return core, max(lacking, wanted - len(found))
+    if with_stand_ins:
+        missing += sum(1 for pod in gang.new_stand_ins() if pod.key not in core)
+    return core, max(missing, wanted - len(found))
 
 
 def _is_waiting(view: View, reservation: RoomReservation) -> bool:

@@ -1,9 +1,13 @@
 """Why work is not admitted, with its numbers and the smallest change that would admit it."""
 
+from msgspec import structs
+
 from tonnage.decide.admission.tally import Block
 from tonnage.model.plan import Reason, RoomReservation, Wait
-from tonnage.model.pods import Pod
+from tonnage.model.pods import NOBODY, Pod
+from tonnage.model.queues import OPT_IN_LABEL, OPT_IN_VALUE, Trust
 from tonnage.model.resources import CPU, show_amount
+from tonnage.state.avoidance import Entry
 from tonnage.state.queues.accounts import APPLICATIONS, Holder
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import Gang, Style
@@ -17,22 +21,39 @@ def title(application: Application) -> str:
 
 
 def rejection(ledger: Ledger, application: Application, pod: Pod) -> Wait | None:
-    asked = pod.submission
+    user, groups = ledger.user_of(pod)
     if application.rejection:
         fix = "Name a leaf queue that admits its user, or change the placement rules or the ACLs"
         message = f"no queue takes application {application.name}: {application.rejection}"
-        return Wait(
-            pod.key, Reason.REJECTED, message, fix if ledger.config.queues else "Mend the configuration"
-        )
+        if not ledger.config.queues:
+            return Wait(pod.key, Reason.REJECTED, message, "Mend the configuration")
+        wait, first = Wait(pod.key, Reason.REJECTED, message, fix), application.first
+        is_about_user = first.submission.user != NOBODY or NOBODY in application.rejection
+        return _with_distrust(ledger, first.namespace, wait) if is_about_user else wait
     # Ids are cluster-wide, so borrowing one must not get a pod into a queue.
     is_guest = application.queue and pod.namespace != application.first.namespace
-    if is_guest and not may_submit(application.queue, ledger.queues, asked.user, asked.groups):
+    if is_guest and not may_submit(application.queue, ledger.queues, user, groups):
         message = (
             f"application {application.name} belongs to namespace {application.first.namespace}, "
-            f"and no ACL of {application.queue} admits user {asked.user}"
+            f"and no ACL of {application.queue} admits user {user}"
         )
-        return Wait(pod.key, Reason.REJECTED, message, "Give the pod an application id of its own")
+        wait = Wait(pod.key, Reason.REJECTED, message, "Give the pod an application id of its own")
+        return _with_distrust(ledger, pod.namespace, wait)
     return None
+
+
+def _with_distrust(ledger: Ledger, namespace: str, wait: Wait) -> Wait:
+    """Adds why the user is nobody, if that is because the namespace's annotations are not believed."""
+    if ledger.believes(namespace):
+        return wait
+    message = f"{wait.message}. Its user counts as {NOBODY}, as nothing vouches for user.info in {namespace}"
+    install = "set the chart's webhook.enabled" if ledger.trust is Trust.NONE else "install the webhook"
+    fix = (
+        f"{wait.fix}. For users to count: {install}, label the namespace "
+        f"{OPT_IN_LABEL}={OPT_IN_VALUE} and make the pod again; or, if another admission controller guards "
+        "that annotation, use --trust-users=all (the chart's scheduler.trustUsers)"
+    )
+    return structs.replace(wait, message=message, fix=fix)
 
 
 def refusal(ledger: Ledger, application: Application, pod: Pod, now: float) -> Wait | None:
@@ -42,6 +63,9 @@ def refusal(ledger: Ledger, application: Application, pod: Pod, now: float) -> W
     gang = application.gang
     if gang is None or not gang.binds_together:
         return None
+    if gang.terms.is_too_large:
+        message = f"{title(application)} {gang.terms.fault}"
+        return Wait(pod.key, Reason.GANG_TOO_LARGE, message, "Lower minMember, or split the gang")
     if gang.terms.fault:
         return Wait(pod.key, Reason.GANG_INCOMPLETE, gang.terms.fault, "Create it, or add it to the input")
     if gang.evicted:
@@ -59,6 +83,14 @@ def refusal(ledger: Ledger, application: Application, pod: Pod, now: float) -> W
     return None
 
 
+def unused_room(namespace: str, rest: Entry) -> Wait:
+    message = (
+        f"{rest.failures} gangs of namespace {namespace} have left their room unused, so for "
+        f"{(rest.until - rest.since) / 60:.0f} minutes none is held there for pods that do not exist yet"
+    )
+    return Wait("", Reason.UNUSED_ROOM, message, "Wait, or create all of the gang's pods")
+
+
 def missing_members(application: Application, gang: Gang, pod: str, lacking: int) -> Wait:
     size = max(gang.terms.members, sum(gang.terms.minima.values()))
     message = f"{title(application)} needs {size} pods, and {lacking} of them are missing or held back"
@@ -69,8 +101,13 @@ def missing_members(application: Application, gang: Gang, pod: str, lacking: int
     )
 
 
-def over_limit(ledger: Ledger, pod: str, subject: str, block: Block) -> Wait:
+def over_limit(ledger: Ledger, pod: Pod, subject: str, block: Block) -> Wait:
     """Describes the quota that blocks a pod. `subject` is "the pod", or names its gang."""
+    wait = _over_limit(ledger, pod.key, subject, block)
+    return wait if block.account.holder is Holder.QUEUE else _with_distrust(ledger, pod.namespace, wait)
+
+
+def _over_limit(ledger: Ledger, pod: str, subject: str, block: Block) -> Wait:
     account, resource = block.account, block.resource
     if block.reservation:
         return reserved(pod, block.reservation, f"what {account} has left of its {resource}")

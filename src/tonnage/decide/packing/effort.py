@@ -18,6 +18,7 @@ class WorkBudget:
 
     def __init__(self) -> None:
         self.is_withdrawn = False
+        self.checkpoints = 0  # Shows another thread that it is getting on.
 
     def withdraw(self) -> None:
         self.is_withdrawn = True
@@ -34,8 +35,10 @@ _budget: ContextVar[WorkBudget | None] = ContextVar("budget", default=None)
 
 def checkpoint() -> None:
     """Raises if the work was withdrawn. Call it in every long loop; it never changes a decision."""
-    if (budget := _budget.get()) and budget.is_withdrawn:
-        raise WorkWithdrawn
+    if budget := _budget.get():
+        budget.checkpoints += 1
+        if budget.is_withdrawn:
+            raise WorkWithdrawn
 
 
 class Effort:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
-from tonnage.kube.decode import cluster, controllers, gangs, karpenter, node_class, pods, volumes
+from tonnage.kube.decode import cluster, controllers, gangs, karpenter, node_class, pods, quotas, volumes
 from tonnage.kube.wire import cluster as cluster_wire
 from tonnage.kube.wire import gangs as gang_wire
 from tonnage.kube.wire import karpenter as karpenter_wire
@@ -23,6 +23,7 @@ from tonnage.model.pods import PLAIN, DaemonSet, Pod
 _PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
     cluster_wire.Node: cluster.node,
     cluster_wire.PodDisruptionBudget: cluster.disruption_budget,
+    cluster_wire.ResourceQuota: quotas.resource_quota,
     storage.PersistentVolume: volumes.volume,
     storage.PersistentVolumeClaim: volumes.volume_claim,
     storage.StorageClass: volumes.storage_class,

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from tonnage.kube.decode.fields import at, condition, holds, seconds
+from tonnage.kube.decode.fields import condition, holds, seconds
 from tonnage.kube.decode.pod_spec import pod_spec
 from tonnage.kube.decode.submission import queue_asked
-from tonnage.kube.decode.task_groups import check_size
 from tonnage.kube.decode.topology import Viewpoint
 from tonnage.kube.wire import gangs as wire
 from tonnage.kube.wire.pods import PodStatus
@@ -45,8 +44,6 @@ def pod_group(manifest: wire.PodGroup | wire.VolcanoPodGroup, notes: list[InputE
         )
     else:
         timeout = spec.schedule_timeout_seconds or None
-    at("spec.minMember", check_size, spec.min_member)
-    at("spec.minTaskMember", check_size, sum(tasks.values()))
     amounts = parse_resources(spec.min_resources, "spec.minResources")
     return PodGroup(
         namespace=metadata.home,
@@ -102,7 +99,6 @@ def provisioning_request(
 def _pod_sets(request: wire.ProvisioningRequest, templates: Templates) -> tuple[TaskGroup, ...]:
     if not request.spec.pod_sets:
         raise InputError("is empty", "Add a pod set", field="spec.podSets")
-    at("spec.podSets", check_size, sum(pods.count for pods in request.spec.pod_sets))
     counts = dict.fromkeys(template_keys(request), 0)  # Two sets may name one template.
     for key, pods in zip(template_keys(request), request.spec.pod_sets, strict=True):
         counts[key] += pods.count

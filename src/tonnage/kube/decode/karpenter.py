@@ -45,6 +45,7 @@ _CRON_MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+_MOST_REPLICAS = 5_000  # No AKS cluster has more nodes.
 _COMPARISONS = ("Gt", "Lt", "Gte", "Lte")
 
 
@@ -225,6 +226,9 @@ def _min_values(listed: wire.Requirements) -> FrozenMap[int]:
 def _check_static(spec: wire.NodePoolSpec) -> None:
     if spec.replicas is None:
         return
+    if spec.replicas > _MOST_REPLICAS:
+        problem = f"{spec.replicas:,} nodes are above the limit of {_MOST_REPLICAS:,}"
+        raise InputError(problem, "Ask for fewer", field="spec.replicas")
     remedy = "Remove it, or remove spec.replicas"
     if spec.weight is not None:
         raise InputError("a static pool takes no weight", remedy, field="spec.weight")

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from tonnage.kube.decode.fields import at, each
-from tonnage.kube.decode.requests import effective_requests
+from tonnage.kube.decode.requests import effective_limits, effective_requests
 from tonnage.kube.decode.selectors import node_selector, node_term
 from tonnage.kube.decode.topology import Viewpoint
 from tonnage.kube.decode.volumes import in_tree_attachment
@@ -19,6 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TOLERATION_OPERATORS = ("", "Equal", "Exists")
+_LONGEST_LIST = 1000
 _BLANK = wire.PodSpec(containers=())
 
 
@@ -41,8 +44,13 @@ def pod_spec(
     apart = part("affinity.podAntiAffinity", viewpoint.affinity, terms.pod_anti_affinity, none.pod_affinity)
     spread = part("topologySpreadConstraints", viewpoint.spread, spec.topology_spread_constraints, ())
     probes = (container.readiness_probe for container in spec.containers)
-    return PodSpec(
-        requests=part("", lambda spec: effective_requests(spec, status), spec, _BLANK),
+    requests, limits = part(
+        "", lambda it: (effective_requests(it, status), effective_limits(it)), spec, _BLANK
+    )
+    read = PodSpec(
+        requests=requests,
+        limits=limits,
+        has_deadline=spec.active_deadline_seconds is not None,
         priority=spec.priority or 0,
         priority_class=spec.priority_class_name,
         preempts=spec.preemption_policy != "Never",
@@ -67,6 +75,26 @@ def pod_spec(
         grace_seconds=grace if (grace := spec.termination_grace_period_seconds) >= 0 else 1,
         readiness_delay=max([0, *(probe.initial_delay_seconds for probe in probes if probe)]),
     )
+    if too_long := tuple(_too_long(read)):
+        return replace(read, unsupported=(*read.unsupported, *too_long))
+    return read
+
+
+def _too_long(spec: PodSpec) -> Iterator[str]:
+    """Names the lists that are so long that placing the pod would hold up others."""
+    about_pods = (spec.affinity, spec.anti_affinity, spec.spread)
+    preferred = (spec.preferred_affinity, spec.preferred_anti_affinity, spec.preferred_spread)
+    about_nodes = (spec.node_selector, spec.preferred_nodes, *(spec.node_affinity or ()))
+    sizes = {
+        "resources": len(spec.requests),
+        "host ports": len(spec.exclusives),
+        "tolerations": len(spec.tolerations),
+        "rules about nodes": sum(map(len, about_nodes)),
+        "rules about other pods": sum(map(len, (*about_pods, *preferred))),
+    }
+    for what, size in sizes.items():
+        if size > _LONGEST_LIST:
+            yield f"{size:,} {what}, above the limit of {_LONGEST_LIST:,}"
 
 
 def _node_affinity(affinity: wire.NodeAffinity) -> tuple[NodeSelector | None, tuple[NodePreference, ...]]:

@@ -1,5 +1,6 @@
 """What a pod takes from its node, as kube-scheduler 1.34 counts it. Amounts are in thousandths."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tonnage.kube.decode.fields import at, condition, each
@@ -34,6 +35,18 @@ def requests_by_container(spec: wire.PodSpec) -> FrozenMap[Resources]:
     return FrozenMap((name, in_model_units(amounts)) for name, amounts in asked.items())
 
 
+def effective_limits(spec: wire.PodSpec) -> Resources:
+    """Returns the limits as a ResourceQuota counts them."""
+
+    def of(container: wire.Container) -> Amounts:
+        return parse_amounts(container.resources.limits, "resources.limits")
+
+    init, main = each("initContainers", of, spec.init_containers), each("containers", of, spec.containers)
+    whole = {**peak(spec, init, main), **parse_amounts(spec.resources.limits, "resources.limits")}
+    overhead = parse_amounts(spec.overhead, "overhead")
+    return in_model_units({name: milli + overhead.get(name, 0) for name, milli in whole.items() if milli})
+
+
 def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]:
     """Returns requests and limits. A missing request defaults to its limit."""
     limits = parse_amounts(resources.limits, "limits")
@@ -54,14 +67,14 @@ def requests_and_limits(resources: wire.Requirements) -> tuple[Amounts, Amounts]
 
 def peak(spec: wire.PodSpec, init: Sequence[Amounts], main: Sequence[Amounts]) -> Amounts:
     """Returns the containers' peak use. Each init container runs beside the sidecars before it."""
-    sidecars: list[Amounts] = []
+    sidecars = Counter[str]()
     stages = []
     for container, amounts in zip(spec.init_containers, init, strict=True):
         if container.keeps_running:
-            sidecars.append(amounts)
+            sidecars.update(amounts)
         else:
-            stages.append(total((*sidecars, amounts)))
-    return _largest(total((*sidecars, *main)), *stages)
+            stages.append({name: sidecars[name] + milli for name, milli in amounts.items()})
+    return _largest(total((sidecars, *main)), *stages)
 
 
 def pod_level_requests(spec: wire.PodSpec, containers: Amounts) -> Amounts:

@@ -15,13 +15,13 @@ from tonnage.kube.wire import schema
 from tonnage.kube.wire.pods import Container, PodSpec, PodStatus
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import FrozenMap
+from tonnage.model.gangs import LONGEST_TIMEOUT, MOST_TASKS
 from tonnage.model.pods import GangRequest, TaskGroup
 from tonnage.model.quantity import parse_resources
 from tonnage.model.wording import show_value
 
 TASK_GROUPS = "yunikorn.apache.org/task-groups"
 PARAMETERS = "yunikorn.apache.org/schedulingPolicyParameters"
-MAX_MEMBERS = 50_000
 
 _TIMEOUT, _STYLE = "placeholderTimeoutInSeconds", "gangSchedulingStyle"
 # Go reads field names in any case, and writes these ones capitalised.
@@ -43,11 +43,6 @@ def gang(text: str, parameters: str, namespace: str) -> tuple[GangRequest | None
     return request, tuple(notes)
 
 
-def check_size(members: int) -> None:
-    if members > MAX_MEMBERS:
-        raise InputError(f"{members:,} members are above the limit of {MAX_MEMBERS:,}", "Ask for fewer")
-
-
 def _groups(text: str, namespace: str, notes: list[InputError]) -> tuple[TaskGroup, ...]:
     try:
         listed = msgspec.json.decode(text, type=list[dict[str, object]] | None) or []
@@ -62,11 +57,10 @@ def _groups(text: str, namespace: str, notes: list[InputError]) -> tuple[TaskGro
         notes.extend(note.within(field=f"{TASK_GROUPS}[{listed.index(fields)}]") for note in unknown[:1])
         return group
 
-    groups = each("", read, listed)
+    groups = each("", read, listed[: MOST_TASKS + 1])  # One too many is enough to be refused.
     for name, count in Counter(group.name for group in groups).items():
         if count > 1:
             raise InputError(f"{count} groups are named {show_value(name)}", "Give each its own name")
-    check_size(sum(group.min_member for group in groups))
     return groups
 
 
@@ -94,6 +88,9 @@ def _with_policy(request: GangRequest, parameters: str, notes: list[InputError])
         key, _, value = word.partition("=")
         if key == _TIMEOUT and re.fullmatch(r"[0-9]{1,12}", value):
             request = replace(request, timeout=int(value) or request.timeout)
+            if request.timeout > LONGEST_TIMEOUT:
+                problem = f"{_TIMEOUT} counts as {LONGEST_TIMEOUT:.0f}, the longest that room is held unused"
+                notes.append(InputError(problem, "Lower it", field=PARAMETERS))
         elif key == _STYLE and value in ("Hard", "Soft"):
             request = replace(request, hard=value == "Hard")
         else:

@@ -104,6 +104,43 @@ class LimitRange(Manifest, frozen=True):
     spec: LimitRangeSpec = LimitRangeSpec()
 
 
+Scope = Literal[
+    "Terminating",
+    "NotTerminating",
+    "BestEffort",
+    "NotBestEffort",
+    "PriorityClass",
+    "CrossNamespacePodAffinity",
+    "VolumeAttributesClass",
+]
+
+
+class ScopeRequirement(Wire, frozen=True):
+    scope_name: Scope
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Wire, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class ResourceQuotaSpec(Wire, frozen=True):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[Scope, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuotaStatus(Wire, frozen=True):
+    unused = None
+    used: dict[str, Quantity] = {}
+
+
+class ResourceQuota(Manifest, frozen=True):
+    spec: ResourceQuotaSpec = ResourceQuotaSpec()
+    status: ResourceQuotaStatus = ResourceQuotaStatus()
+
+
 class ConfigMap(Manifest, frozen=True):
     unused = "apiVersion kind immutable"
     data: dict[str, str] = {}

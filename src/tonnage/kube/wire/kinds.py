@@ -46,6 +46,7 @@ KINDS = {
         Kind("Node", "v1", cluster.Node),
         Kind("Namespace", "v1", cluster.Namespace),
         Kind("LimitRange", "v1", cluster.LimitRange, namespaced=True),
+        Kind("ResourceQuota", "v1", cluster.ResourceQuota, namespaced=True),
         Kind("PersistentVolume", "v1", storage.PersistentVolume),
         Kind("PersistentVolumeClaim", "v1", storage.PersistentVolumeClaim, namespaced=True),
         Kind("Deployment", "apps/v1", workloads.Deployment, namespaced=True),

@@ -186,7 +186,7 @@ class Named(Wire, frozen=True):
 
 
 class PodSpec(Wire, frozen=True):
-    unused = """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+    unused = """automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
         ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets
         os readinessGates securityContext serviceAccount serviceAccountName
         setHostnameAsFQDN shareProcessNamespace subdomain"""
@@ -209,6 +209,7 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = ""
     scheduling_gates: tuple[Named, ...] = ()
     termination_grace_period_seconds: Int64 = 30
+    active_deadline_seconds: Int64 | None = None
     resource_claims: tuple[Named, ...] = ()
     workload_ref: Named | None = None
     scheduling_group: Named | None = None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tonnage.kube.client.errors import ApiError, NotFoundError
 from tonnage.kube.client.http import MERGE_PATCH, ApiClient, path_of
 from tonnage.kube.wire.kinds import KINDS, Kind
-from tonnage.kube.writes.fields import timestamp
+from tonnage.kube.writes.fields import shown, timestamp
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeClass, NodePool
@@ -24,7 +24,6 @@ _SERIES_S = 360.0  # As in client-go, a repeat after this long is a new Event.
 CAPACITY = 10_000
 _SENDERS = 4  # Few, so that binds go first.
 _RESERVE_SENDERS = 60  # With them, Events keep up with a burst of binds of any length.
-_LONGEST_MESSAGE = 1024
 
 
 class Notice(NamedTuple):
@@ -64,7 +63,7 @@ class EventSender:
         self.dropped = 0  # For want of room, or refused by the server.
 
     def record(self, notice: Notice) -> None:
-        notice = notice._replace(message=notice.message[:_LONGEST_MESSAGE])
+        notice = notice._replace(message=shown(notice.message))
         now, series = time.monotonic(), self._recent.get(notice)
         if series and now < series.quiet_until:
             return

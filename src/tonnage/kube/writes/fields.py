@@ -11,10 +11,20 @@ from tonnage.model.nodes import Condition, OwnerRef
 from tonnage.model.resources import CPU, GIB, KIB, MIB, show_amount
 from tonnage.model.selectors import Requirement
 from tonnage.model.taints import Taint
+from tonnage.model.wording import printable
 
 Json = dict[str, Any]
 
-_LONGEST_MESSAGE = 32768
+_LONGEST_MESSAGE = 1024  # In bytes, as for an Event's note.
+
+
+def shown(message: str) -> str:
+    """Escapes and bounds a message for an Event or a status, as it may quote what any tenant wrote."""
+    data = printable(message[: 2 * _LONGEST_MESSAGE]).encode()
+    if len(data) > _LONGEST_MESSAGE:  # The end is kept, as it has the fix.
+        end = printable(message[-_LONGEST_MESSAGE:]).encode()[-_LONGEST_MESSAGE // 3 :]
+        data = data[: _LONGEST_MESSAGE - len(end) - 3] + b"..." + end
+    return data.decode(errors="ignore")
 
 
 def timestamp(seconds: float) -> str:
@@ -99,7 +109,7 @@ def conditions(
             "type": condition.type,
             "status": status,
             "reason": _reason(condition.reason) or _reason(condition.type),
-            "message": condition.message[:_LONGEST_MESSAGE],
+            "message": shown(condition.message),
             "lastTransitionTime": since.get((condition.type, status)) or timestamp(now),
             "observedGeneration": generation,
         }

@@ -5,7 +5,7 @@ import time
 from tonnage.kube.client.errors import ApiError, ChangedError, DisruptionBudgetError, NotFoundError
 from tonnage.kube.client.store import Store, path
 from tonnage.kube.wire.kinds import KINDS
-from tonnage.kube.writes.fields import Json, timestamp
+from tonnage.kube.writes.fields import Json, shown, timestamp
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Phase, Pod
 from tonnage.model.taints import STEERING
@@ -74,7 +74,7 @@ async def mark_unschedulable(store: Store, pod: Pod, message: str) -> None:
             "type": "PodScheduled",
             "status": "False",
             "reason": "Unschedulable",
-            "message": message,
+            "message": shown(message),
         }
         if after == before:
             return {}
@@ -112,7 +112,7 @@ async def fail(store: Store, pod: Pod, reason: str, message: str) -> None:
             return {}
         if node := stored["spec"].get("nodeName"):
             raise ConflictError(f"pod {pod.key} has been bound to {node}")
-        return {"status": {"phase": Phase.FAILED.value, "reason": reason, "message": message}}
+        return {"status": {"phase": Phase.FAILED.value, "reason": reason, "message": shown(message)}}
 
     await store.amend(_POD, pod, change, "status")
 

@@ -51,6 +51,7 @@ class Terms(Struct, frozen=True, kw_only=True):
     min_resources: Resources = FrozenMap()
     buys: bool = True
     fault: str = ""  # Why it cannot start as it stands.
+    is_too_large: bool = False  # That is the fault.
 
 
 class Gang:
@@ -203,12 +204,15 @@ class Gang:
                 others.append(pod.key)
         return core.union(others[: max(in_all, 0)])
 
+    def lacking_stand_ins(self, task: str) -> int:
+        return max(self.absent(task) - len(self.stand_ins.get(task, ())), 0)
+
     def new_stand_ins(self) -> Iterator[Pod]:
         """Yields the stand-ins that the gang needs and that hold no room yet."""
         for index, group in enumerate(self.terms.stand_ins):
             held = self.stand_ins.get(group.name, {})
             fresh = (pod for number in count() if (pod := self.stand_in(index, number)).key not in held)
-            yield from islice(fresh, max(self.absent(group.name) - len(held), 0))
+            yield from islice(fresh, self.lacking_stand_ins(group.name))
 
     def stand_in(self, index: int, number: int) -> Pod:
         """Builds a stand-in. Its name survives a restart, so the claim bought for it finds it again."""

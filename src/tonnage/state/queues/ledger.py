@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from tonnage.model.gangs import GroupPhase, ProvisioningRequest, RequestState
-from tonnage.model.pods import Pod, PodSpec
-from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, NamespaceQuota, Queue, QueueConfig, lineage
+from tonnage.model.pods import Namespace, Pod, PodSpec
+from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, Queue, QueueConfig, Trust, lineage
 from tonnage.model.resources import PODS
 from tonnage.state.queues import terms
 from tonnage.state.queues.applications import Application, age_order, identify, pod_group_key, request_key
@@ -14,9 +14,9 @@ from tonnage.state.queues.tree import NO_QUOTA, QueueTree
 
 
 class Ledger(QueueTree):
-    def __init__(self, schedulers: frozenset[str] | None) -> None:
+    def __init__(self, schedulers: frozenset[str] | None, trust: Trust = Trust.ALL) -> None:
         """Only the pods of these schedulers are governed. None: those of all."""
-        super().__init__()
+        super().__init__(trust)
         self._schedulers = schedulers
         self.applications: dict[str, Application] = {}
         self.gangs: dict[str, Application] = {}  # By the gang's tag.
@@ -106,11 +106,15 @@ class Ledger(QueueTree):
         self.config, self.configured = config or DEFAULT_QUEUES, config is not None
         self._place_all(self.applications, known)
 
-    def set_quota(self, namespace: str, quota: NamespaceQuota) -> None:
-        before = self.quotas.pop(namespace, NO_QUOTA)
+    def set_namespace(self, changed: Namespace) -> None:
+        namespace, quota = changed.name, changed.quota
+        before = self.quotas.pop(namespace, NO_QUOTA), self.believes(namespace)
+        self._vouched_for.pop(namespace, None)
+        if self.trust.covers(changed.labels):
+            self._vouched_for[namespace] = None
         if quota != NO_QUOTA:
             self.quotas[namespace] = quota
-        if quota != before:
+        if (quota, self.believes(namespace)) != before:
             own = [each for each in self.applications.values() if each.first.namespace == namespace]
             shared = {each.queue for each in own} & self.extra_queues.keys()  # They are made anew.
             guests = (each for each in self.applications.values() if each.queue in shared)
@@ -241,7 +245,8 @@ class Ledger(QueueTree):
 
     def _set_terms(self, application: Application) -> None:
         """Recomputes the gang's terms, and disowns the stand-ins that were made for other terms."""
-        wanted, gang = self._terms(application), application.gang
+        asked, gang = self._terms(application), application.gang
+        wanted = asked and terms.bounded(asked)
         if wanted != (gang and gang.terms):
             for pod in application.seated(Seat.HELD):
                 if pod.is_stand_in:

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.gangs import PodGroup, ProvisioningRequest
+from tonnage.model.gangs import LONGEST_TIMEOUT, MOST_MEMBERS, MOST_TASKS, PodGroup, ProvisioningRequest
 from tonnage.model.pods import GangRequest, Pod, PodSpec, TaskGroup
 from tonnage.state.queues.gangs import REST, Style, Terms, covers
 
@@ -11,10 +11,24 @@ USUAL_TIMEOUT, BOOKED_FOR = 900.0, 600.0
 _MOST_PIECES = 1000
 
 
+def bounded(terms: Terms) -> Terms:
+    """Caps the time-out, and turns the terms of too large a gang into a refusal that costs nothing."""
+    timeout, members = min(terms.timeout, LONGEST_TIMEOUT), max(terms.members, sum(terms.minima.values()))
+    if len(terms.minima) > MOST_TASKS:
+        fault = f"has more task groups than the limit of {MOST_TASKS}"
+    elif members > MOST_MEMBERS:
+        fault = f"has {members:,} members, above the limit of {MOST_MEMBERS:,}"
+    else:
+        return structs.replace(terms, timeout=timeout)
+    return Terms(style=terms.style, timeout=timeout, minima=FrozenMap(), fault=fault, is_too_large=True)
+
+
 def of_task_groups(request: GangRequest, first: PodSpec) -> Terms:
     """Returns the terms of task groups. Stand-ins inherit the priority of the application's first pod."""
     inherited = {
         "priority": first.priority,
+        "priority_class": first.priority_class,
+        "has_deadline": first.has_deadline,
         "preempts": first.preempts,
         "scheduler_name": first.scheduler_name,
     }
@@ -98,6 +112,8 @@ def _pieces(group: PodGroup, first: PodSpec) -> tuple[TaskGroup, ...]:
     spec = PodSpec(
         requests=FrozenMap({name: amount // pieces for name, amount in wanted.items() if amount >= pieces}),
         priority=first.priority,
+        priority_class=first.priority_class,
+        has_deadline=first.has_deadline,
         preempts=first.preempts,
         scheduler_name=first.scheduler_name,
         node_selector=first.node_selector,

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Self
 
 from tonnage.model.gangs import PodGroup
-from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, ROOT, NamespaceQuota, Queue, lineage
+from tonnage.model.pods import PLAIN, Pod
+from tonnage.model.queues import DEFAULT_QUEUES, RECOVERY, ROOT, NamespaceQuota, Queue, Trust, lineage
 from tonnage.state.queues.accounts import APPLICATIONS, Account, Amounts, accounts_of, add
 from tonnage.state.queues.applications import Application
 from tonnage.state.queues.gangs import ON_A_NODE
@@ -17,7 +18,9 @@ _ONE_APPLICATION = {APPLICATIONS: 1}
 
 
 class QueueTree:
-    def __init__(self) -> None:
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
+        self._vouched_for: dict[str, None] = {}  # Namespaces.
         self.config, self.configured = DEFAULT_QUEUES, False
         # Queues that are not in the configuration and last while they are used: dynamic and draining ones.
         self.extra_queues: dict[str, Queue] = {}
@@ -27,6 +30,14 @@ class QueueTree:
         self.quotas: dict[str, NamespaceQuota] = {}
         self.pod_groups: dict[str, PodGroup] = {}
         self._tenants: dict[Account, int] = {}  # How many applications draw on each.
+
+    def believes(self, namespace: str) -> bool:
+        return self.trust is Trust.ALL or namespace in self._vouched_for
+
+    def user_of(self, pod: Pod) -> tuple[str, tuple[str, ...]]:
+        """Returns a pod's user and groups. What anyone could have typed counts for nothing."""
+        asked = pod.submission if self.believes(pod.namespace) else PLAIN
+        return asked.user, asked.groups
 
     def queue(self, path: str) -> Queue:
         return self.config.queues.get(path) or self.extra_queues[path]
@@ -78,8 +89,7 @@ class QueueTree:
         group = self.pod_groups.get(ref.key(first.namespace)) if (ref := first.submission.pod_group) else None
         who = Applicant(
             first.submission.queue or (group.queue if group else ""),
-            first.submission.user,
-            first.submission.groups,
+            *self.user_of(first),
             first.namespace,
             self.quotas.get(first.namespace, NO_QUOTA).parent_queue,
         )
@@ -101,7 +111,7 @@ class QueueTree:
         if path in self.extra_queues and path != RECOVERY:
             quota = self.quotas.get(first.namespace, NO_QUOTA)
             self.extra_queues[path] = with_quota(self.extra_queues[path], quota)
-        limits = dict(accounts_of(self.path(path), first.submission.user, first.submission.groups))
+        limits = dict(accounts_of(self.path(path), *self.user_of(first)))
         application.queue, application.accounts = path, tuple(limits)
         self.limits.update(limits)
         for account in limits:

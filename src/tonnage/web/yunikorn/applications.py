@@ -77,14 +77,15 @@ async def show(hub: Hub, application: Application, pace: Pace) -> Json:
                 priorities.append(pod.spec.priority)
     await pace.after(POD_WORK)
     first = application.first
+    user, groups = hub.view.ledger.user_of(first)
     return {
         "applicationID": application.name,
         "partition": PARTITION,
         "queueName": application.queue,
         "applicationState": application.state,
     } | present(
-        user=first.submission.user,
-        groups=first.submission.groups,
+        user=user,
+        groups=groups,
         usedResource=resources(used),
         pendingResource=resources(pending),
         submissionTime=nanoseconds(first.created_at),

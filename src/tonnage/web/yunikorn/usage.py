@@ -25,7 +25,7 @@ async def usage(ledger: Ledger, holder: Holder, only: str | None = None) -> list
     async for piece in pace.through(ledger.applications.values(), 8):
         for application in piece:
             group = _group_of(application)
-            name = application.first.submission.user if holder is Holder.USER else group
+            name = ledger.user_of(application.first)[0] if holder is Holder.USER else group
             if name and application.active and application.queue and only in (None, name):
                 for path in lineage(application.queue):
                     add(shares[name][path].used, application.used)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from msgspec import Struct, structs
 
+from tonnage.decide.admission.stand_ins import Batch, StandInTally
 from tonnage.decide.capacity.headroom.seating import idle_nodes, seat_buffers
 from tonnage.decide.explain.waits import explain_unplaced
 from tonnage.decide.fit.asks import Ask, prefilter
@@ -107,7 +108,16 @@ def reseated(headroom: Sequence[Headroom], view: View, market: Market) -> tuple[
 
 
 def _asks(view: View) -> tuple[list[Ask], list[Wait]]:
-    return prefilter((pod for buffer in view.buffers.values() for pod in buffer.pods()), view.storage)
+    """Returns the buffers' pods, as far as their namespaces' quotas have room after pods and gangs."""
+    tally, pods, waits = StandInTally(view), list[Pod](), []
+    for _, buffer in sorted(view.buffers.items()):
+        size = tally.most(buffer.namespace, Batch(buffer.spec, buffer.replicas))
+        tally.admit(buffer.namespace, "it", [Batch(buffer.spec, size)])
+        pods += map(buffer.pod, range(size))
+        if wait := tally.admit(buffer.namespace, "it", [Batch(buffer.spec, buffer.replicas - size)]):
+            waits.append(structs.replace(wait, pod=buffer.pod(size).key))
+    asks, blocked = prefilter(pods, view.storage)
+    return asks, [*blocked, *waits]
 
 
 def _grouped(seats: Iterable[tuple[str, Pod]]) -> Seats:
@@ -141,8 +151,9 @@ def _accounts(
         for pod, share in zip(pods, shares, strict=True):
             owned[buffer_of(pod)].append((name, pod))
             usd[buffer_of(pod)] += price * share / whole
-    owners = {pod.key: key for key, buffer in view.buffers.items() if waits for pod in buffer.pods()}
-    why = {owners[each.pod]: (each.reason.value, f"{each.message}. {each.fix}") for each in reversed(waits)}
+    why = {
+        buffer_of(each.pod): (each.reason.value, f"{each.message}. {each.fix}") for each in reversed(waits)
+    }
     why |= {key: (b.fault.reason, b.fault.message) for key, b in view.buffers.items() if b.fault}
     return tuple(
         Headroom(

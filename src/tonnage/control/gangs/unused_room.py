@@ -1,0 +1,90 @@
+"""Backs a namespace off when its gangs keep leaving the room of their stand-ins unused."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tonnage.control.runtime.hub import Hub
+from tonnage.model.resources import CPU, GPUS, MEMORY, total
+from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.queues.accounts import Amounts, add
+from tonnage.state.queues.applications import Application
+from tonnage.state.queues.gangs import Gang, Seat
+
+# The fourth time costs 16 minutes.
+_REST = Backoff(2 * 60.0, longest=4 * 3600.0, reset_after=6 * 3600.0, tolerated=3)
+_TIMES_ITS_USE = 4  # Room counts as unused if it was more than so many times what the namespace runs.
+_TO_BOOT = 30 * 60.0
+
+
+@dataclass
+class _Holding:
+    application: Application
+    most: Amounts  # That its stand-ins held at once.
+    ends_at: float
+    was_short: bool = False  # It lacked some of its room, which is not its namespace's doing.
+
+
+class UnusedRoom:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._holdings: dict[Gang, _Holding] = {}
+        self._rest_ends: float | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._holdings)
+
+    def forget(self) -> None:
+        self._holdings = {}
+
+    def review(self) -> Iterator[float]:
+        """Judges the gangs whose stand-ins have gone, and yields when to look again."""
+        view, now = self._hub.view, self._hub.now()
+        before, self._holdings = self._holdings, {}
+        for application in list(view.ledger.gangs.values()):
+            if (gang := application.gang) and (held := _held(gang)):
+                # A gang's own clocks start anew with each run, which its pods can bring about.
+                ends_at = now + 2 * gang.terms.timeout + _TO_BOOT
+                holding = before.pop(gang, None) or _Holding(application, {}, ends_at)
+                holding.most |= {name: max(n, holding.most.get(name, 0)) for name, n in held.items()}
+                holding.was_short = gang.lacks_room
+                self._holdings[gang] = holding
+                if now < holding.ends_at:
+                    yield holding.ends_at
+                else:
+                    self._lapse(application, gang)
+        for gang, holding in before.items():
+            is_current = (owner := view.ledger.gangs.get(gang.tag)) and owner.gang is gang
+            has_lost_nodes = is_current and gang.lacks_room and now >= gang.rests_until
+            if not (holding.was_short or has_lost_nodes):
+                self._judge(holding, now)
+        if self._rest_ends and now >= self._rest_ends:
+            self._hub.nudge()
+        self._rest_ends = view.avoided.next_change(now, Avoid.UNUSED_ROOM)
+        if self._rest_ends:
+            yield self._rest_ends
+
+    def _lapse(self, application: Application, gang: Gang) -> None:
+        gang.lapsed = True
+        for pod in application.seated(Seat.HELD):
+            if pod.is_stand_in:
+                self._hub.release(pod.key)
+
+    def _judge(self, holding: _Holding, now: float) -> None:
+        view, namespace = self._hub.view, holding.application.first.namespace
+
+        def dwarfs(used: Mapping[str, int]) -> bool:
+            amounts = ((holding.most.get(name, 0), used.get(name, 0)) for name in (CPU, MEMORY, *GPUS))
+            return any(held > _TIMES_ITS_USE * use for held, use in amounts)
+
+        if not dwarfs(holding.application.used) or view.avoided.get(Avoid.UNUSED_ROOM, namespace, now):
+            return
+        pods = (resident.pod for resident in view.fleet.census.residents.values())
+        if dwarfs(total(p.spec.requests for p in pods if p.namespace == namespace and not p.is_stand_in)):
+            view.avoided.add(Avoid.UNUSED_ROOM, namespace, now, _REST)
+
+
+def _held(gang: Gang) -> Amounts:
+    held: Amounts = {}
+    for group in gang.terms.stand_ins:
+        add(held, group.spec.requests, len(gang.stand_ins.get(group.name, ())))
+    return held
