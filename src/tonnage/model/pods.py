@@ -302,6 +302,7 @@ class PodDisruptionBudget(Struct, frozen=True, kw_only=True):
     max_unavailable: int | str | None = None
     always_evict_unready: bool = False
     disruptions_allowed: int | None = None  # None: it has no status yet.
+    is_healthy: bool | None = None  # Whether its status has currentHealthy >= desiredHealthy > 0.
 
     @property
     def pods(self) -> PodQuery:

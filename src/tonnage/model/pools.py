@@ -23,7 +23,7 @@ class NodeBudget(Struct, frozen=True, kw_only=True):
     nodes: int
     percent: bool = False
     reasons: tuple[str, ...] = ()  # Empty: every reason.
-    schedule: str = ""  # Five cron fields, in UTC, with macros expanded. Empty: always active.
+    schedule: str = ""  # Five cron fields in UTC, or an `@every`. Empty: always active.
     duration: float = 0
 
 

@@ -74,18 +74,18 @@ def test_an_empty_node_that_stays_anyway_is_used_before_a_smaller_one_is_kept(te
     large = node("large", cpu=8, labels={NODE_POOL: "other"}, annotations=annotations)
     view = View([pool(), pool("other", **terms), pooled("small"), large, buffer(2)])
     view.headroom = {"small": tuple(buffer(2).pods())}
-    assert seats(room_at_hand(view)) == {"large": 2}
+    assert seats(room_at_hand(view, 0)) == {"large": 2}
 
 
 def test_pods_stay_where_they_were_unless_that_keeps_a_node():
     first, second = buffer(2).pods()
     view = View([pool(), *map(pooled, "abc"), buffer(2)])
     view.headroom = {"c": (first, second)}
-    assert seats(room_at_hand(view)) == {"c": 2}
+    assert seats(room_at_hand(view, 0)) == {"c": 2}
     view.headroom = {"b": (first,), "c": (second,)}
-    assert seats(room_at_hand(view)) == {"b": 2}
+    assert seats(room_at_hand(view, 0)) == {"b": 2}
     view.disrupting["b"] = "Drifted"
-    assert seats(room_at_hand(view)) == {"c": 2}
+    assert seats(room_at_hand(view, 0)) == {"c": 2}
 
 
 def test_a_buffer_keeps_its_pods_rules():

@@ -142,6 +142,18 @@ FIELDS = {
         "disruptions_allowed",
         0,
     ),
+    "a status that is behind its spec allows nothing": (
+        "PodDisruptionBudget",
+        "{metadata: {name: x, generation: 2}, status: {disruptionsAllowed: 3, observedGeneration: 1}}",
+        "disruptions_allowed",
+        0,
+    ),
+    "a status says whether a budget is healthy": (
+        "PodDisruptionBudget",
+        "status: {currentHealthy: 2, desiredHealthy: 2}",
+        "is_healthy",
+        True,
+    ),
     "the zeros of a dry run are no status": (
         "PodDisruptionBudget",
         "status: {disruptionsAllowed: 0, expectedPods: 0}",

@@ -235,7 +235,7 @@ class Execution:
             for pod in tenants(view, machine.name):
                 if not (is_expendable(pod, machine, settings.groups) or validation.has_place(view, pod, fit)):
                     hub.release(replacement_key(pod))
-                    if (room := validation.room_for(view, pod, settings)) is None:
+                    if (room := validation.room_for(view, pod, settings, self.command.reason)) is None:
                         raise KeptError(f"pod {pod.key} would have no place")
                     hub.hold(room)
 

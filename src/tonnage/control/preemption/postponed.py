@@ -87,7 +87,7 @@ class Postponed:
         view = self._hub.view
         own, chosen = view.holds[beneficiary], {each.pod for each in preemption.evictions}
         victims = [pod for pod in view.awaited(own) if pod.key in chosen and pod.deleted_at is None]
-        spared = needless(view, own, victims, {hold.node for hold in holds})
+        spared = needless(view, own, victims, {hold.node for hold in holds}, self._hub.now())
         self._stop_awaiting(holds, spared)
         left, asker = {pod.key: pod for pod in victims if pod.key not in spared}, view.pods[beneficiary]
         if not left:

@@ -42,7 +42,7 @@ class HeadroomKeeper:
     async def _find_room(self) -> None:
         await self._hub.synced.wait()
         # With no await between, so nothing is taken for empty first.
-        self._show(room_at_hand(self._hub.view))
+        self._show(room_at_hand(self._hub.view, self._hub.now()))
 
     def planned(self, plan: Plan, names: Mapping[str, str], *, is_sound: bool) -> None:
         """Records a plan's headroom, and its statuses if it `is_sound`. `names` maps launches to claims."""
@@ -67,7 +67,7 @@ class HeadroomKeeper:
         joined = {name: each for name in self._on_trial if (each := view.machine(name)) and each.node}
         if not joined:
             return
-        seats = room_at_hand(view)
+        seats = room_at_hand(view, self._hub.now())
         seated, unused = {pod.key for pods in seats.values() for pod in pods}, idle_nodes(view) - seats.keys()
         for name, machine in joined.items():
             if machine.stage is not Stage.LEAVING and machine.name in unused:

@@ -73,7 +73,7 @@ class Quarantine:
             view, pdbs = view.snapshot(), PdbTally(view)
             # A PDB without a status is worked out from its pods, of which some are about to be hidden.
             for pdb in list(view.disruption_budgets.values()):
-                view.apply(Event(structs.replace(pdb, disruptions_allowed=pdbs.left(pdb))))
+                view.apply(Event(pdbs.with_status(pdb)))
             for pod in [pod for pod in view.unplaced.values() if _kind(pod) in left_out]:
                 view.apply(Event(pod, gone=True))
         with surviving(self._hub):

@@ -15,6 +15,7 @@ from tonnage.decide.admission.line import in_line
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.turns import Turn
 from tonnage.decide.admission.wording import title
+from tonnage.decide.disruption.pods import goes_with_node
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.placement.draft import Draft
 from tonnage.decide.preemption.laws import spares_guarantees
@@ -99,7 +100,7 @@ def _reservation(
         needs=FrozenMap(turn.needs),
     )
     victims = [Victim((pod,), None) for pod in overtakers]
-    selection = VictimSelection(draft, Prices(view, newest_first=False), victims)
+    selection = VictimSelection(draft, Prices(view, now, newest_first=False), victims)
     before = draft.left.copy()
     if overtakers and selection.make_room(turn, tally, lambda pods, lifted: True, quota=False):
         rows = dict.fromkeys(draft.fleet.census.residents[ask.key].row for ask in turn.asks)
@@ -197,7 +198,7 @@ def _refunds(view: View, draft: Draft, overtakers: set[str]) -> list[tuple[str, 
 
 def _tenants(draft: Draft, row: int) -> Iterator[str]:
     residents = draft.fleet.census.residents
-    return (key for key in draft.fleet.pods_on[row] if not residents[key].pod.is_daemon)
+    return (key for key in draft.fleet.pods_on[row] if not goes_with_node(residents[key].pod))
 
 
 def _nodes_needed(draft: Draft, ask: Ask, pods: int, offers: Ints) -> Ints:

@@ -3,19 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from datetime import UTC, datetime
 from functools import cached_property
 
-from cronsim import CronSim
-
-from tonnage.decide.disruption.candidates import Candidate, Eligibility
+from tonnage.decide.disruption.candidates import Candidate, Eligibility, overrides_pods
 from tonnage.decide.disruption.pdbs import PdbTally
+from tonnage.decide.disruption.pods import goes_with_node, is_mirror
 from tonnage.decide.offerings.nodegroups.limits import Total, totals
 from tonnage.decide.settings import Settings
+from tonnage.model.cron import active_until
 from tonnage.model.disruption import DRIFTED, Caps
 from tonnage.model.plan import Stay
+from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeBudget, NodePool
-from tonnage.model.taints import DISRUPTED
+from tonnage.model.taints import DISRUPTED, untolerated
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR, Workload, workload_of
 from tonnage.state.machines import Machine
@@ -73,6 +73,19 @@ class Budgets:
             return deletion_cap(self.settings.caps)
         return None
 
+    def to_daemons(self, machine: Machine, taken: "Ration") -> Stay | None:
+        """Says which PDB would hold up its daemons, once those of the other nodes that go have left."""
+        daemons = () if overrides_pods(machine, self.reason) else evicted_daemons(self.view, machine)
+        if daemons and (pdb := taken.daemon_pdbs.blocker(daemons)):
+            return Stay("DisruptionBudget", f"PodDisruptionBudget {pdb.key} does not let its daemon pods go")
+        return None
+
+    @cached_property
+    def going_daemons(self) -> list[Pod]:
+        machines = (m for members in self._members.values() for m in members if m.name not in self._besides)
+        going = (m for m in machines if m.name in self._going or m.stage is Stage.LEAVING)
+        return [pod for machine in going for pod in evicted_daemons(self.view, machine)]
+
     def _in_budget(self, machine: Machine) -> int:
         joined, out = joined_and_out(self.members(machine), self._going, self._besides)
         most = most_at_once(self.view.pools[machine.pool], joined, self.reason, self._now)
@@ -115,11 +128,25 @@ class Ration:
         self.nodes: Counter[tuple[str, str]] = Counter()  # By pool and group.
 
     def refusal(self, machine: Machine) -> Stay | None:
-        return self.budgets.to_size(machine, self) or self.budgets.to_rate(machine, self)
+        budgets = self.budgets
+        return (
+            budgets.to_size(machine, self)
+            or budgets.to_daemons(machine, self)
+            or budgets.to_rate(machine, self)
+        )
 
     def add(self, candidate: Candidate) -> None:
         self.machines.append(candidate.machine)
         self.nodes[_owner(candidate.machine)] += 1
+        if daemons := evicted_daemons(self.budgets.view, candidate.machine):
+            self.daemon_pdbs.spend(daemons)
+
+    @cached_property
+    def daemon_pdbs(self) -> PdbTally:
+        """A daemon has no successor on another node, so its PDB does not recover as a drain goes on."""
+        tally = PdbTally(self.budgets.view)
+        tally.spend(self.budgets.going_daemons)
+        return tally
 
 
 class MoveRation(Ration):
@@ -169,6 +196,14 @@ class MoveRation(Ration):
             self._pdbs.spend(candidate.pods)
 
 
+def evicted_daemons(view: View, machine: Machine) -> list[Pod]:
+    """The daemons whose eviction a PDB could refuse and so stop the drain. A group's node waits for none."""
+    if machine.group or not machine.node or not view.disruption_budgets:
+        return []
+    daemons = (pod for pod in view.pods_on(machine.name) if goes_with_node(pod) and not is_mirror(pod))
+    return [pod for pod in daemons if untolerated([DISRUPTED], pod.spec.tolerations)]
+
+
 def joined_and_out(
     machines: Iterable[Machine], going: Collection[str], besides: Collection[str] = ()
 ) -> tuple[int, int]:
@@ -187,7 +222,7 @@ def most_at_once(pool: NodePool, nodes: int, reason: str, now: float) -> int | N
     caps = (
         -(-budget.nodes * nodes // 100) if budget.percent else budget.nodes
         for budget in _budgets(pool, reason)
-        if not budget.schedule or _next_firing(budget, now - budget.duration) <= now
+        if not budget.schedule or active_until(budget.schedule, budget.duration, now) is not None
     )
     return min(caps, default=None)
 
@@ -217,10 +252,5 @@ def _budgets(pool: NodePool, reason: str) -> list[NodeBudget]:
 
 def _schedule_ends(pool: NodePool, reason: str, now: float) -> Iterator[float]:
     for budget in _budgets(pool, reason):
-        if budget.schedule and (fired := _next_firing(budget, now - budget.duration)) <= now:
-            yield fired + budget.duration
-
-
-def _next_firing(budget: NodeBudget, after: float) -> float:
-    firing = next(CronSim(budget.schedule, datetime.fromtimestamp(after, UTC)), None)
-    return firing.timestamp() if firing else math.inf
+        if budget.schedule and (end := active_until(budget.schedule, budget.duration, now)) is not None:
+            yield end

@@ -11,7 +11,8 @@ from tonnage.decide.disruption.commands import commands_of
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.simulation import Simulator, Trial
 from tonnage.decide.disruption.survey import Survey
-from tonnage.decide.fit.asks import Ask
+from tonnage.decide.disruption.weights import Weights
+from tonnage.decide.fit.asks import Ask, within
 from tonnage.model.disruption import UNDERUTILIZED
 from tonnage.model.plan import Command, Launch, Stay
 from tonnage.model.pools import Consolidation
@@ -34,6 +35,7 @@ class Search:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._policy = survey, survey.settings.disruption
         self._budgets = survey.budgets(UNDERUTILIZED)
+        self._weights = Weights(survey.view, survey.settings.groups)
         self.candidates = list(self._candidates())
         self.unfinished = False  # Whether nodes are left that promise a saving and were not tried.
         self._tried: set[frozenset[str]] = set()
@@ -72,7 +74,8 @@ class Search:
 
     def asks(self, candidate: Candidate, *, alone: bool) -> list[Ask] | None:
         spot = candidate.is_spot or self._survey.now >= self._spot_at
-        return self._simulator.asks(candidate.name, candidate.pods, keep=True, domains=not alone, spot=spot)
+        asks = self._simulator.asks(candidate.name, candidate.pods, keep=True, domains=not alone, spot=spot)
+        return asks and [within(ask, *self._weights.reach(candidate.machine)) for ask in asks]
 
     @cached_property
     def _simulator(self) -> Simulator:
@@ -178,6 +181,9 @@ class Search:
         ]
 
     def _is_allowed(self, move: Command, leaving: list[Candidate]) -> bool:
+        origin = {pod.key: each.machine for each in leaving for pod in each.pods}
+        if not all(self._weights.allows(origin[key], new) for new in move.launches for key in new.pods):
+            return False
         if any(each.machine.group for each in leaving):
             return bool(move.launches)
         view, saving = self._survey.view, move.old_usd_per_hour - move.new_usd_per_hour

@@ -7,8 +7,8 @@ from tonnage.decide.disruption.candidates import Candidate, pool_objection, prot
 from tonnage.decide.disruption.pods import STUCK_SECONDS, goes_with_node
 from tonnage.decide.disruption.survey import Survey, running_clocks
 from tonnage.model.disruption import EMPTY
-from tonnage.model.labels import is_protected
 from tonnage.model.plan import Command, Stay
+from tonnage.model.protection import is_protected_pod
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
@@ -53,12 +53,13 @@ def is_empty(view: View, name: str) -> bool:
     )
 
 
-def stays_when_empty(view: View, machine: Machine) -> bool:
+def stays_when_empty(view: View, machine: Machine, now: float) -> bool:
     """Whether its pool or an annotation would keep the node even if nothing else did."""
     pool = view.pools.get(machine.pool)
     if not (machine.group or (pool and pool.node_class and not pool_objection(pool, EMPTY))):
         return True
-    return bool(protection(machine)) or any(is_protected(p.annotations) for p in view.pods_on(machine.name))
+    staying = (pod for pod in view.pods_on(machine.name) if pod.deleted_at is None)
+    return bool(protection(machine)) or any(is_protected_pod(pod, now) for pod in staying)
 
 
 def _is_shutting_down(survey: Survey, machine: Machine) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from tonnage.model.pods import Pod, PodDisruptionBudget
+from msgspec import structs
+
+from tonnage.model.pods import Phase, Pod, PodDisruptionBudget
 from tonnage.state.view import View
 
 
@@ -12,6 +14,7 @@ class PdbTally:
         self._covering: dict[object, list[PodDisruptionBudget]] = {}
         self._members: dict[str, list[Pod]] | None = None
         self._left: dict[str, int] = {}
+        self._statuses: dict[str, PodDisruptionBudget] = {}
 
     def blocker(self, pods: Iterable[Pod]) -> PodDisruptionBudget | None:
         """Returns the first PDB that would refuse the eviction of all these pods."""
@@ -33,14 +36,36 @@ class PdbTally:
     def left(self, pdb: PodDisruptionBudget) -> int:
         if pdb.key not in self._left:
             allowed = pdb.disruptions_allowed
-            self._left[pdb.key] = _allowed(pdb, self._pods_of(pdb)) if allowed is None else allowed
+            self._left[pdb.key] = (
+                (self.with_status(pdb).disruptions_allowed or 0) if allowed is None else allowed
+            )
         return self._left[pdb.key]
 
+    def with_status(self, pdb: PodDisruptionBudget) -> PodDisruptionBudget:
+        """The PDB with what its status lacks worked out from its pods."""
+        if pdb.disruptions_allowed is not None and pdb.is_healthy is not None:
+            return pdb
+        if pdb.key not in self._statuses:
+            healthy, desired = _health(pdb, self._pods_of(pdb))
+            allowed = (
+                max(healthy - desired, 0) if pdb.disruptions_allowed is None else pdb.disruptions_allowed
+            )
+            is_healthy = healthy >= desired > 0 if pdb.is_healthy is None else pdb.is_healthy
+            self._statuses[pdb.key] = structs.replace(pdb, disruptions_allowed=allowed, is_healthy=is_healthy)
+        return self._statuses[pdb.key]
+
     def _charged(self, pod: Pod) -> list[PodDisruptionBudget]:
-        if pod.deleted_at is not None or not pod.node_name:
+        """The PDBs that the Eviction API would take the pod from."""
+        if pod.deleted_at is not None or not pod.node_name or pod.phase is Phase.PENDING or pod.finished:
             return []
         pdbs = self._pdbs_of(pod)
-        return [] if len(pdbs) == 1 and pdbs[0].always_evict_unready and not pod.ready else pdbs
+        if (
+            len(pdbs) == 1
+            and not pod.ready
+            and (pdbs[0].always_evict_unready or self.with_status(pdbs[0]).is_healthy)
+        ):
+            return []
+        return pdbs
 
     def _pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         if (kind := (pod.namespace, pod.labels)) not in self._covering:
@@ -57,8 +82,8 @@ class PdbTally:
         return self._members.get(pdb.key, [])
 
 
-def _allowed(pdb: PodDisruptionBudget, pods: list[Pod]) -> int:
-    """What the disruption controller would put in the status. Percentages round up."""
+def _health(pdb: PodDisruptionBudget, pods: list[Pod]) -> tuple[int, int]:
+    """The disruption controller's currentHealthy and desiredHealthy. Percentages round up."""
     expected = sum(pod.deleted_at is None or not (pod.owner and pod.owner.replaces_at_once) for pod in pods)
     healthy = sum(pod.ready and pod.deleted_at is None for pod in pods)
 
@@ -66,5 +91,5 @@ def _allowed(pdb: PodDisruptionBudget, pods: list[Pod]) -> int:
         return amount if isinstance(amount, int) else -(-int(amount.removesuffix("%")) * expected // 100)
 
     if pdb.max_unavailable is not None:
-        return max(healthy - max(expected - count(pdb.max_unavailable), 0), 0)
-    return max(healthy - count(pdb.min_available or 0), 0)
+        return healthy, max(expected - count(pdb.max_unavailable), 0)
+    return healthy, count(pdb.min_available or 0)

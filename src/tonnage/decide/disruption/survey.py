@@ -6,10 +6,11 @@ from functools import cached_property
 
 from tonnage.decide.disruption.appraisal import Appraiser, Price, eviction_usd
 from tonnage.decide.disruption.budgets import Budgets, Ration
-from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of, quiet_since
+from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of
 from tonnage.decide.disruption.drifted import Drift, drift_of
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.simulation import Simulator
+from tonnage.decide.disruption.work import is_batch
 from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import UNDERUTILIZED
@@ -139,15 +140,27 @@ class Survey:
         return Simulator(view, self.market, self.settings, self.memory.trial_offers, excluded)
 
     def _is_unsettled(self, machine: Machine) -> bool:
-        """Whether the node is a poor target: not Ready, lately changed, or empty and so about to go."""
+        """Whether the node is a poor target: not Ready, lately filled, or empty and so about to go."""
         view, pool = self.view, self.view.pools.get(machine.pool)
         if machine.stage is not Stage.READY:
             return True
-        if pool and pool.consolidate_after and self.now < quiet_since(view, machine) + pool.consolidate_after:
-            self.wake(quiet_since(view, machine) + pool.consolidate_after)
+        if (
+            pool
+            and pool.consolidate_after
+            and self.now < (at := _filled_at(view, machine) + pool.consolidate_after)
+        ):
+            self.wake(at)
             return True
         can_go = machine.group or (pool and pool.consolidate_after is not None and pool.replicas is None)
         return bool(can_go) and not tenants(view, machine.name) and machine.name not in view.headroom
+
+
+def _filled_at(view: View, machine: Machine) -> float:
+    """When the node came, or the last pod that is there to stay. Jobs and pods that left do not count."""
+    moments = [machine.node.created_at if machine.node else None]
+    moments += [machine.claim.initialized_at] if machine.claim else []
+    moments += [pod.started_at or pod.created_at for pod in tenants(view, machine.name) if not is_batch(pod)]
+    return max((at for at in moments if at is not None), default=-math.inf)
 
 
 def running_clocks(view: View, *, of_groups: bool) -> dict[str, Unneeded | None]:

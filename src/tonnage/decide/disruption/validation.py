@@ -7,7 +7,8 @@ from tonnage.decide.disruption.candidates import Candidate, Eligibility, identit
 from tonnage.decide.disruption.keeping import ask_for
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Survey
-from tonnage.decide.fit.asks import prefilter
+from tonnage.decide.disruption.weights import Weights
+from tonnage.decide.fit.asks import prefilter, within
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.settings import Settings
@@ -80,12 +81,14 @@ def has_place(view: View, pod: Pod, fit: Fit) -> bool:
     return bool(asks) and row is not None and bool(fit.suitable(asks[0].shape)[row])
 
 
-def room_for(view: View, pod: Pod, settings: Settings) -> Placement | None:
+def room_for(view: View, pod: Pod, settings: Settings, reason: str) -> Placement | None:
     """A place on a node that stays, for a pod that came after the plan or has lost its hold."""
     fleet = view.fleet
     ask = ask_for(pod, fleet, view.storage, preferences=settings.preferences, domains=False)
     if ask is None:
         return None
+    if reason == UNDERUTILIZED and (machine := view.machine(pod.node_name)):
+        ask = within(ask, *Weights(view, settings.groups).reach(machine))
     fit = Fit(fleet, preferences=settings.preferences)
     with fleet.without([pod.key]):
         allowed = fit.bindable(ask) & ~fleet.only(

@@ -80,7 +80,7 @@ class Preemptor:
             willing = _with_standing(view, willing)
         self._victims = list(evictable(view, now)) if willing else []
         self._leaving = self._already_leaving() if willing else {}
-        self._prices, self._pdbs = Prices(view), PdbTally(view)
+        self._prices, self._pdbs = Prices(view, now), PdbTally(view)
         self._failed: set[Hashable] = set()
         self._leaving_quota = [
             each.pod for each in self._leaving.values() if self._counts_for_quota(each.pod)

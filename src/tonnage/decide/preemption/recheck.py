@@ -12,11 +12,11 @@ from tonnage.model.pods import Pod
 from tonnage.state.view import View
 
 
-def needless(view: View, hold: Placement, victims: Sequence[Pod], nodes: Set[str]) -> set[str]:
+def needless(view: View, hold: Placement, victims: Sequence[Pod], nodes: Set[str], now: float) -> set[str]:
     """The victims whose quota is no longer needed. Those on `nodes` go for their room."""
     tally = Tally(view.ledger)
     tally.charge_pods(view.awaited(hold), -1)
-    pieces, prices = list(victims_among(view, victims)), Prices(view)
+    pieces, prices = list(victims_among(view, victims)), Prices(view, now)
     spared: set[str] = set()
     for piece in sorted(pieces, key=lambda each: prices.of(each.pods), reverse=True):
         is_part = any(p.application is piece.application and len(p.pods) > len(piece.pods) for p in pieces)

@@ -40,7 +40,9 @@ def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Evic
             and (ceiling > daemon.spec.priority or _is_opted_in(view.ledger, victim))
         ]
         short = {name: amount for name, amount in over.items() if amount > 0}
-        pods = Prices(view).cheapest(short, allowed, here.__contains__, lambda pods: not pdbs.blocker(pods))
+        pods = Prices(view, now).cheapest(
+            short, allowed, here.__contains__, lambda pods: not pdbs.blocker(pods)
+        )
         if short and pods:
             done.add(row)
             pdbs.spend(pods.values())
@@ -61,7 +63,7 @@ def queues_over_max(ledger: Ledger) -> Iterator[tuple[str, float]]:
 def to_get_under_max(view: View, path: str, now: float) -> Iterator[Eviction]:
     """Evicts a queue down towards its max. No victim frees more than the excess, so it may stay over."""
     ledger, account = view.ledger, Account(path)
-    tally, pdbs, prices = Tally(ledger, bound_only=True), PdbTally(view), Prices(view)
+    tally, pdbs, prices = Tally(ledger, bound_only=True), PdbTally(view), Prices(view, now)
     tally.charge_pods((pod for key, pod in view.pods.items() if _is_leaving(view, key)), -1)
     victims = (
         each for each in evictable(view, now) if each.application and account in each.application.accounts

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tonnage.decide.fit.asks import BYTES_PER_MILLICORE
-from tonnage.model.labels import is_protected
 from tonnage.model.pods import Pod
+from tonnage.model.protection import is_protected_pod
 from tonnage.model.resources import CPU, MEMORY, PODS
 from tonnage.state.queues.applications import Application
 from tonnage.state.view import View
@@ -58,8 +58,8 @@ def victims_among(view: View, pods: Iterable[Pod]) -> Iterator[Victim]:
 class Prices:
     """Ranks victims by cost. `newest_first` loses least work; the oldest are better to wait for."""
 
-    def __init__(self, view: View, *, newest_first: bool = True) -> None:
-        self._view, self._sign = view, -1 if newest_first else 1
+    def __init__(self, view: View, now: float, *, newest_first: bool = True) -> None:
+        self._view, self._now, self._sign = view, now, -1 if newest_first else 1
         self._costs: dict[str, Cost] = {}
 
     def of(self, pods: Iterable[Pod]) -> Cost:
@@ -96,7 +96,7 @@ class Prices:
             )
             spared = pod.submission.spared
             if spared is None:
-                spared = is_protected(pod.annotations) or bool(priority_class and priority_class.spared)
+                spared = is_protected_pod(pod, self._now) or bool(priority_class and priority_class.spared)
             is_first = bool(application and not application.generated and application.first.key == pod.key)
             bulk = requests.get(CPU, 0) + requests.get(MEMORY, 0) / BYTES_PER_MILLICORE
             age = self._sign * (pod.started_at or pod.created_at or 0)

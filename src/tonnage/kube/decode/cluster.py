@@ -75,6 +75,11 @@ def disruption_budget(manifest: wire.PodDisruptionBudget) -> PodDisruptionBudget
         raise InputError("sets both minAvailable and maxUnavailable", "Keep one of them", field="spec")
     # `kubectl create --dry-run` prints a status of zeros that no controller has computed.
     placeholder = status.expected_pods == 0 and not status.observed_generation
+    allowed, healthy, desired = status.disruptions_allowed, status.current_healthy, status.desired_healthy
+    if allowed is not None and status.observed_generation < manifest.metadata.generation:
+        allowed = 0  # The API server spends nothing of a budget that its controller has yet to see.
+    elif placeholder:
+        allowed = healthy = None
     return PodDisruptionBudget(
         namespace=manifest.metadata.home,
         name=manifest.metadata.name,
@@ -82,7 +87,8 @@ def disruption_budget(manifest: wire.PodDisruptionBudget) -> PodDisruptionBudget
         min_available=spec.min_available,
         max_unavailable=spec.max_unavailable,
         always_evict_unready=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-        disruptions_allowed=None if placeholder else status.disruptions_allowed,
+        disruptions_allowed=allowed,
+        is_healthy=None if healthy is None or desired is None else healthy >= desired > 0,
     )
 
 

@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
-
-from cronsim import CronSim, CronSimError
 
 from tonnage.kube.decode import label_keys
 from tonnage.kube.decode.fields import (
@@ -20,6 +17,7 @@ from tonnage.kube.decode.fields import (
 )
 from tonnage.kube.wire import annotation_keys
 from tonnage.kube.wire import karpenter as wire
+from tonnage.model.cron import checked_schedule
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
@@ -29,22 +27,12 @@ from tonnage.model.pools import Consolidation, NodeBudget, NodeOverlay, NodePool
 from tonnage.model.quantity import parse_resources
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NODES, PODS, Resources
 from tonnage.model.selectors import Operator, Requirement, Selector
-from tonnage.model.wording import show_value
 
 # The conditions that the model holds as times. Ready follows from them.
 MILESTONES = ("Launched", "Registered", "Initialized")
 
 KeyCheck = Callable[[str], None]
 
-_CRON_MACROS = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 _MOST_REPLICAS = 5_000  # No AKS cluster has more nodes.
 _COMPARISONS = ("Gt", "Lt", "Gte", "Lte")
 
@@ -278,20 +266,6 @@ def _budget(budget: wire.Budget) -> NodeBudget:
         nodes=int(budget.nodes.removesuffix("%")),
         percent=budget.nodes.endswith("%"),
         reasons=budget.reasons,
-        schedule="" if budget.schedule is None else at("schedule", _cron, budget.schedule),
+        schedule="" if budget.schedule is None else at("schedule", checked_schedule, budget.schedule),
         duration=at("duration", _duration, budget.duration) or 0,
     )
-
-
-def _cron(schedule: str) -> str:
-    fields = _CRON_MACROS.get(schedule.strip(), schedule).replace("?", "*").split()
-    try:
-        if len(fields) != 5:
-            raise CronSimError(f"It has {len(fields)} fields")
-        CronSim(" ".join(fields), datetime.fromtimestamp(0, UTC))
-    except (CronSimError, ValueError) as error:
-        raise InputError(
-            f"{show_value(schedule)} is not a cron schedule ({str(error).lower()})",
-            'Write five fields in UTC, such as "0 9 * * mon-fri", or a macro such as @daily',
-        ) from None
-    return " ".join(fields)

@@ -56,6 +56,8 @@ class DisruptionBudgetSpec(Wire, frozen=True):
 class DisruptionBudgetStatus(Wire, frozen=True):
     unused = None
     disruptions_allowed: Count | None = None
+    current_healthy: Count | None = None
+    desired_healthy: Count | None = None
     expected_pods: Count | None = None
     observed_generation: Int64 = 0
 

@@ -2,9 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
-
-from cronsim import CronSim
 
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError
@@ -14,6 +11,7 @@ from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeBudget, NodePool
 from tonnage.model.taints import UNREGISTERED
 from tonnage.sim.checkers.gangs import gang_of
+from tonnage.sim.checkers.schedules import is_open
 from tonnage.sim.checkers.world import World
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -64,9 +62,7 @@ def overrun(world: World, pool: NodePool, going: Collection[str], reason: str, n
 def _is_active(budget: NodeBudget, now: float | None) -> bool:
     if not budget.schedule or now is None:
         return not budget.schedule
-    just_after = datetime.fromtimestamp(math.floor(now) + 1, UTC)
-    latest = next(CronSim(budget.schedule, just_after, reverse=True), None)
-    return latest is not None and now < latest.timestamp() + budget.duration
+    return is_open(budget.schedule, budget.duration, now)
 
 
 def _is_protected(pod: Pod, now: float) -> bool:

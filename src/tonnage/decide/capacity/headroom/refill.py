@@ -45,10 +45,10 @@ def by_node(headroom: Iterable[Headroom]) -> Seats:
     return _grouped(seat for each in headroom for seat in each.seats)
 
 
-def room_at_hand(view: View) -> Seats:
+def room_at_hand(view: View, now: float) -> Seats:
     """Where the buffers' pods fit with nothing bought. It needs no market."""
     asks, _ = _asks(view)
-    return _seats(seat_buffers(view, asks, idle_nodes(view)), asks, {}) if asks else {}
+    return _seats(seat_buffers(view, asks, idle_nodes(view), now), asks, {}) if asks else {}
 
 
 def refill(
@@ -64,7 +64,7 @@ def refill(
         offers = cache.offers(view, market, specs, settings)
         outlook = set_aside(view, market, offers, waiting)
         avoided = in_the_way(view, offers, outlook, idle)
-    fleet, bought = seat_buffers(view, asks, idle, avoided), {}
+    fleet, bought = seat_buffers(view, asks, idle, now, avoided), {}
     lacking = [ask for ask in asks if ask.key not in fleet.census.residents]
     message = "a node that was bought for it did not suit it", "Compare its taints and labels with its pool's"
     unplaced += [Wait(a.key, Reason.PURCHASE_FAILED, *message) for a in lacking if buffer_of(a.pod) in paused]

@@ -28,7 +28,9 @@ def idle_nodes(view: View) -> set[str]:
     return idle
 
 
-def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], avoided: Collection[str] = ()) -> Fleet:
+def seat_buffers(
+    view: View, asks: Sequence[Ask], idle: set[str], now: float, avoided: Collection[str] = ()
+) -> Fleet:
     """Returns a copy of the fleet with as many buffer pods seated as fit."""
     fleet = view.fleet.copy()
     fleet.census.prepare(key for spec in {ask.spec for ask in asks} for key in counts_for(spec))
@@ -40,7 +42,7 @@ def seat_buffers(view: View, asks: Sequence[Ask], idle: set[str], avoided: Colle
         if (machine := view.machine(name)) and machine.name in fleet.row_of:  # A claim may have its node now.
             before.update(dict.fromkeys((pod.key for pod in pods), fleet.row_of[machine.name]))
     machines = filter(None, map(view.machine, idle))
-    idle_rows = {fleet.row_of[each.name] for each in machines if not stays_when_empty(view, each)}
+    idle_rows = {fleet.row_of[each.name] for each in machines if not stays_when_empty(view, each, now)}
 
     def cost(seated: Fleet) -> tuple[int, int, int]:
         """Pods left out, then the GPUs and cores that are kept for buffers alone."""
