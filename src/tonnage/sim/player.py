@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from tonnage.model.autoscaler_marks import SAFE_TO_EVICT
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import PodGroup
 from tonnage.model.objects import Event
 from tonnage.model.pods import Owner, Phase, Pod
@@ -59,6 +61,10 @@ class Player:
             self._cluster.put(
                 PodGroup(namespace=pod.namespace, name=ref.name, volcano=ref.volcano, min_member=size)
             )
+        if (
+            not pod.owner and pod.key not in self._run_times
+        ):  # It ends at a set time, so it has no work to lose.
+            pod = structs.replace(pod, annotations=FrozenMap({SAFE_TO_EVICT: "true", **pod.annotations}))
         self._cluster.put(
             structs.replace(pod, created_at=self._now(), owner=pod.owner or Owner("Job", pod.name))
         )

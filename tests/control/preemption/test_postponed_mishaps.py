@@ -144,8 +144,7 @@ async def test_victims_that_finish_or_are_replaced_under_their_names(askers, cou
 async def test_a_budget_that_has_come_to_allow_only_some_of_the_victims_costs_no_pod():
     async with NeedsQuotaAndANode([*urgent_alone(), budget("low", max_unavailable=2)]) as world:
         await sleep(60)
-        victims = {each.name for each in world.controller.hub.view.holds["default/high-0"].after}
-        world.change(next(each for each in low() if each.name not in victims), ready=False)
+        world.cluster.put(budget("low", max_unavailable=1))
         await sleep(600)
         assert (are_served(world), world.cluster.evictions) == (False, 0)
 

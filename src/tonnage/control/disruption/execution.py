@@ -20,6 +20,7 @@ from tonnage.decide.disruption import validation
 from tonnage.decide.disruption.candidates import identity_of, overrides_pods
 from tonnage.decide.disruption.emptiness import is_empty
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
+from tonnage.decide.disruption.work import lost_work
 from tonnage.decide.fit.fit import Fit
 from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint
 from tonnage.model.disruption import DRIFTED, FORCED, UNDERUTILIZED, UNDONE
@@ -60,6 +61,7 @@ class Execution:
                 self._say_begun()
                 await self._await_replacements()
                 await self._taint()
+                await self._await_work()
                 await self._validate()
                 await self._drain()
         except (KeptError, PortError, hub.config.survives) as error:
@@ -80,7 +82,7 @@ class Execution:
             if lost := next((n for n, m in machines.items() if m is None or m.stage is Stage.LEAVING), None):
                 raise KeptError(f"its replacement {lost} has failed")
             # A drifted node must go some time, and a pod that is passing through may be gone by then.
-            self._check(self._left, pods=command.reason != DRIFTED)
+            self._check(self._left, pods=command.reason != DRIFTED and not self._has_work())
             is_up = all(m and m.node and m.node.ready and m.is_up for m in machines.values())
             if is_up and not any(map(view.awaits_room, command.pods)):
                 ready_at = min(ready_at, hub.now())
@@ -98,6 +100,17 @@ class Execution:
 
     async def _taint_one(self, name: str) -> None:
         await self._executor.marks.taint(self._machine(name))
+
+    async def _await_work(self) -> None:
+        """Lets jobs that came before the taint finish, or a frequent short one would undo every move."""
+        give_up_at = self._hub.now() + self._hub.config.drain_timeout
+        while self._has_work() and self._hub.now() < give_up_at:
+            self._check(self._left, pods=False)
+            await asyncio.sleep(_AWAIT_POLL)
+
+    def _has_work(self) -> bool:
+        pods = (pod for name in self._left for pod in tenants(self._hub.view, name))
+        return self.command.reason == UNDERUTILIZED and any(map(lost_work, pods))
 
     async def _validate(self) -> None:
         """Checks the command a last time before the first eviction. Raises KeptError if it fails."""
