@@ -87,7 +87,7 @@ def bind_now(
 
 
 class _Server:
-    """Places turns on Ready nodes. Pods tied by required affinity are left for `plan` to place together."""
+    """Places turns on Ready nodes. Pods tied by affinity or a disk are left for `plan` to place together."""
 
     def __init__(
         self,
@@ -170,7 +170,16 @@ class _Server:
 
     def _is_tied(self, ask: Ask) -> bool:
         finds = self._fit.fleet.census.finds
-        return bool(ask.spec.affinity) or any(finds(query, ask.pod) for query in self._sought)
+        if ask.spec.affinity or any(finds(query, ask.pod) for query in self._sought):
+            return True
+        return any(self._awaits_sharer(ask, claim) for claim in ask.one_node_claims)
+
+    def _awaits_sharer(self, ask: Ask, claim: str) -> bool:
+        """Whether the pod would choose the node for another that is pending, and has no room yet."""
+        view = self._view
+        return not view.fleet.rows_keeping(claim) and any(
+            pod.key != ask.key and pod.key in view.unplaced for pod in view.users_of(claim)
+        )
 
     def _follow(self, turn: Turn) -> Turn | None:
         if (replicas := self._behind.get(turn.key)) and (replica := next(replicas, None)):

@@ -202,6 +202,12 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return tuple(f"{self.name}-{volume}" for volume in self.spec.ephemeral_volumes)
 
     @property
+    def lasting_claims(self) -> tuple[str, ...]:
+        """The names of the volume claims that outlive it."""
+        own = self.ephemeral_claims
+        return tuple(name for name in self.volume_claims if name not in own and not name.startswith(STAND_IN))
+
+    @property
     def finished(self) -> bool:
         return self.phase in _ENDED
 

@@ -9,6 +9,15 @@ from tonnage.model.selectors import NodeSelector, Selector
 AZURE_DISK = "disk.csi.azure.com"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 READ_WRITE_ONCE, READ_WRITE_ONCE_POD = "ReadWriteOnce", "ReadWriteOncePod"
+FILE_SHARES = frozenset(
+    (
+        "file.csi.azure.com",
+        "blob.csi.azure.com",
+        "azurelustre.csi.azure.com",
+        "nfs.csi.k8s.io",
+        "smb.csi.k8s.io",
+    )
+)
 MANY_NODES = frozenset(("ReadWriteMany", "ReadOnlyMany"))
 
 

@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from tonnage.model.pods import Exclusive
+from tonnage.model.pods import Exclusive, Pod
 from tonnage.model.queues import NodeSort
 from tonnage.model.taints import Taint
 from tonnage.model.volumes import Attachment
@@ -130,6 +130,16 @@ class Fleet:
 
     def residents(self, row: int) -> list[Resident]:
         return [self.census.residents[key] for key in self.pods_on[row]]
+
+    def rows_keeping(self, claim: str) -> list[int]:
+        """The rows on which a pod that is not terminating uses the volume claim."""
+        namespace, _, name = claim.partition("/")
+
+        def keeps(pod: Pod) -> bool:
+            return name in pod.volume_claims and pod.namespace == namespace and pod.deleted_at is None
+
+        residents, rows = self.census.residents, self.volume_claims.rows.get(claim, ())
+        return [row for row in rows if any(keeps(residents[key].pod) for key in self.pods_on[row])]
 
     def only(self, rows: Iterable[int]) -> Mask:
         mask = np.zeros(len(self.table), dtype=np.bool_)

@@ -1,9 +1,17 @@
 """Volume claims, and what they resolve to."""
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
-from tonnage.model.pods import Pod
-from tonnage.model.volumes import MANY_NODES, NO_PROVISIONER, Attachment, StorageClass, Volume, VolumeClaim
+from tonnage.model.pods import STAND_IN, Pod
+from tonnage.model.volumes import (
+    FILE_SHARES,
+    MANY_NODES,
+    NO_PROVISIONER,
+    Attachment,
+    StorageClass,
+    Volume,
+    VolumeClaim,
+)
 
 
 class Storage(Struct):
@@ -11,13 +19,25 @@ class Storage(Struct):
     volumes: dict[str, Volume] = field(default_factory=dict)
     classes: dict[str, StorageClass] = field(default_factory=dict)
 
+    def claims_of(self, pod: Pod) -> dict[str, VolumeClaim | None]:
+        """The pod's claims by name. A successor's ephemeral ones are unbound copies of its forerunner's."""
+        claims = {}
+        for name in pod.volume_claims:
+            claim = self.volume_claims.get(f"{pod.namespace}/{name.removeprefix(STAND_IN)}")
+            if not name.startswith(STAND_IN):
+                claims[name] = claim
+            elif claim:
+                claims[name] = structs.replace(
+                    claim, name=name, volume="", bound=False, selected_node="", lost=False, deleting=False
+                )
+        return claims
+
     def attachments(self, pod: Pod) -> tuple[Attachment, ...]:
         """The distinct volumes that the pod needs attached. One not yet made is known by its claim."""
         if not pod.volume_claims:
             return pod.spec.inline_attachments
         found = dict.fromkeys(pod.spec.inline_attachments)
-        for name in pod.volume_claims:
-            claim = self.volume_claims.get(f"{pod.namespace}/{name}")
+        for claim in self.claims_of(pod).values():
             if claim and (attachment := self._attachment(claim)):
                 found[attachment] = None
         return tuple(found)
@@ -26,13 +46,14 @@ class Storage(Struct):
         """The keys of the pod's claims that attach to one node at a time, and outlive the pod."""
         if not pod.volume_claims:
             return ()
-        lasting = (name for name in pod.volume_claims if name not in pod.ephemeral_claims)
-        claims = (self.volume_claims.get(f"{pod.namespace}/{name}") for name in lasting)
+        claims = (self.volume_claims.get(f"{pod.namespace}/{name}") for name in pod.lasting_claims)
         return tuple(claim.key for claim in claims if claim and self._is_single_node(claim))
 
     def _is_single_node(self, claim: VolumeClaim) -> bool:
+        volume, attachment = self.volumes.get(claim.volume), self._attachment(claim)
+        if attachment.driver in FILE_SHARES if attachment else volume:
+            return False  # Only attaching enforces an access mode, and this one is just mounted.
         # The attach controller goes by the volume's modes, which may be more than its claim asked for.
-        volume = self.volumes.get(claim.volume)
         modes = (volume and volume.access_modes) or claim.access_modes
         return bool(modes) and MANY_NODES.isdisjoint(modes)
 

@@ -47,7 +47,13 @@ from tonnage.state.queues.gangs import REST, Gang, Seat, covers
 from tonnage.state.queues.ledger import Ledger
 from tonnage.state.queues.terms import task_of
 from tonnage.state.quotas import Quotas
-from tonnage.state.replacement_holds import inheritance, must_follow, replacement_key, replacement_stand_in
+from tonnage.state.replacement_holds import (
+    as_successor,
+    inheritance,
+    must_follow,
+    replacement_key,
+    replacement_stand_in,
+)
 from tonnage.state.storage import Storage
 from tonnage.state.table import NodeTable
 
@@ -188,6 +194,14 @@ class View:
                 return self.controllers.get(f"{pod.namespace}/Deployment/{name}")
         return found
 
+    def successor_of(self, pod: Pod) -> Pod:
+        """Returns the pod with the requests and the volume claims that its successor would have."""
+        return as_successor(pod, self.controller_of(pod)) if pod.resized or pod.volume_claims else pod
+
+    def users_of(self, claim: str) -> list[Pod]:
+        """The unfinished pods, bound or not, that use the volume claim with this key."""
+        return [self.pods[key] for key in self._pods_by_claim[claim]]
+
     def pdbs_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         pdbs = (self.disruption_budgets[key] for key in sorted(self._pdbs.candidates(pod.labels)))
         return [pdb for pdb in pdbs if self.fleet.census.finds(pdb.pods, pod)]
@@ -197,7 +211,8 @@ class View:
         key, machine = placement.pod, self.machine(placement.node)
         if placement.after and key == replacement_key(placement.after[0]):
             self._forget_replacement(key)
-            self.pods[key], self.replacement_holds[key] = replacement_stand_in(placement.after[0]), None
+            self.pods[key] = replacement_stand_in(self.successor_of(placement.after[0]))
+            self.replacement_holds[key] = None
             self._replacements_by_workload.add(workload_of(self.pods[key]), key)
         elif key in self.replacement_holds or not self.may_hold(key):
             return  # A claim that is seen late also lists its replacement holds.
@@ -291,7 +306,7 @@ class View:
     def _inherit(self, pod: Pod) -> None:
         holds = (self.holds[key] for key in self._replacements_by_workload[workload_of(pod)])
         vacant = (hold for hold in holds if all(each.deleted_at is not None for each in self.awaited(hold)))
-        if hold := inheritance(pod, vacant):
+        if hold := inheritance(pod, vacant, self.pods):
             self.release(hold.pod)
             application = self.ledger.application(pod)
             has_quota = application and any(self.ledger.limits[each] for each in application.accounts)

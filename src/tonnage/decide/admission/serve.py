@@ -195,7 +195,7 @@ def place_whole(draft: Draft, asks: Sequence[Ask]) -> bool:
 
 
 def place_most(draft: Draft, asks: Sequence[Ask]) -> None:
-    if any(ask.spec.affinity or ask.one_node_claims for ask in asks):
+    if any(ask.spec.affinity or ask.key in draft.offerings.ties.sharers for ask in asks):
         place_group(draft, asks)
     else:
         place_all(draft, asks)

@@ -71,6 +71,7 @@ class Appraiser:
         """Returns the pods' ideal cost: all on one size, or each on its best, whichever is less."""
         if max(len(self._kinds), len(self._ideals)) > _MOST_REMEMBERED:
             self._kinds, self._masks, self._ideals = {}, {}, {}
+        pods = [view.successor_of(pod) for pod in pods]
         kinds = [self._kind(view, pod) for pod in pods]
         apart = Ideal(
             sum(each.alone.usd_per_hour for each in kinds), any(each.alone.is_spot for each in kinds)

@@ -131,7 +131,7 @@ class Search:
         fleet = self._survey.view.fleet
         others = fleet.stage == Stage.READY.value
         others[fleet.row_of[candidate.name]] = False
-        for spec in {pod.spec for pod in candidate.pods}:
+        for spec in {self._survey.view.successor_of(pod).spec for pod in candidate.pods}:
             rows = others.copy()
             for resource, amount in spec.requests.items():
                 rows &= fleet.table.free(resource) >= min(amount, 2**62)

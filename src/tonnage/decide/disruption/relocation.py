@@ -1,6 +1,6 @@
 """Simulates moving the pods of some nodes onto the others. Each answer builds on those before it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import structs
 
@@ -8,6 +8,7 @@ from tonnage.decide.disruption.keeping import ask_for
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.rules import all_pass
+from tonnage.decide.fit.ties import sharing_disks
 from tonnage.decide.fit.topology import PLANNED, counts_for
 from tonnage.model.pods import Pod
 from tonnage.model.taints import CORDONED
@@ -21,7 +22,7 @@ class Relocation:
     """Works on a copy of the fleet, and uses only nodes that are Ready now."""
 
     def __init__(self, view: View) -> None:
-        self._storage = view.storage
+        self._storage, self._successor_of = view.storage, view.successor_of
         self._before, self._fleet = view.fleet, view.fleet.copy()
         for name, pods in view.headroom.items():  # Or a drain would use it up, and it would be bought again.
             for pod in pods if name in self._fleet.row_of else ():
@@ -42,7 +43,7 @@ class Relocation:
         Returns a pod that fits nowhere, and then changes nothing. The nodes in `avoid` are used only if no
         other will do, and those of a later entry least of all.
         """
-        hardest_first, blocked = prefilter(pods, self._storage)
+        hardest_first, blocked = prefilter(map(self._successor_of, pods), self._storage)
         if blocked:
             return next(pod for pod in pods if pod.key == blocked[0].pod)
         asks = (
@@ -62,7 +63,8 @@ class Relocation:
         fleet.stage[row] = Stage.LEAVING
         avoided = [fleet.only(fleet.row_of[name] for name in names) for names in avoid] if asks else []
         moves: dict[str, str] = {}
-        while len(left := [ask for ask in asks if not self._seat(ask, avoided, moves)]) < len(asks):
+        sharers = sharing_disks(asks)
+        while len(left := [ask for ask in asks if not self._seat(ask, sharers, avoided, moves)]) < len(asks):
             asks = left  # One pod may have made way for another, by affinity or spread.
         if not left:
             self.moves |= moves
@@ -75,10 +77,14 @@ class Relocation:
             fleet.seat(resident)
         return left[0].pod
 
-    def _seat(self, ask: Ask, avoided: Sequence[Mask], moves: dict[str, str]) -> bool:
+    def _seat(
+        self, ask: Ask, sharers: Mapping[str, Sequence[Ask]], avoided: Sequence[Mask], moves: dict[str, str]
+    ) -> bool:
         fleet, allowed = self._fleet, self._fit.bindable(ask)
         if ask.spec.spread:  # The successors of other moves will have been bound by then.
             allowed = all_pass(self._fit.topology.checks(ask, PLANNED), allowed)
+        if ask.key in sharers:
+            allowed = self._fit.with_room_for(sharers[ask.key], allowed)
         for rows in reversed(avoided):
             others = allowed & ~rows
             allowed = others if others.any() else allowed

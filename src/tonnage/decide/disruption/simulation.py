@@ -55,7 +55,7 @@ class Simulator:
     ) -> list[Ask] | None:
         """Returns asks for the pods and the node's headroom, or None if one could never be scheduled."""
         asks = []
-        for pod in (*pods, *self._view.headroom.get(node, ())):
+        for pod in (*map(self._view.successor_of, pods), *self._view.headroom.get(node, ())):
             preferences = keep and self._settings.preferences
             ask = ask_for(pod, self._fleet, self._view.storage, preferences=preferences, domains=domains)
             if ask is None:
@@ -77,7 +77,8 @@ class Simulator:
             if len(trial.places) == len(asks):
                 break
         seen = {ask.key for ask in asks}
-        unplannable = prefilter((pod for pod in pods if pod.key not in seen), self._view.storage)[1]
+        unseen = (self._view.successor_of(pod) for pod in pods if pod.key not in seen)
+        unplannable = prefilter(unseen, self._view.storage)[1]
         rules = (rule for ask in asks for rule in rules_of(ask.spec, preferences=False))
         return trial._replace(
             homeless=[*trial.homeless, *unplannable],

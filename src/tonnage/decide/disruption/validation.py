@@ -84,13 +84,16 @@ def has_place(view: View, pod: Pod, fit: Fit) -> bool:
 def room_for(view: View, pod: Pod, settings: Settings, reason: str) -> Placement | None:
     """A place on a node that stays, for a pod that came after the plan or has lost its hold."""
     fleet = view.fleet
-    ask = ask_for(pod, fleet, view.storage, preferences=settings.preferences, domains=False)
+    ask = ask_for(
+        view.successor_of(pod), fleet, view.storage, preferences=settings.preferences, domains=False
+    )
     if ask is None:
         return None
     if reason == UNDERUTILIZED and (machine := view.machine(pod.node_name)):
         ask = within(ask, *Weights(view, settings.groups).reach(machine))
     fit = Fit(fleet, preferences=settings.preferences)
-    with fleet.without([pod.key]):
+    sharers = (each for claim in ask.one_node_claims for each in view.users_of(claim))
+    with fleet.without([pod.key, *(each.key for each in sharers if each.node_name == pod.node_name)]):
         allowed = fit.bindable(ask) & ~fleet.only(
             fleet.row_of[name] for name in view.disrupting if name in fleet.row_of
         )

@@ -82,8 +82,8 @@ def _selector(clause: Requirement | NodeSelector, case: Case) -> Words:
 def _volume_topology(clause: str | NodeSelector, case: Case) -> Words:
     where = case.where
     if isinstance(clause, str):
-        if clause in case.draft.fleet.volume_claims.rows:
-            message = f"it shares unbound claim {clause} with a pod on a node that cannot take it too"
+        if case.draft.fleet.rows_keeping(clause):
+            message = f"it shares single-node claim {clause} with a pod on a node that cannot take it too"
             return message, "Give each pod its own claim, or make the claim ReadWriteMany"
         return (
             f"no free volume for claim {clause} is within reach of a {where.one}",

@@ -64,7 +64,9 @@ class Ask(Struct, frozen=True, eq=False):
     reach: tuple[Reach, ...] = ()
     open_claims: tuple[OpenClaim, ...] = ()
     sole_claims: tuple[str, ...] = ()  # ReadWriteOncePod: no other pod may use them.
-    one_node_claims: tuple[str, ...] = ()  # Not yet bound, so they end up wherever their first user goes.
+    one_node_claims: tuple[
+        str, ...
+    ] = ()  # Each serves one node at a time, so its users go where the first is.
     awaits_volumes: bool = False  # Some claim must be bound before the pod can be.
     binds_together: bool = False  # It is bound with its gang or not at all.
 
@@ -125,8 +127,8 @@ def _held_back(pod: Pod) -> Wait | None:
 
 
 def _unusable_claim(pod: Pod, storage: Storage) -> Wait | None:
-    for name in pod.volume_claims:
-        if fault := _claim_fault(storage.volume_claims.get(f"{pod.namespace}/{name}"), storage):
+    for name, claim in storage.claims_of(pod).items() if pod.volume_claims else ():
+        if fault := _claim_fault(claim, storage):
             return Wait(pod.key, Reason.VOLUME_NOT_READY, f"volume claim {name} {fault[0]}", fault[1])
     return None
 
@@ -159,9 +161,9 @@ def _claim_fault(claim: VolumeClaim | None, storage: Storage) -> tuple[str, str]
 def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
     if not (pod.volume_claims or pod.spec.inline_attachments):
         return Ask(pod, pod.key, _shape(pod.spec, (), (), shapes))
-    claims = [storage.volume_claims[f"{pod.namespace}/{name}"] for name in dict.fromkeys(pod.volume_claims)]
+    claims = [claim for claim in storage.claims_of(pod).values() if claim]
     reach: list[Reach] = []
-    open_claims, one_node = [], []
+    open_claims, one_node = [], list(storage.single_node_disks(pod))
     for claim in sorted(claims, key=lambda claim: claim.size_bytes):
         if claim.volume:
             reach += [Reach(claim.key, nodes) for nodes in storage.volumes[claim.volume].reachable_from]
@@ -173,7 +175,7 @@ def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
             open_claims.append(option)
         elif option.provision_on != _ANYWHERE:
             reach.append(Reach(claim.key, option.provision_on))
-        if option.volumes or READ_WRITE_ONCE in claim.access_modes:
+        if (option.volumes or READ_WRITE_ONCE in claim.access_modes) and claim.key not in one_node:
             one_node.append(claim.key)
     attachments = storage.attachments(pod)
     drivers = tuple(sorted(attachment.driver for attachment in attachments))

@@ -1,6 +1,6 @@
 """All hard rules together, over one fleet."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, 
 from tonnage.decide.fit.topology import NOW, PLANNED, Lens, Topology
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.queues import NodeSort
-from tonnage.model.resources import CPU, GPUS, MEMORY
+from tonnage.model.resources import CPU, GPUS, MEMORY, total
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet, Stage
-from tonnage.state.table import Ints, Mask
+from tonnage.state.table import CEILING, Ints, Mask, attach_driver
+
+Freed = Callable[[str], Ints | int]  # How much of a resource could be freed on each row.
 
 
 class NodeFilter(Struct, frozen=True, gc=False):
@@ -78,6 +80,16 @@ class Fit:
         """Those of the suitable nodes that have room for the pod."""
         checkpoint()
         return all_pass(room_checks(ask, self.fleet.table, self.fleet), self.suitable(ask.shape))
+
+    def with_room_for(self, group: Sequence[Ask], rows: Mask, freed: Freed = lambda _: 0) -> Mask:
+        """Narrows the rows to those that could take all of the group that has no seat, if there are any."""
+        left, mask = [ask for ask in group if ask.key not in self.fleet.census.residents], rows.copy()
+        for shape in {ask.shape for ask in left}:
+            mask &= self.suitable(shape)
+        for resource, amount in total(ask.shape.needs for ask in left).items():
+            if attach_driver(resource) is None:
+                mask &= self.fleet.table.free(resource) + freed(resource) >= min(amount, CEILING + 1)
+        return mask if mask.any() else rows
 
     def nodes_for(self, ask: Ask, lens: Lens) -> Mask:
         """The nodes, present or in flight, that the pod may go to."""

@@ -75,8 +75,8 @@ def sharing_checks(ask: Ask, fleet: Fleet) -> Iterator[Check]:
         if claim in fleet.volume_claims.rows:
             yield Check(Reason.VOLUME_IN_USE, claim, fleet.only([]))
     for claim in ask.one_node_claims:
-        if claim in fleet.volume_claims.rows:
-            yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(fleet.volume_claims.rows[claim]))
+        if rows := fleet.rows_keeping(claim):
+            yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(rows))
     for claim, served, _ in _match_volumes(ask, fleet) if ask.open_claims else ():
         yield Check(Reason.VOLUME_TOPOLOGY, claim, served)
 

@@ -1,6 +1,7 @@
 """Which pods of one batch constrain each other."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from tonnage.decide.fit.asks import Ask
 from tonnage.model.labels import HOSTNAME
@@ -48,6 +49,10 @@ class Ties:
             for query in finders:
                 self.found[query].append(ask)
 
+    @cached_property
+    def sharers(self) -> dict[str, list[Ask]]:
+        return sharing_disks(self.asks)
+
     def likeness(self, ask: Ask) -> Hashable:
         """Equal for pods that the batch's own rules cannot tell apart."""
         return ask.shape, self.finders[ask.key], ask.pod.volume_claims
@@ -66,6 +71,12 @@ class Ties:
         yield from (term.pods for term in ask.spec.affinity if self.found[term.pods])
         yield from (query for query in self.finders[ask.key] if query in sought)
         yield from ask.one_node_claims
+
+
+def sharing_disks(asks: Sequence[Ask]) -> dict[str, list[Ask]]:
+    """By pod that shares a single-node disk with others of these: all that must be on its node."""
+    groups = connected([ask for ask in asks if ask.one_node_claims], lambda ask: ask.one_node_claims)
+    return {ask.key: group for group in groups if len(group) > 1 for ask in group}
 
 
 def connected(asks: Sequence[Ask], links: Callable[[Ask], Iterable[object]]) -> list[list[Ask]]:

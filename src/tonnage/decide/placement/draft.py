@@ -110,7 +110,10 @@ class Draft:
         """
         rows = allowed & (self.fleet.stage <= Stage.COMING.value)
         now = self.fit.bindable(ask) if self.offerings.ties.rules and not self.nodes else np.zeros_like(rows)
-        ranked = self.fit.ranked(ask, rows | (now if within is None else now & within), PLANNED, most)
+        rows |= now if within is None else now & within
+        if most == 1 and (group := self.offerings.ties.sharers.get(ask.key)):
+            rows = self.fit.with_room_for(group, rows)
+        ranked = self.fit.ranked(ask, rows, PLANNED, most)
         return [Move(ask, row, binds=bool(now[row])) for row in ranked]
 
     def wishes(self, ask: Ask) -> list[Limit]:

@@ -194,8 +194,16 @@ class Preemptor:
         is_over = own.block(turn.application, turn.needs) is not None
         accounts = {a for a in turn.application.accounts if ledger.limits[a]} if turn.application else set()
         has_rules = any(ask.spec.anti_affinity or ask.spec.spread or ask.sole_claims for ask in turn.asks)
+        disks = {claim for ask in turn.asks for claim in ask.one_node_claims}
         for resident in self._leaving.values():
             application = ledger.application(resident.pod)
             shares_quota = is_over and application and not accounts.isdisjoint(application.accounts)
-            if resident.row in rows or shares_quota or has_rules or resident.pod.spec.anti_affinity:
+            shares_disk = disks and not disks.isdisjoint(self._view.storage.single_node_disks(resident.pod))
+            if (
+                resident.row in rows
+                or shares_quota
+                or shares_disk
+                or has_rules
+                or resident.pod.spec.anti_affinity
+            ):
                 yield resident.pod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from tonnage.decide.admission.tally import Tally
+from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.turns import Turn
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.topology import PLANNED
@@ -15,7 +15,7 @@ from tonnage.model.pods import Pod
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Stage
 from tonnage.state.queues.accounts import APPLICATIONS
-from tonnage.state.table import attach_driver
+from tonnage.state.table import CEILING, Ints, attach_driver
 
 # As kube-scheduler does, it settles for the best of some nodes. Those with the cheapest pods come first.
 _NODES_COMPARED = 100
@@ -95,6 +95,10 @@ class VictimSelection:
         # What other pods decide may change with each one that is seated.
         options = {} if self._is_entangled(ask) else self._options.setdefault(ask.shape, {})
         suitable = draft.fit.suitable(ask.shape)
+        if (group := draft.offerings.ties.sharers.get(ask.key)) and not any(
+            map(draft.fleet.rows_keeping, ask.one_node_claims)
+        ):
+            suitable = draft.fit.with_room_for(group, suitable, self._held_by_victims)
         while True:
             found = sum(option is not None for option in options.values())
             for row in self._on_row if found < _NODES_COMPARED else ():
@@ -110,6 +114,14 @@ class VictimSelection:
                 self._lift(pods)
                 draft.apply(Move(ask, row))
                 return True
+
+    def _held_by_victims(self, resource: str) -> Ints:
+        held = np.zeros(len(self._draft.fleet.table), dtype=np.int64)
+        for row, victims in self._on_row.items():
+            here = self._draft.fleet.pods_on[row]
+            pods = {pod.key: pod for victim in victims for pod in victim.pods if pod.key in here}
+            held[row] = min(needs_of(pods.values()).get(resource, 0), CEILING)
+        return held
 
     def _option(self, ask: Ask, row: int) -> tuple[Cost, Pods] | None:
         fleet = self._draft.fleet

@@ -140,7 +140,7 @@ class LaunchInspector:
         yield from min_values_faults(pool, listed)
 
         keys = (*launch.pods, *launch.stand_ins)
-        pods = [self._world.pods[key] for key in keys if key in self._world.pods]
+        pods = [self._world.at_next_size(self._world.pods[key]) for key in keys if key in self._world.pods]
         wanted = demand(pods)
         kinds = list(
             {(p.spec.node_selector, p.spec.node_affinity, p.spec.exclusives): p for p in pods}.values()

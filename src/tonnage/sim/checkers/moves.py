@@ -74,7 +74,7 @@ class MoveInspector:
                 if hold.node in going or hold.node not in world.nodes:
                     faults.append(f"{hold.after[0].key} is sent to {hold.node}, which will not be there")
                 else:
-                    places.append((replace(hold.after[0], node_name="", deleted_at=None), hold.node))
+                    places.append((_successor(world, hold.after[0]), hold.node))
             yield from _named(command, [*faults, *_seating_faults(world, places)])
 
     def _listing_faults(self, command: Command) -> Iterator[str]:
@@ -158,6 +158,14 @@ class MoveInspector:
             return None
         listed = offering.usd_per_hour
         return listed, self._supply.overlaid_price(pool, size, offering) if pool else listed
+
+
+def _successor(world: World, pod: Pod) -> Pod:
+    """Returns the pod that its controller makes next, and gives that new ephemeral claims."""
+    for name in pod.ephemeral_claims:
+        if claim := world.volume_claims.get(f"{pod.namespace}/{name}"):
+            world.put(replace(claim, volume="", bound=False, selected_node=""))
+    return replace(world.at_next_size(pod), node_name="", deleted_at=None)
 
 
 def _named(command: Command, faults: Sequence[str]) -> Iterator[str]:

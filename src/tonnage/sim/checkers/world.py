@@ -7,14 +7,16 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from tonnage.model.buffers import Buffer
-from tonnage.model.frozen import FrozenMap
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.gangs import PodGroup
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Object
 from tonnage.model.pods import (
+    TEMPLATE_HASH,
     AffinityTerm,
+    Controller,
     DaemonSet,
     Namespace,
     Pod,
@@ -70,6 +72,7 @@ class World:
         self.node_claims: dict[str, NodeClaim] = {}
         self.pools: dict[str, NodePool] = {}
         self.overlays: dict[str, NodeOverlay] = {}
+        self.controllers: dict[str, Controller] = {}
         self.daemon_sets: dict[str, DaemonSet] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.volumes: dict[str, Volume] = {}
@@ -87,6 +90,7 @@ class World:
             NodeClaim: self.node_claims,
             NodePool: self.pools,
             NodeOverlay: self.overlays,
+            Controller: self.controllers,
             DaemonSet: self.daemon_sets,
             Namespace: self.namespaces,
             Volume: self.volumes,
@@ -235,6 +239,21 @@ class World:
             if any(each.provider_id.lower() == node.provider_id.lower() for each in group.instances):
                 return group
         return None
+
+    def at_next_size(self, pod: Pod) -> Pod:
+        """Returns the pod with the requests of its successor, which knows of no resize."""
+        if not (pod.resized and pod.owner):
+            return pod
+        deployment = pod.owner.name.removesuffix(f"-{pod.labels.get(TEMPLATE_HASH)}")
+        own = self.controllers.get(f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}")
+        if not (controller := own or self.controllers.get(f"{pod.namespace}/Deployment/{deployment}")):
+            return pod
+        requests: Counter[str] = Counter()
+        for name in pod.resized.keys() | controller.containers.keys():
+            requests.update({**pod.resized.get(name, EMPTY), **controller.containers.get(name, EMPTY)})
+        return replace(
+            pod, spec=replace(pod.spec, requests=FrozenMap(requests | Counter(controller.requests)))
+        )
 
     def daemons_for(self, node: Node) -> list[DaemonSet]:
         return [daemon for _, daemon in sorted(self.daemon_sets.items()) if is_welcome(daemon.spec, node)]
