@@ -56,5 +56,9 @@ noticeRivals:
     resourceNames: [karpenter-leader-election, cluster-autoscaler]
     verbs: [list]
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+shareDuties:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tonnage-duties], verbs: [get, create, update]}
+remember:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-state], verbs: [get, create, patch]}
 pause:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-pause], verbs: [list, watch]}

@@ -90,6 +90,7 @@ def test_the_roles_hold_what_the_duties_need_and_nothing_of_other_duties(values,
     needed = {right[:3] for right in preflight.rights(mode)}
     assert needed <= granted
     named = {"tonnage", "tonnage-pause", "karpenter-leader-election", "cluster-autoscaler"}
+    named |= {"tonnage-state", "tonnage-duties"}
     assert {name for _, _, name in granted - needed} <= named | {"cluster-autoscaler-status"}
 
 

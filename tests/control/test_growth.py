@@ -32,7 +32,7 @@ from tonnage.state.table import NodeTable, Row
 WARM_UP, GENERATIONS = 2, 6
 # So that the caches which have a fixed bound fill during the warm-up.
 BOUNDS = {
-    "control.scheduling.changed_nodes._MANY": 5,
+    "control.scheduling.scheduler._MANY": 5,
     "state.table._MOST_COLUMNS": 6,
     "state.table._SPARE_VALUES": 0,
     "state.census._KEPT_COUNTS": 4,

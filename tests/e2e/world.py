@@ -217,6 +217,8 @@ class World(Environment):
                     await self.patch(f"{path}/{obj['metadata']['name']}", {"metadata": {"finalizers": None}})
             return not left
 
+        with contextlib.suppress(NotFoundError):
+            await self.delete(f"{SYSTEM_MAPS}/tonnage-state")
         workloads = DEPLOYMENTS, PODS, BUDGETS, POD_GROUPS, REQUESTS, TEMPLATES, VOLUME_CLAIMS
         for path in (*workloads, NODES, CLAIMS, POOLS, CLASSES, EVENTS, SYSTEM_EVENTS):
             await eventually(lambda path=path: cleared(path), f"{path} to be cleared")

@@ -8,13 +8,14 @@
 {{- if .Values.scheduler.enabled }}{{ $everywhere = concat $everywhere $rules.readQueues }}{{ end }}
 {{- if $buys }}{{ $everywhere = concat $everywhere $rules.buy }}{{ end }}
 {{- if and $buys $active }}{{ $everywhere = concat $everywhere $rules.noticeRivals }}{{ end }}
+{{- if $active }}{{ $everywhere = concat $everywhere $rules.shareDuties }}{{ end }}
 {{- if .Values.nodePools.enabled }}{{ $everywhere = concat $everywhere $rules.buyFromPools }}{{ end }}
 {{- if .Values.nodeGroups.provisioningRequests }}
   {{- $everywhere = concat $everywhere $rules.serveProvisioningRequests }}
 {{- end }}
 
 {{- $atHome := list }}
-{{- if $active }}{{ $atHome = concat $rules.lead $rules.pause }}{{ end }}
+{{- if $active }}{{ $atHome = concat $rules.lead $rules.pause $rules.remember }}{{ end }}
 {{- if $groups }}
   {{- $atHome = concat $atHome $rules.readPriorities }}
   {{- with .Values.nodeGroups.statusConfigMap }}

@@ -17,24 +17,30 @@ from tonnage.app.write_guard import WriteGuard
 from tonnage.azure.nodegroups.settings import read_group_settings
 from tonnage.azure.settings import AzureSettings
 from tonnage.control.coexistence.detection import Coexistence
+from tonnage.control.coexistence.installations import Installations
 from tonnage.control.controller import Controller
 from tonnage.control.runtime.background import BackgroundPlanner, in_background
 from tonnage.control.runtime.config import Config
 from tonnage.control.runtime.hub import Hub
+from tonnage.control.runtime.memory import Memory
+from tonnage.control.runtime.supervisor import supervised
 from tonnage.kube.autoscaler import AutoscalerObjects
 from tonnage.kube.client.http import ApiClient, connect
 from tonnage.kube.client.preflight import serves_karpenter
 from tonnage.kube.cluster import KubeCluster
+from tonnage.kube.duties import DutyLease
 from tonnage.kube.informers.coexistence import SignReader
 from tonnage.model.coexistence import OtherController
 from tonnage.model.group_policy import Expander
 from tonnage.model.wording import count
 from tonnage.ports.cloud import Cloud, GroupCloud
+from tonnage.ports.errors import PortError
 from tonnage.ports.fence import Fence
 from tonnage.web.site import Source
 
 log = logging.getLogger(__name__)
 
+_LAST_WRITE_SECONDS = 1.0
 _LEAST_INACTIVITY = 120  # A quiet cluster is scanned only once a minute.
 _POOLS_VARIABLE = "AZURE_NODE_RESOURCE_GROUP"  # NodePools need it, and Cluster Autoscaler does not know it.
 
@@ -85,27 +91,51 @@ async def serve(live: Live, ready: Callable[[], None] = lambda: None) -> None:
         hub, planner = Hub(cluster, live.config, time.time), BackgroundPlanner(live.config.settings)
         hub.journal.listeners.append(log_decision)
         controller = Controller(hub, cloud, planner, groups, think=in_background)
-        write_guard, coexistence = WriteGuard(hub, cluster), _coexistence(live, client, hub)
+        write_guard = WriteGuard(hub, cluster)
         reconnect = functools.partial(connect, live.kubeconfig, live.context)
         await write_guard.prepare(client, reconnect, live.autoscaler, events=live.events)
+        await write_guard.prepare_sharing(client, live.autoscaler)
+        duties, installations = write_guard.duties, None
+        if duties:
+            installations = Installations(
+                hub, duties, controller.memory.recall, pools=live.with_pools, groups=groups is not None
+            )
+        coexistence = _coexistence(live, client, hub, installations)
         liveness_fault = functools.partial(_liveness_fault, live.autoscaler, controller, write_guard)
         source = Source(hub, write_guard.standing, context=client.context, liveness_fault=liveness_fault)
         collectors = [controller.groups.metrics.registry] if controller.groups else []
         async with (
             probes.served(port, source, collectors=collectors),
             write_guard.fenced(fence) as guards,
+            _handing_over(controller.memory, duties),
             asyncio.TaskGroup() as owner,
         ):
             for guard in guards:
                 owner.create_task(guard(), name="guard")
             parts = await write_guard.take_over()
             await coexistence.first_look()
+            if installations:
+                await supervised(hub, "taking up duties", installations.look)
+                parts.append(installations.run)
             for part in (*parts, controller.run, coexistence.run):
                 owner.create_task(part(), name=part.__qualname__)
             await hub.synced.wait()
             seen = count(len(hub.view.nodes), "node"), count(len(hub.view.pods), "pod")
             log.info("ready: %s; %s, %s", _describe_work(live), *seen)
             ready()
+
+
+@contextlib.asynccontextmanager
+async def _handing_over(memory: Memory, duties: DutyLease | None) -> AsyncIterator[None]:
+    """Leaves the latest record and the duties to the next process, as far as the fence still allows."""
+    try:
+        yield
+    finally:
+        with contextlib.suppress(PortError, TimeoutError):
+            async with asyncio.timeout(_LAST_WRITE_SECONDS):
+                await memory.store()
+        if duties:
+            await duties.release()
 
 
 @contextlib.asynccontextmanager
@@ -154,13 +184,13 @@ async def _checked_cluster(client: ApiClient, live: Live, kind: type[KubeCluster
     return cluster
 
 
-def _coexistence(live: Live, client: ApiClient, hub: Hub) -> Coexistence:
+def _coexistence(live: Live, client: ApiClient, hub: Hub, installations: Installations | None) -> Coexistence:
     matters = {
         OtherController.KARPENTER: live.with_pools,
         OtherController.CLUSTER_AUTOSCALER: bool(live.autoscaler.specs),
     }
     reader = SignReader(client, [other for other in matters if matters[other]], live.autoscaler_objects)
-    return Coexistence(hub, reader.read, live.ignored_controllers)
+    return Coexistence(hub, reader.read, live.ignored_controllers, installations)
 
 
 def _liveness_fault(flags: Autoscaler, controller: Controller, write_guard: WriteGuard) -> str:

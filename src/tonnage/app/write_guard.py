@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import logging
+import re
 import time
+import zlib
 from collections.abc import AsyncIterator
 
 from tonnage.app.autoscaler import Autoscaler
@@ -15,6 +17,8 @@ from tonnage.kube.client import preflight
 from tonnage.kube.client.http import ApiClient
 from tonnage.kube.client.lease import Terms
 from tonnage.kube.cluster import KubeCluster
+from tonnage.kube.duties import LEASE, DutyLease
+from tonnage.kube.record import RecordMap
 from tonnage.model.errors import InputError
 from tonnage.ports.fence import Fence
 from tonnage.web.site import Role, Standing
@@ -22,7 +26,9 @@ from tonnage.web.site import Role, Standing
 log = logging.getLogger(__name__)
 
 _STALE_AFTER = 5.0  # A watch that resumes sooner is routine. Removals stop at once all the same.
+_SAYS_SO = re.compile(r"/namespaces/[^/]+/(events|leases)(/|$)")
 _REMEDY = "Apply the Role tonnage-leadership of `tonnage manifests rbac` there"
+_UPGRADE = "Run `helm upgrade`, or apply `tonnage manifests rbac` again with your --namespace, and restart"
 
 
 class WriteGuard:
@@ -30,6 +36,7 @@ class WriteGuard:
         self._hub, self._cluster = hub, cluster
         self._leadership: Leadership | None = None
         self._pause: pause.PauseFeed | None = None
+        self.duties: DutyLease | None = None
         self.since: float | None = None  # When it took over.
 
     async def prepare(self, client: ApiClient, connect: Connect, flags: Autoscaler, *, events: bool) -> None:
@@ -49,12 +56,30 @@ class WriteGuard:
         else:
             log.warning("electing no leader, so run one replica: Tonnage is not allowed to %s", lacking)
 
+    async def prepare_sharing(self, client: ApiClient, flags: Autoscaler) -> None:
+        """Sets up the record and the list of duties, after `prepare`. Missing rights only warn."""
+        terms, elects = _terms(flags), self._leadership is not None
+        key, pools = terms.name, self._hub.config.settings.node_pools
+        if pools and not elects:  # Nothing else tells it from a neighbour that has other pools.
+            key += f".{zlib.crc32(' '.join(sorted(pools)).encode()):08x}"
+        record = RecordMap(client, flags.namespace, key)
+        if lacking := await preflight.lacking(client, record.rights):
+            harm = "a restart will forget back-offs, counts and the last good queues"
+            log.warning("%s: Tonnage is not allowed to %s. %s", harm, lacking, _UPGRADE)
+        else:
+            self._cluster.record = record
+        if lacking := await preflight.lacking(client, LEASE.rights):
+            harm = "a second installation will go unnoticed"
+            log.warning("%s: Tonnage is not allowed to %s. %s", harm, lacking, _UPGRADE)
+        else:
+            self.duties = DutyLease(client, terms if elects else Terms(), elects=elects)
+
     @contextlib.asynccontextmanager
     async def fenced(self, fence: Fence) -> AsyncIterator[list[Part]]:
         """Adds its checks to the fence, and yields the tasks that must run as long as the block does."""
         leadership = self._leadership
-        fence.bars += [each.bar for each in (leadership, self._pause) if each]
-        fence.bars.append(lambda method, path: self._stale())
+        fence.bars += [each.bar for each in (leadership, self._pause, self.duties) if each]
+        fence.bars += [lambda method, path: self._stale(), self._bar_a_standby]
         if leadership:
             fence.term_left = leadership.candidate.term_left
         async with leadership.bidding() if leadership else contextlib.nullcontext():
@@ -82,9 +107,17 @@ class WriteGuard:
             return Standing(Role.STALE, "the cluster has not been read yet")
         if why := self._stale():
             return Standing(Role.STALE, why)
+        ownership = self._hub.ownership
+        if ownership.ceded.everything:
+            return Standing(Role.STANDBY, ownership.standing_by)
         if paused := self._hub.pause_switch.current:
             return Standing(Role.PAUSED, f"{paused}: {pause.stopped(paused)}")
-        return Standing(Role.ACTIVE)
+        return Standing(Role.ACTIVE, ownership.standing_by)
+
+    def _bar_a_standby(self, method: str, path: str) -> str:
+        """A standby writes only Events and Leases, even to what belongs to no pool, group or scheduler."""
+        is_barred = self._hub.ownership.ceded.everything and not _SAYS_SO.search(path)
+        return "another installation owns all that this one would" if is_barred else ""
 
     def _is_blind(self) -> bool:
         return self._hub.synced.is_set() and bool(self._stale())

@@ -29,6 +29,7 @@ from tonnage.model.status import ClassStatus
 from tonnage.ports.cloud import Asset, Cloud, Vm, VmState
 from tonnage.ports.errors import NoCapacityError, PortError
 from tonnage.ports.fence import Fence
+from tonnage.state.avoidance import Avoidance
 
 BootstrapToken = Callable[[NodeClaim], Awaitable[str]]
 
@@ -75,6 +76,9 @@ class AzureCloud:
 
     async def inspect(self, node_class: NodeClass) -> ClassStatus:
         return await self._inspector.inspect(node_class)
+
+    def keep_unavailable_in(self, avoided: Avoidance) -> None:
+        self._market.keep_unavailable_in(avoided)
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
         if seen := await self._inventory.look(claim):

@@ -19,7 +19,8 @@ from tonnage.control.provisioning.quarantine import Planner, Quarantine
 from tonnage.control.provisioning.unavailable_offerings import UnavailableForPods
 from tonnage.control.runtime.background import Thinker, at_once
 from tonnage.control.runtime.hub import Hub
-from tonnage.control.runtime.supervisor import Part, supervise
+from tonnage.control.runtime.memory import Memory
+from tonnage.control.runtime.supervisor import Part, supervise, supervised
 from tonnage.control.scheduling.scheduler import Scheduler
 from tonnage.control.scheduling.steering import Steering
 from tonnage.model.market import Market
@@ -51,11 +52,13 @@ class Controller:
             if groups
             else None
         )
+        self.memory = Memory(hub, cloud)
         self.headroom = self.provisioner.headroom
         self._parts: dict[str, Part] = {
             **self.headroom.parts,  # First to hear of the sync.
             **self._scheduler.parts,
             **self.provisioner.parts,
+            "remember": self.memory.run,
         }
         hub.pause_switch.listeners += [self.provisioner.trigger, hub.nudge]
         if self._steering:
@@ -93,6 +96,7 @@ class Controller:
 
     async def run(self) -> None:
         """Runs all parts until cancelled, or until the watch of the cluster fails."""
+        await supervised(self.hub, "reading the record of the last run", self.memory.recall)
         await supervise(self.hub, self._parts)
 
     async def market(self) -> Market:

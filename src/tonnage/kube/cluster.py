@@ -16,18 +16,21 @@ from tonnage.kube.client.errors import ApiError, ChangedError
 from tonnage.kube.client.http import ApiClient
 from tonnage.kube.client.store import Store, path
 from tonnage.kube.decode.decoder import Decoder
+from tonnage.kube.duties import LEASE
 from tonnage.kube.informers.attachments import Attachments
 from tonnage.kube.informers.buffers import BufferFeed, report_buffer
 from tonnage.kube.informers.feed import Feed
 from tonnage.kube.informers.provisioning_requests import ProvisioningRequestFeed
 from tonnage.kube.informers.watch import USUAL, Pace, Watcher, list_all
-from tonnage.kube.wire.kinds import KINDS, VOLCANO_GROUP, Kind
+from tonnage.kube.record import RecordMap
+from tonnage.kube.wire.kinds import KINDS, LEASE_KIND, VOLCANO_GROUP, Kind
 from tonnage.kube.writes import gang_status, nodes, pools, scheduling
 from tonnage.kube.writes.bootstrap import BootstrapTokens
 from tonnage.kube.writes.events import EventSender, Notice
 from tonnage.kube.writes.fields import Json
 from tonnage.kube.yunikorn.feed import QueueFeed
 from tonnage.model.buffers import Buffer
+from tonnage.model.coexistence import DutyList
 from tonnage.model.errors import InputError
 from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.groups import StatusMap
@@ -36,6 +39,7 @@ from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.queues import QueueConfig
 from tonnage.model.status import ClassStatus, PoolStatus
 from tonnage.model.volumes import VolumeClaim
 from tonnage.ports.cluster import Subject, Written
@@ -82,6 +86,8 @@ class KubeCluster:
             self._status = StatusWriter(client, autoscaler.namespace, autoscaler.status_map)
         self._waits: OrderedDict[str, int] = OrderedDict()  # A pod's uid -> the hash of its last message.
         self._checked = False
+        self._good_queues: QueueConfig | None = None
+        self.record: RecordMap | None = None  # None: nothing is stored.
 
     @property
     def current(self) -> bool:
@@ -191,6 +197,16 @@ class KubeCluster:
         if self._status:
             await self._status.publish(status)
 
+    async def read_record(self) -> bytes | None:
+        return await self.record.read() if self.record else None
+
+    async def write_record(self, packed: bytes) -> None:
+        if self.record:
+            await self.record.write(packed)
+
+    def fall_back_on(self, queues: QueueConfig) -> None:
+        self._good_queues = queues
+
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
         try:
             stored = await self._store.create(_CLAIM, nodes.new_claim(claim))
@@ -256,6 +272,9 @@ class KubeCluster:
     def announce(self, about: Subject, reason: str, message: str, *, warning: bool = False) -> None:
         if isinstance(about, NodeClaim) and about.group:  # No such object is stored.
             message, about = f"{about.group}: {message}", StatusMap()
+        if isinstance(about, DutyList):
+            self._notify(Notice(LEASE_KIND, LEASE.namespace, LEASE.name, "", reason, message, warning))
+            return
         if not isinstance(about, StatusMap):
             self._notify(Notice.about(about, reason, message, warning))
             return
@@ -277,7 +296,9 @@ class KubeCluster:
         """Yields the feeds that join several API objects into one object of the model."""
         client, autoscaler = self._client, self._mode.autoscaler
         if self._mode.queue_namespace:
-            yield QueueFeed(client, self._mode.queue_namespace, deliver, self._notify, self._pace)
+            yield QueueFeed(
+                client, self._mode.queue_namespace, deliver, self._notify, self._pace, self._good_queues
+            )
         if autoscaler and autoscaler.priorities:
             yield PriorityFeed(client, autoscaler.namespace, deliver, self._notify, self._pace)
         if autoscaler and autoscaler.provisioning_requests:

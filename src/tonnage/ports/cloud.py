@@ -13,6 +13,7 @@ from tonnage.model.market import Market
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
+from tonnage.state.avoidance import Avoidance
 
 
 class VmState(StrEnum):
@@ -58,6 +59,9 @@ class Cloud(Seller, Protocol):
     @property
     def cluster_name(self) -> str:
         """What this cluster's assets carry in their cluster tag."""
+
+    def keep_unavailable_in(self, avoided: Avoidance) -> None:
+        """Keeps the offerings that launches show to be unavailable there, and goes by those it holds."""
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
         """Starts the VM that the claim's labels describe, or returns the one that it already has.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from tonnage.model.buffers import Buffer
+from tonnage.model.coexistence import DutyList
 from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.groups import StatusMap
 from tonnage.model.nodes import Condition, Node, NodeClaim
@@ -11,11 +12,12 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeClass, NodePool
+from tonnage.model.queues import QueueConfig
 from tonnage.model.status import ClassStatus, PoolStatus
 from tonnage.model.volumes import VolumeClaim
 
 Written = TypeVar("Written", Node, NodeClaim)
-Subject = Pod | Node | NodeClaim | NodePool | NodeClass | StatusMap
+Subject = Pod | Node | NodeClaim | NodePool | NodeClass | StatusMap | DutyList
 
 
 class Cluster(Protocol):
@@ -62,6 +64,14 @@ class Cluster(Protocol):
 
     async def publish_status(self, status: str) -> None:
         """Writes Cluster Autoscaler's status ConfigMap."""
+
+    async def read_record(self) -> bytes | None:
+        """Returns what the last run stored for this one, if anything."""
+
+    async def write_record(self, packed: bytes) -> None: ...
+
+    def fall_back_on(self, queues: QueueConfig) -> None:
+        """Gives the queues that `watch` delivers, with the fault, if the first that it reads are refused."""
 
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
         """Stores the claim and returns it, also if an earlier try had stored it."""

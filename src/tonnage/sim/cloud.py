@@ -27,6 +27,7 @@ from tonnage.sim.azure import Azure, AzureError, Instance, Order, Timing
 from tonnage.sim.azure.resources import Resource
 from tonnage.sim.checkers import Referee
 from tonnage.sim.cluster import MemoryCluster
+from tonnage.state.avoidance import Avoidance
 
 # For a node of the input whose size the catalogue lacks.
 UNKNOWN_SIZE = Size(name="", quota_family="", vcpus=0, memory_mib=0, usd_per_hour=0)
@@ -103,6 +104,11 @@ class MemoryCloud:
             if usage.limit is not None
         }
         return structs.replace(market, quotas=FrozenMap(quotas), quotas_read_at=None) if quotas else market
+
+    def keep_unavailable_in(self, avoided: Avoidance) -> None:
+        self._unavailable.keep_in(avoided)
+        if self._unavailable.next_expiry < inf:
+            self._changed.set()
 
     async def launch(self, claim: NodeClaim, node_class: NodeClass) -> Vm:
         vm = self.vms.get(claim.name.lower()) or self._create(claim)

@@ -61,6 +61,7 @@ class MemoryCluster:
         self.ready_after = 0.0  # How long a pod takes to be Ready, unless its readiness probe says.
         self.evictions = 0
         self.status = ""  # The text of the status ConfigMap.
+        self.record: bytes | None = None
         self.failures: dict[str, tuple[str, str]] = {}  # By pod: the reason and the message.
         self.request_reports: dict[str, tuple[str, str]] = {}  # The same, of the latest report on each.
         # The latest events: about, reason, message.
@@ -255,6 +256,15 @@ class MemoryCluster:
 
     async def publish_status(self, status: str) -> None:
         self.status = status
+
+    async def read_record(self) -> bytes | None:
+        return self.record
+
+    async def write_record(self, packed: bytes) -> None:
+        self.record = packed
+
+    def fall_back_on(self, queues: QueueConfig) -> None:
+        """Does nothing, as the queues here are stored already judged."""
 
     async def create_claim(self, claim: NodeClaim) -> NodeClaim:
         return self.all(NodeClaim).get(claim.name) or self.put(claim)

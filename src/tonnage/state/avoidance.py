@@ -1,7 +1,7 @@
 """Remembers what to avoid after a failure, and for how long."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from enum import StrEnum, auto
 from math import inf
 from typing import Any, Self
@@ -39,7 +39,7 @@ class Avoid(StrEnum):
     VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
     BIND = auto()  # A pod whose bind was undone. Key: its key.
-    OFFERING = auto()  # Offerings that Azure refused. Key: (family or size, zone, capacity type).
+    OFFERING = auto()  # What Azure refused. Key: (family or size, zone, capacity type, least vCPUs).
     OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec's hash, pool, size or "" for all).
     SPOT_OFFERING = auto()  # A lost spot node's offering. Key: each "label=value", or none for all of spot.
     SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
@@ -58,6 +58,7 @@ class Entry(Struct, frozen=True):
 class Avoidance:
     def __init__(self) -> None:
         self._entries: dict[Avoid, dict[Any, Entry]] = {kind: {} for kind in Avoid}  # Oldest first.
+        self.changed: Callable[[], None] | None = None  # Told of each change. A copy tells nobody.
 
     def add(
         self, kind: Avoid, key: Hashable, now: float, backoff: Backoff, reason: str = "", message: str = ""
@@ -76,7 +77,17 @@ class Avoidance:
                 break
             del entries[oldest]
         entries[key] = Entry(until, failures, reason, message, now, kept_until)
+        self._tell()
         return entries[key]
+
+    def restore(self, kind: Avoid, key: Hashable, entry: Entry) -> None:
+        """Takes over an entry of another process, unless a later failure is known."""
+        known = self._entries[kind].get(key)
+        if known is None or known.since < entry.since:
+            self._entries[kind][key] = entry
+
+    def entries(self, kind: Avoid) -> Mapping[Any, Entry]:
+        return self._entries[kind]
 
     def get(self, kind: Avoid, key: Hashable, now: float) -> Entry | None:
         """Returns the key's entry while the key is avoided, and otherwise None."""
@@ -93,7 +104,8 @@ class Avoidance:
     def forget(self, kind: Avoid, *keys: Hashable) -> None:
         """Stops avoiding the keys, and ends their series of failures."""
         for key in keys:
-            self._entries[kind].pop(key, None)
+            if self._entries[kind].pop(key, None):
+                self._tell()
 
     def next_change(self, now: float, *kinds: Avoid) -> float | None:
         """When the next entry of these kinds ends. With no kinds, of any."""
@@ -103,4 +115,9 @@ class Avoidance:
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._entries = {kind: entries.copy() for kind, entries in self._entries.items()}
+        twin.changed = None
         return twin
+
+    def _tell(self) -> None:
+        if self.changed:
+            self.changed()

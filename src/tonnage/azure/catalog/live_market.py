@@ -21,6 +21,7 @@ from tonnage.model.labels import NODE_CLASS
 from tonnage.model.market import InstanceType, Market, Quota
 from tonnage.model.pools import NodeClass
 from tonnage.ports.errors import PortError
+from tonnage.state.avoidance import Avoidance
 
 _MINUTE, _HOUR = 60, 3600
 _FIRST_WAIT_SECONDS = 30  # For prices and quota, before the market opens without them.
@@ -117,6 +118,10 @@ class LiveMarket:
         self._named = named
         by_class = {name: types for name, (_, types) in named.items()}
         return market_of(by_class, self.quotas.value, self.quotas.read_at, self.prices.value.note)
+
+    def keep_unavailable_in(self, avoided: Avoidance) -> None:
+        self.unavailable.keep_in(avoided)
+        self._stirred.set()
 
     async def size(self, name: str) -> Size | None:
         await self._require_sizes()

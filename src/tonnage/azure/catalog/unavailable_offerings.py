@@ -19,18 +19,24 @@ class UnavailableOfferings:
         self._from_vcpus: dict[_Key, int] = {}  # Smaller sizes of the family are still available.
         self._generation = 0
 
+    def keep_in(self, avoided: Avoidance) -> None:
+        """Goes by these entries from now on, and adds to them."""
+        self._avoided, self._from_vcpus = avoided, {}
+        self._generation = self.generation + 1
+
     @property
     def generation(self) -> int:
         """A counter that changes only when a restriction is added, strengthened or lifted."""
         active = self._avoided.active(Avoid.OFFERING, self._now())
-        if len(active) < len(self._from_vcpus):
-            self._from_vcpus = {key: self._from_vcpus[key] for key in active}
+        widest_last = sorted(active, key=lambda key: -int(key[3]))
+        if (from_vcpus := {key[:3]: int(key[3]) for key in widest_last}) != self._from_vcpus:
+            self._from_vcpus = from_vcpus
             self._generation += 1
         return self._generation
 
     @property
     def next_expiry(self) -> float:
-        return self._avoided.next_change(self._now()) or inf
+        return self._avoided.next_change(self._now(), Avoid.OFFERING) or inf
 
     def mark(
         self, size: Size, zone: str, capacity_type: str, seconds: float, reason: str, *, family: bool = False
@@ -47,14 +53,20 @@ class UnavailableOfferings:
         return self._entry(_key(size, zone, capacity_type), size)
 
     def _entry(self, key: _Key, size: Size) -> Entry | None:
-        is_covered = size.vcpus >= self._from_vcpus.get(key, inf)
-        return self._avoided.get(Avoid.OFFERING, key, self._now()) if is_covered else None
+        return self._active(key) if size.vcpus >= self._from_vcpus.get(key, inf) else None
+
+    def _active(self, key: _Key) -> Entry | None:
+        return self._avoided.get(Avoid.OFFERING, self._stored(key), self._now())
+
+    def _stored(self, key: _Key) -> tuple[str, ...]:
+        return *key, str(self._from_vcpus.get(key))
 
     def _put(self, key: _Key, from_vcpus: int, seconds: float, reason: str) -> None:
-        if not self._avoided.get(Avoid.OFFERING, key, self._now()) or from_vcpus < self._from_vcpus[key]:
+        if not self._active(key) or from_vcpus < self._from_vcpus[key]:
+            self._avoided.forget(Avoid.OFFERING, self._stored(key))
             self._from_vcpus[key] = from_vcpus
             self._generation += 1
-        self._avoided.add(Avoid.OFFERING, key, self._now(), Backoff(seconds), reason)
+        self._avoided.add(Avoid.OFFERING, self._stored(key), self._now(), Backoff(seconds), reason)
 
 
 def _key(size: Size, zone: str, capacity_type: str) -> _Key:

@@ -1,9 +1,10 @@
-"""Notices a Karpenter, Cluster Autoscaler or YuniKorn that still runs, and refuses to fight it."""
+"""Notices a Karpenter, Cluster Autoscaler, YuniKorn or other Tonnage that runs, and refuses to fight it."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 
+from tonnage.control.coexistence.installations import Installations
 from tonnage.control.coexistence.ownership import Ceded
 from tonnage.control.runtime.hub import Hub
 from tonnage.decide.ownership import unknown_pools
@@ -37,6 +38,7 @@ class Coexistence:
         hub: Hub,
         read: Callable[[], Awaitable[Sequence[Sign]]],
         ignored: Collection[OtherController] = (),
+        installations: Installations | None = None,
     ) -> None:
         self._hub, self._read, self._ignored = hub, read, ignored
         self._signs: Sequence[Sign] = ()
@@ -47,6 +49,9 @@ class Coexistence:
         self._unknown: set[str] = set()
         self.conflicts: dict[OtherController, str] = {}  # What is left to each, why, and the remedy.
         hub.listeners.append(self._on_event)
+        self._installations = installations
+        if installations:
+            installations.changed = self._settle
 
     async def first_look(self) -> None:
         """Retries until the first read succeeds, as a failed read does not rule out another controller."""
@@ -108,16 +113,18 @@ class Coexistence:
     def _settle(self) -> None:
         autoscalers = self._live(OtherController.CLUSTER_AUTOSCALER)
         named = [sign.groups for sign in autoscalers if sign.groups is not None]
-        takes_over = YUNIKORN in (self._hub.config.settings.scheduler_names or ())
         ceded = Ceded(
             pools="Karpenter is running" if self._live(OtherController.KARPENTER) else "",
             groups=None if autoscalers and not named else frozenset().union(*named),
             status_map=bool(autoscalers) and (not named or any(sign.is_our_status for sign in autoscalers)),
-            yunikorn_pods=takes_over
-            and bool(self._yunikorns)
-            and OtherController.YUNIKORN not in self._ignored,
+            schedulers=frozenset([YUNIKORN] if self._yields_to_yunikorn else ()),
         )
-        self._hub.ownership.cede(ceded)
+        self._hub.ownership.cede(self._installations.added_to(ceded) if self._installations else ceded)
+
+    @property
+    def _yields_to_yunikorn(self) -> bool:
+        takes_over = YUNIKORN in (self._hub.config.settings.scheduler_names or ())
+        return takes_over and bool(self._yunikorns) and OtherController.YUNIKORN not in self._ignored
 
     def _conflicts(self) -> Iterator[tuple[OtherController, Sequence[Subject], str, str, str]]:
         """Yields each controller, its events' subjects, the evidence, what is ceded, and the remedy."""
@@ -132,7 +139,7 @@ class Coexistence:
             remedy = "Take these groups out of its flags, or scale it to zero"
             what = f"node group {', '.join(groups)}"
             yield OtherController.CLUSTER_AUTOSCALER, [StatusMap()], signs[-1].source, what, remedy
-        if ceded.yunikorn_pods and (pods := list(self._yunikorns.values())):
+        if self._yields_to_yunikorn and (pods := list(self._yunikorns.values())):
             remedy = f"Scale it to zero, or drop --scheduler-name {YUNIKORN}"
             yield (
                 OtherController.YUNIKORN,

@@ -1,6 +1,6 @@
 """Decides which objects Tonnage may change. Every event passes here on its way into the view."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
 from msgspec import Struct, structs
@@ -9,8 +9,11 @@ from tonnage.control.runtime.config import Config
 from tonnage.decide.ownership import as_owned
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event, Object
-from tonnage.model.pods import YUNIKORN, Pod, PodSpec
+from tonnage.model.pods import Pod, PodSpec
+from tonnage.model.pools import NodePool
 from tonnage.state.view import View
+
+ANOTHER_OWNS = "another installation of Tonnage owns it"
 
 
 class Ceded(Struct, frozen=True, kw_only=True):
@@ -19,7 +22,12 @@ class Ceded(Struct, frozen=True, kw_only=True):
     pools: str = ""  # Why all NodePools are ceded, if they are.
     groups: frozenset[str] | None = frozenset()  # In lower case. None: all.
     status_map: bool = False
-    yunikorn_pods: bool = False
+    schedulers: frozenset[str] = frozenset()  # Names whose pods another binds.
+    named_pools: frozenset[str] = frozenset()  # Those of another installation.
+    everything: bool = False  # Other installations have all that this one would own.
+
+    def objection_to(self, pool: str) -> str:
+        return self.pools or (ANOTHER_OWNS if pool in self.named_pools else "")
 
     def has_group(self, name: str) -> bool:
         # Cluster Autoscaler and --nodes may differ in whether they give the size of a VMs pool.
@@ -36,8 +44,10 @@ class Ownership:
         self._view, self._config, self._now, self._apply = view, config, now, apply
         self._disguised: dict[tuple[type, str], Object] = {}  # As they really are.
         self.ceded = Ceded()
+        self.standing_by = ""  # For what, and which other installation has it.
         self.listed_groups: frozenset[str] = frozenset()  # Ceded or not.
         self.listeners: list[Callable[[], None]] = []  # Told when `ceded` has changed.
+        self.take_groups: Callable[[], Awaitable[object]] | None = None  # Awaited when others are listed.
 
     def show(self, event: Event) -> None:
         obj, seen = event.obj, self._as_seen(event.obj)
@@ -49,13 +59,13 @@ class Ownership:
 
     def cede(self, ceded: Ceded) -> None:
         before, self.ceded, view = self.ceded, ceded, self._view
-        if ceded.pools != before.pools:
+        if (ceded.pools, ceded.named_pools) != (before.pools, before.named_pools):
             for pool in list(view.pools.values()):
                 self.show(Event(self._real(pool)))
         for claim in list(view.claims.values()):  # Time alone changes how some are seen.
             if self._as_seen(real := self._real(claim)) != claim:
                 self.show(Event(real))
-        if ceded.yunikorn_pods != before.yunikorn_pods:
+        if ceded.schedulers != before.schedulers:
             for pod in [pod for pod in view.pods.values() if not pod.is_stand_in]:
                 if self._as_seen(real := self._real(pod)) != pod:
                     self._apply(Event(pod, gone=True))  # A pod never changes its scheduler.
@@ -76,11 +86,12 @@ class Ownership:
 
     def _as_seen(self, obj: Object) -> Object:
         if isinstance(obj, Pod):
-            is_ceded = self.ceded.yunikorn_pods and obj.spec.scheduler_name == YUNIKORN
+            is_ceded = obj.spec.scheduler_name in self.ceded.schedulers
             return structs.replace(obj, spec=_of_another_scheduler(obj.spec)) if is_ceded else obj
         if isinstance(obj, NodeClaim) and not obj.uid:
             return obj  # It stands for a purchase of ours.
-        seen = as_owned(obj, self._config.settings, self.ceded.pools)
+        pool = obj.pool if isinstance(obj, NodeClaim) else obj.name if isinstance(obj, NodePool) else ""
+        seen = as_owned(obj, self._config.settings, self.ceded.objection_to(pool))
         if seen is not obj and isinstance(seen, NodeClaim) and seen.initialized_at is None:
             # Nobody may be there to finish it or to give it up, and pods must not wait on it for ever.
             due_at = (seen.created_at or 0) + self._config.registration_timeout

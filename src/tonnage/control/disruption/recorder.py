@@ -1,5 +1,7 @@
 """Writes into the view's history when pods come and go, and when nodes are deleted."""
 
+import math
+
 from tonnage.control.runtime.hub import Hub
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event
@@ -43,5 +45,8 @@ class HistoryRecorder:
             self._deleted.discard(obj.name)
         elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and obj.name not in self._deleted:
             self._deleted.add(obj.name)
-            if obj.initialized_at is not None:  # A launch that failed took nothing away.
+            # One that was under way at the start has been counted, unless it began after the last that was.
+            is_new = hub.synced.is_set() or obj.deleted_at > max(history.deletions, default=-math.inf)
+            # A launch that failed took nothing away, and a standby will read the owner's count.
+            if is_new and obj.initialized_at is not None and not hub.ownership.ceded.everything:
                 history.deleted(hub.now())

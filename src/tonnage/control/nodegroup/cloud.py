@@ -73,7 +73,7 @@ class GroupClient:
             self._metrics.error("cloudProviderError")
             raise
         if self._hub.ownership.ceded.has_group(name):  # Every write reads first.
-            raise MissingGroupError(f"node group {name} is left to Cluster Autoscaler")
+            raise MissingGroupError(f"node group {name} is left to another autoscaler")
         self._registry.note(group)
         return self._registry.groups[name]
 
@@ -103,7 +103,9 @@ class GroupClient:
             if not listed:
                 return str(error)
         ownership = self._hub.ownership
-        ownership.listed_groups = frozenset(listed)
+        before, ownership.listed_groups = ownership.listed_groups, frozenset(listed)
+        if ownership.take_groups and not before.issuperset(listed):
+            await ownership.take_groups()
         listed = {name: group for name, group in listed.items() if not ownership.ceded.has_group(name)}
         self._unlisted = {name for name, group in listed.items() if group.stale}
         for name in sorted({*listed, *registry.groups}):

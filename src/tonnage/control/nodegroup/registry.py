@@ -8,7 +8,14 @@ from msgspec import structs
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm
-from tonnage.decide.capacity.group_claims import TIMED_OUT, claim_events, claims_of, is_unsent, zone_of
+from tonnage.decide.capacity.group_claims import (
+    TIMED_OUT,
+    claim_events,
+    claims_of,
+    is_unsent,
+    note_replacements,
+    zone_of,
+)
 from tonnage.decide.capacity.group_health import group_fault, members, tally
 from tonnage.decide.fit.ties import rules_of
 from tonnage.decide.offerings.nodegroups.sources import is_active, why_inactive
@@ -109,6 +116,8 @@ class Registry:
         self._follow_zones(
             name, [(old, new) for old, new in followed if new.provider_id and not old.provider_id]
         )
+        if not self.groups[name].stale:
+            note_replacements(hub.view, name, hub.now())
         group = self._on_sale(name)
         if group != hub.view.groups.get(name):
             hub.deliver(Event(group))

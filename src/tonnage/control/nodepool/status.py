@@ -66,7 +66,8 @@ class StatusReporter:
     def _is_ours(self, node_class: NodeClass) -> bool:
         """Whether the class is ours. Where pools are shared out, only if our pools or claims use it."""
         hub = self._hub
-        if hub.config.settings.node_pools is None and not hub.ownership.ceded.pools:
+        ceded = hub.ownership.ceded
+        if hub.config.settings.node_pools is None and not (ceded.pools or ceded.named_pools):
             return True
         users: list[NodePool | NodeClaim] = [*hub.view.pools.values(), *hub.view.claims.values()]
         return any(user.node_class == node_class.name for user in users)

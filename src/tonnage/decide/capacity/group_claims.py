@@ -7,7 +7,7 @@ condition that says why.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -20,7 +20,9 @@ from tonnage.model.groups import GroupInstance, InstanceState, NodeGroup
 from tonnage.model.labels import ZONE
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
+from tonnage.model.pods import REPLACEMENT_HOLD
 from tonnage.model.taints import is_transient
+from tonnage.state.history import HOUR, Replacement
 from tonnage.state.view import View
 
 TIMED_OUT = "TimedOut"
@@ -59,11 +61,46 @@ def claim_events(view: View, group: NodeGroup, now: float, policy: GroupPolicy) 
     """Returns the events that bring the view's claims in line with the group's instances and size."""
     old = {claim.name: claim for claim in claims_of(view, group.name)}
     new = {} if group.missing else {c.name: c for c in _Matcher(view, group, now, policy).claims(old)}
+    if not old:
+        new |= _recalled(list(new.values()), view.history.replacements.get(group.name, ()))
     events = [Event(claim, gone=True) for name, claim in old.items() if name not in new]
     for name, claim in new.items():
         if claim != old.get(name):
             events.append(Event(structs.replace(claim, version=claim.version + 1)))
     return events
+
+
+def note_replacements(view: View, group: str, now: float) -> None:
+    """Copies what the group's claims were bought to take over into the history, which outlasts a restart."""
+    bought = [
+        Replacement(claim.provider_id.lower(), zone_of(claim), claim.created_at or 0, claim.planned_pods)
+        for claim in claims_of(view, group)
+        if now < (claim.created_at or 0) + HOUR and any(REPLACEMENT_HOLD in key for key in claim.planned_pods)
+    ]
+    others = {name: each for name, each in view.history.replacements.items() if name != group}
+    view.history.replacements = others | {group: bought} if bought else others
+
+
+def _recalled(claims: list[NodeClaim], replacements: Sequence[Replacement]) -> dict[str, NodeClaim]:
+    """Finds the claims that an earlier process bought for moves: by their VM, or else by their age."""
+    found: dict[str, NodeClaim] = {}
+    for each in sorted(replacements, key=lambda each: not each.provider_id):
+        matches = [
+            claim
+            for claim in claims
+            if claim.name not in found
+            and (
+                claim.provider_id.lower() == each.provider_id
+                if each.provider_id
+                else (claim.created_at or 0) >= each.bought_at - _READ_LAG
+            )
+        ]
+        if matches:
+            claim = next((claim for claim in matches if zone_of(claim) == each.zone), matches[0])
+            found[claim.name] = structs.replace(
+                claim, planned_pods=each.planned_pods, created_at=each.bought_at
+            )
+    return found
 
 
 def adopt_groups(view: View, now: float, policy: GroupPolicy) -> None:

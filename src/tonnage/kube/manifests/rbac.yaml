@@ -74,13 +74,15 @@ metadata: {name: tonnage-autoscaler, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tonnage-autoscaler}
 subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
 ---
-# To elect a leader and to obey `tonnage pause`. Change the namespace here and in the binding with --namespace.
+# To elect a leader, to obey `tonnage pause`, and to remember across a restart. Change the namespace here and in
+# the binding with --namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: tonnage-leadership, namespace: kube-system}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tonnage], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-pause], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tonnage-state], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -88,7 +90,7 @@ metadata: {name: tonnage-leadership, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tonnage-leadership}
 subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
 ---
-# To notice a running Karpenter or Cluster Autoscaler.
+# To notice a running Karpenter, Cluster Autoscaler or other Tonnage.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tonnage-rivals}
@@ -98,6 +100,7 @@ rules:
     resourceNames: [karpenter-leader-election, cluster-autoscaler]
     verbs: [list]
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tonnage-duties], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -72,6 +72,7 @@ KINDS = {
 } | {VOLCANO_GROUP: Kind("PodGroup", "scheduling.volcano.sh/v1beta1", gangs.VolcanoPodGroup, namespaced=True)}
 # Only a few are read, each by its name.
 CONFIG_MAP = Kind("ConfigMap", "v1", cluster.ConfigMap, namespaced=True)
+LEASE_KIND = Kind("Lease", "coordination.k8s.io/v1", Manifest, namespaced=True)  # For events about one.
 _BY_WIRE = {kind.wire: kind for kind in KINDS.values()}
 _BUILT_IN_GROUPS = ("", "apps", "batch", "core", "extensions", "policy")
 _SUCCESSORS = {"Provisioner": "NodePool", "Machine": "NodeClaim"}

@@ -28,13 +28,15 @@ class QueueFeed:
         deliver: Callable[[Event], None],
         notify: Callable[[Notice], None],
         pace: Pace,
+        good: QueueConfig | None = None,
     ) -> None:
+        """`good` are the last good queues of an earlier run."""
         self._deliver, self._notify = deliver, notify
         self._maps = [NamedMap(client, namespace, name, self._reload, pace) for name in (DEFAULTS, CONFIGS)]
         self.watchers = [named.watcher for named in self._maps]
         self._listed = False  # Either map alone could be a configuration that nobody meant.
         self._read: list[ConfigData | None] = []
-        self._good: QueueConfig | None = None
+        self._good = good
         self._delivered: QueueConfig | None = None
 
     async def sync(self) -> None:

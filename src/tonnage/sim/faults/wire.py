@@ -18,7 +18,7 @@ T = TypeVar("T")
 _TIMEOUT = 30.0  # The real clients' time-out.
 _READS = frozenset(
     {"read_claims", "attached_volumes", "market", "inspect", "find", "standing", "outdated", "assets"}
-    | {"groups", "group", "read_pods_on"}
+    | {"groups", "group", "read_pods_on", "read_record"}
 )
 
 

@@ -75,7 +75,11 @@ async def _fleet(hub: Hub, reading: Reading) -> list[Metric]:
 
 def _ceded(hub: Hub) -> Metric:
     ceded = hub.ownership.ceded
-    parts = {"pools": bool(ceded.pools), "groups": ceded.groups != frozenset(), "pods": ceded.yunikorn_pods}
+    parts = {
+        "pools": bool(ceded.pools or ceded.named_pools),
+        "groups": ceded.groups != frozenset(),
+        "pods": bool(ceded.schedulers),
+    }
     return by("tonnage_ceded", "Whether it is left to a peer that still runs.", "what", parts)
 
 

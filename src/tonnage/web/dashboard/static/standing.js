@@ -5,7 +5,7 @@ import { count, duration, number, sentence, usd } from "./format.js";
 import { badge, figure, notice } from "./parts.js";
 
 const ROLES = {
-  active: { tone: "good" },
+  active: { tone: "good", words: (why) => why && `${sentence(why)}.` },
   standby: {
     tone: "plain",
     words: (why) => `${sentence(why)}. Only the leader knows the supply, the reasons and the decisions.`,
@@ -27,7 +27,7 @@ export function standingNotices({ synced, standing: { role, why }, shadow }) {
   if (!synced) return notice("plain", "Starting.", "The cluster has not been read in full yet.");
   const { tone, words } = ROLES[role];
   return [
-    words && notice(tone, `${sentence(role)}.`, words(why)),
+    words(why) && notice(tone, `${sentence(role)}.`, words(why)),
     shadow?.doubt && notice("warn", "Nothing is being compared.", `${sentence(shadow.doubt)}.`),
   ];
 }
