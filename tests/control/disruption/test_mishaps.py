@@ -110,7 +110,8 @@ async def test_a_drains_own_evictions_do_not_set_off_min_replica_count():
 
     def successors_come_late(obj):
         if isinstance(obj, Pod) and not obj.uid:
-            return asyncio.get_running_loop().call_later(1.5, put, obj)
+            asyncio.get_running_loop().call_later(1.5, put, obj)
+            return obj
         return put(obj)
 
     world.cluster.put = successors_come_late

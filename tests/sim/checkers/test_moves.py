@@ -9,7 +9,7 @@ from tests.sim.queueing import budget, grouped, pod_group
 from tonnage.decide.preview import preview
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, ZONE
+from tonnage.model.labels import DO_NOT_DISRUPT, HOSTNAME, NODE_POOL, ZONE
 from tonnage.model.nodes import DRIFTED, Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pods import Owner, Phase
@@ -104,6 +104,13 @@ MISFITS = {
     ),
     "WhenEmpty": ([replace(POOL, consolidation=Consolidation.WHEN_EMPTY)], "does not let a be consolidated"),
     "Never": ([replace(POOL, consolidate_after=None)], "does not let a be consolidated"),
+    "a heavier pool": (
+        [
+            pool("paid", weight=9),
+            replace(large("a"), labels=FrozenMap({**large("a").labels, NODE_POOL: "paid"})),
+        ],
+        "from pool paid to the lighter default",
+    ),
     "a stranger's node": ([replace(large("a"), labels=FrozenMap())], "a is not a node of one of our pools"),
     "an overlay that makes the old nodes cheap": (
         [

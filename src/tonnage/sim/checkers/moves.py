@@ -56,6 +56,7 @@ class MoveInspector:
                 faults += self._budget_faults(command, nodes, going)
             if command.reason == UNDERUTILIZED:
                 faults += self._price_faults(command, nodes)
+                faults += self._weight_faults(command)
             yield from _named(command, faults)
 
     def faults_after(self) -> Iterator[str]:
@@ -126,6 +127,15 @@ class MoveInspector:
             yield from shrink_faults(
                 group, [world.nodes[name].provider_id for name in going & world.nodes.keys()]
             )
+
+    def _weight_faults(self, command: Command) -> Iterator[str]:
+        pools = self._world.pools
+        nodes = {**self._world.nodes, **{each.node.name: each.node for each in command.launches}}
+        for hold in command.holds:
+            ends = (nodes.get(hold.after[0].node_name), nodes.get(hold.node))
+            old, new = (pools.get(node.pool) if node else None for node in ends)
+            if old and new and new.weight < old.weight:
+                yield f"{hold.after[0].key} goes from pool {old.name} to the lighter {new.name}"
 
     def _price_faults(self, command: Command, nodes: Sequence[Node]) -> Iterator[str]:
         """Checks a command's prices, with overlays and the node surcharge that only launches show."""
