@@ -62,6 +62,13 @@ def test_the_defaults_are_a_shadow_of_this_version_behind_a_token():
     assert "priorityClassName" not in only(objects, "Deployment")["spec"]["template"]["spec"]
 
 
+def test_users_are_believed_only_where_the_webhook_vouches_for_them():
+    assert "--trust-users=none" in container(render(mode="active", **NO_POOLS))["args"]
+    with_webhook = render(mode="active", webhook={"enabled": True}, **NO_POOLS)
+    assert "--trust-users=labelled" in yaml.safe_dump(with_webhook)
+    assert "--trust-users=all" in container(render(scheduler={"trustUsers": "all"}))["args"]
+
+
 def test_with_every_duty_the_roles_are_those_of_the_plain_manifest():
     assert grants(render(mode="active", **EVERY_DUTY)) == grants(list(yaml.safe_load_all(install.rbac())))
 

@@ -62,9 +62,9 @@ def queue(name, *, most=None, guaranteed=None):
     return {"name": name, "resources": resources, "properties": {"preemption.delay": "1s"}}
 
 
-def set_queues(plane, *queues):
+def set_queues(plane, *queues, rules=({"name": "provided"},)):
     root = {"name": "root", "submitacl": "*", "queues": queues}
-    partition = {"name": "default", "placementrules": [{"name": "provided"}], "queues": [root]}
+    partition = {"name": "default", "placementrules": rules, "queues": [root]}
     metadata = {"name": "yunikorn-configs", "namespace": "yunikorn"}
     data = {"queues.yaml": json.dumps({"partitions": [partition]})}
     plane.apply(json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
@@ -369,3 +369,27 @@ def test_preemption_evicts_and_waits_for_a_disruption_budget(play, plane, ground
 
 async def _open_nodes(world, wanted):
     return sum(not node["spec"].get("taints") for node in (await world.listed(NODES)).values()) == wanted
+
+
+def test_a_tenant_gets_neither_past_its_resource_quota_nor_into_another_users_queue(plane, play):
+    quotas = "/api/v1/namespaces/default/resourcequotas"
+
+    async def scenario(world):
+        filtered = {"name": "provided", "filter": {"type": "allow", "users": ["ada", "bob"]}}
+        set_queues(
+            plane, queue("etl", most=1), queue("web"), rules=[filtered, {"name": "fixed", "value": "etl"}]
+        )
+        await world.add_pool(SIZE)
+        await world.create(quotas, {"metadata": {"name": "small"}, "spec": {"hard": {"cpu": "4"}}})
+        try:
+            claimed = {"yunikorn.apache.org/user.info": '{"user": "ada"}'}
+            gang = gang_annotations("worker", [task_group("worker", 2)])
+            await add_queued(world, "driver", "web", annotations=gang | claimed)
+            world.start()
+            await world.waits("driver", "ResourceQuota default/small allows 4 of requests.cpu")
+            assert not world.made
+        finally:
+            await world.delete(f"{quotas}/small")
+        await world.waits("driver", "root.etl may use")
+
+    play(scenario)

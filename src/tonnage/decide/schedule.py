@@ -23,6 +23,8 @@ from tonnage.state.fleet import Stage
 from tonnage.state.queues.applications import Application
 from tonnage.state.view import View
 
+_MOST_STAND_INS = 500  # More would hold the event loop, and are left to a plan.
+
 
 class Obstacle(Struct, frozen=True):
     """What a turn lacks. A retry is useless until quota, or else some node, has room for `needs`."""
@@ -68,7 +70,8 @@ def bind_now(
     before = [fleet.census.residents[key] for key in holds]
     daemons, _ = prefilter((pod for pod in pods if pod.is_daemon), view.storage)
     seeing = structs.replace(settings, blind=False)  # Even the blind baseline binds by the rules.
-    turns = Turns(view, (pod for pod in pods if not pod.is_daemon), now, seeing, gangs=gangs, resting=resting)
+    others = (pod for pod in pods if not pod.is_daemon)
+    turns = Turns(view, others, now, seeing, gangs=gangs, resting=resting, most_stand_ins=_MOST_STAND_INS)
     quick = QuickPlan([], [], obstacles=dict.fromkeys(wait.pod for wait in turns.waits))
     try:
         held = review_holds(view, fit, holds, settings)

@@ -10,6 +10,7 @@ from tests.control.harness import World, virtual
 from tests.random_cluster import small_market
 from tests.sim.queueing import grouped, job, member, pod_group, queue, task_groups, tree
 from tonnage.decide.provision import plan
+from tonnage.decide.schedule import bind_now
 from tonnage.decide.settings import Settings
 from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.wire.kinds import KINDS
@@ -46,6 +47,11 @@ def quota(hard, used=None, **spec):
 
 def driver(name="g", members=5, timeout=900, **fields):
     return member(name, task_groups(hard=False, timeout=timeout, work=(members, 1)), app_id=name, **fields)
+
+
+def booking(size):
+    sets = (TaskGroup(name="w", min_member=size, spec=pod("").spec),)
+    return ProvisioningRequest(namespace="default", name="r", buys=True, pod_sets=sets)
 
 
 def planned(*objects, trust=Trust.ALL):
@@ -93,8 +99,7 @@ def test_gangs_share_a_quota_by_age_and_with_the_room_that_is_held():
 
 
 def test_pod_groups_and_provisioning_requests_count_too():
-    sets = (TaskGroup(name="w", min_member=5, spec=pod("").spec),)
-    request = ProvisioningRequest(namespace="default", name="r", buys=True, pod_sets=sets)
+    request = booking(5)
     result = planned(
         OPEN, quota({"cpu": 4}), request, pod_group(1, min_resources={"cpu": 8000}), grouped("p")
     )
@@ -148,6 +153,39 @@ def test_a_pod_with_endless_ports_waits_and_too_large_a_static_pool_is_refused()
 
 def held(world):
     return sum(each.is_stand_in for each in world.controller.hub.view.pods.values())
+
+
+@virtual
+async def test_a_large_gang_gets_its_room_from_a_plan_and_not_on_the_event_loop():
+    large = member("g", task_groups(work=(600, 0.01)), cpu=0.01)
+    objects = [OPEN, large, *(node(f"n{number}") for number in range(6))]
+    assert not bind_now(View(objects), [large], [], Settings(), 0).holds
+    async with World(objects) as world:
+        await sleep(5)
+        assert (bool(world.pod("g").node_name), held(world)) == (True, 599)
+
+
+@virtual
+async def test_stand_ins_give_way_to_real_pods_and_come_back():
+    async with World(OPEN, node("n", 32), quota({"cpu": 6}), driver()) as world:
+        await sleep(5)
+        world.cluster.put(job("p", cpu=2.5))
+        await sleep(5)
+        assert held(world) == 2
+        world.cluster.remove(Pod, "default/p")
+        await sleep(60)
+        assert held(world) == 4
+
+
+@virtual
+async def test_gangs_that_lose_their_nodes_are_not_held_against_their_namespace():
+    async with World(pool(), booking(19)) as world:
+        await sleep(200)
+        assert held(world) == 19
+        for each in world.nodes:
+            world.cluster.lose_node(each.name)
+        await sleep(5)
+        assert world.controller.hub.view.avoided.keys(Avoid.UNUSED_ROOM) == []
 
 
 @virtual

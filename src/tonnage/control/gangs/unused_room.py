@@ -1,14 +1,18 @@
-"""Backs a namespace off when its gangs keep leaving the room of their stand-ins unused."""
+"""Keeps stand-ins within their namespace's quota, and backs it off if it keeps leaving their room unused."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
+from itertools import islice
 
 from tonnage.control.runtime.hub import Hub
+from tonnage.decide.admission.stand_ins import Batch, StandInTally
 from tonnage.model.resources import CPU, GPUS, MEMORY, total
 from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.fleet import Stage
 from tonnage.state.queues.accounts import Amounts, add
 from tonnage.state.queues.applications import Application
-from tonnage.state.queues.gangs import Gang, Seat
+from tonnage.state.queues.gangs import REST, Gang, Seat
+from tonnage.state.view import View
 
 # The fourth time costs 16 minutes.
 _REST = Backoff(2 * 60.0, longest=4 * 3600.0, reset_after=6 * 3600.0, tolerated=3)
@@ -21,7 +25,12 @@ class _Holding:
     application: Application
     most: Amounts  # That its stand-ins held at once.
     ends_at: float
-    was_short: bool = False  # It lacked some of its room, which is not its namespace's doing.
+    nodes: Set[str] = frozenset()
+    is_excused: bool = False  # It is short for having lost nodes, which is not its namespace's doing.
+
+    def has_lost_nodes(self, view: View) -> bool:
+        machines = map(view.machine, self.nodes)
+        return self.is_excused or not all(m and m.counts and m.stage is not Stage.LEAVING for m in machines)
 
 
 class UnusedRoom:
@@ -46,22 +55,33 @@ class UnusedRoom:
                 ends_at = now + 2 * gang.terms.timeout + _TO_BOOT
                 holding = before.pop(gang, None) or _Holding(application, {}, ends_at)
                 holding.most |= {name: max(n, holding.most.get(name, 0)) for name, n in held.items()}
-                holding.was_short = gang.lacks_room
+                holding.is_excused = gang.lacks_room and holding.has_lost_nodes(view)
+                holding.nodes = {view.holds[key].node for shelf in gang.stand_ins.values() for key in shelf}
                 self._holdings[gang] = holding
                 if now < holding.ends_at:
                     yield holding.ends_at
                 else:
                     self._lapse(application, gang)
-        for gang, holding in before.items():
-            is_current = (owner := view.ledger.gangs.get(gang.tag)) and owner.gang is gang
-            has_lost_nodes = is_current and gang.lacks_room and now >= gang.rests_until
-            if not (holding.was_short or has_lost_nodes):
+        if view.quotas.by_key:
+            self._yield_to_pods()
+        for holding in before.values():
+            if not holding.has_lost_nodes(view):
                 self._judge(holding, now)
         if self._rest_ends and now >= self._rest_ends:
             self._hub.nudge()
         self._rest_ends = view.avoided.next_change(now, Avoid.UNUSED_ROOM)
         if self._rest_ends:
             yield self._rest_ends
+
+    def _yield_to_pods(self) -> None:
+        """Releases the stand-ins, of the newest gangs first, whose quota was lowered or went to real pods."""
+        tally = StandInTally(self._hub.view, by_status=False)
+        for gang, holding in reversed(self._holdings.items()):
+            for group in gang.terms.stand_ins:
+                held = gang.stand_ins.get(group.name, {})
+                batch = Batch(group.spec, len(held), group.name != REST)
+                for key in list(islice(held, tally.shed(holding.application.first.namespace, batch))):
+                    self._hub.release(key)
 
     def _lapse(self, application: Application, gang: Gang) -> None:
         gang.lapsed = True

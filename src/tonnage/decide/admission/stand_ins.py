@@ -78,8 +78,9 @@ class _Meter:
 class StandInTally:
     """What namespaces' pods and held stand-ins use, with what a decision has admitted so far."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, *, by_status: bool = True) -> None:
+        """A quota's status counts a new member a moment before its stand-in goes."""
+        self._view, self._by_status = view, by_status
         self._known: dict[str, list[_Meter]] = {}
 
     def admit(self, namespace: str, subject: str, batches: list[Batch]) -> Wait | None:
@@ -100,15 +101,26 @@ class StandInTally:
             [batch.size, *(meter.left(name) // n for meter, needs in each for name, n in needs.items())]
         )
 
+    def shed(self, namespace: str, held: Batch) -> int:
+        """Takes off as many of these stand-ins as are beyond a limit, and returns how many."""
+        meters, size = self._meters(namespace), 0
+        for meter in meters:
+            for name, each in meter.needs([held._replace(size=1)]).items():
+                size = max(size, min(-((meter.hard[name] - meter.used.get(name, 0)) // each), held.size))
+        for meter in meters:
+            add(meter.used, meter.needs([held._replace(size=size)]), -1)
+        return size
+
     def _meters(self, namespace: str) -> list[_Meter]:
         if namespace not in self._known:
             meters = self._known[namespace] = [*map(_Meter, self._quotas[namespace]), _Meter(None)]
             for meter in meters:
                 if meter.quota:
-                    # The status lags behind the pods, and a file may have either without the other.
                     pods = self._view.quotas.pods_in(namespace).items()
-                    seen = meter.needs(Batch(spec, size) for spec, size in pods)
-                    meter.used = {n: max(seen.get(n, 0), meter.quota.used.get(n, 0)) for n in meter.hard}
+                    meter.used = meter.needs(Batch(spec, size) for spec, size in pods)
+                    # The status lags behind the pods, and a file may have either without the other.
+                    for name, amount in meter.quota.used.items() if self._by_status else ():
+                        meter.used[name] = max(amount, meter.used.get(name, 0))
                 add(meter.used, meter.needs(self._held[namespace]))
         return self._known[namespace]
 

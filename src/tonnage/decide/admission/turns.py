@@ -1,5 +1,7 @@
 """Pending pods as turns: a single pod, or all that a gang still needs."""
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec import Struct, structs
@@ -15,7 +17,7 @@ from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.settings import Settings
 from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
-from tonnage.model.plan import RoomReservation, Wait
+from tonnage.model.plan import Reason, RoomReservation, Wait
 from tonnage.model.pods import PLAIN, YUNIKORN, Pod
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement
 from tonnage.state.avoidance import Avoid
@@ -49,7 +51,8 @@ class Turn(Struct, eq=False, kw_only=True):
 class Turns:
     """`resting` pods are left out even where their gang needs them.
 
-    Given `gangs`, only those and the gangs of the pods have turns.
+    Given `gangs`, only those and the gangs of the pods have turns. A gang has none if it would take its
+    namespace beyond `most_stand_ins` new ones.
     """
 
     def __init__(
@@ -61,13 +64,14 @@ class Turns:
         *,
         gangs: Iterable[Application] | None = None,
         resting: Collection[str] = (),
+        most_stand_ins: float = math.inf,
     ) -> None:
         self._view, self._now, blind = view, now, settings.blind
         self.all: list[Turn] = []
         self.waits: list[Wait] = []
         wanting = {pod.key: pod for pod in pods}
         short = self._short = {} if blind else self._short_gangs(wanting.values(), gangs)
-        self._denied = dict(self._deny_stand_ins())
+        self._denied = dict(self._deny_stand_ins(most_stand_ins))
         # For each gang that gets none, as it may have no pod to show for that.
         self.stand_in_waits = [*self._denied.values()]
         for each, gang in short.items():
@@ -128,9 +132,9 @@ class Turns:
             if each.first.namespace not in self._view.left_out
         }
 
-    def _deny_stand_ins(self) -> Iterator[tuple[Application, Wait]]:
+    def _deny_stand_ins(self, most: float) -> Iterator[tuple[Application, Wait]]:
         """Yields the gangs that get no more stand-ins. Those that have begun are asked first."""
-        view, tally = self._view, StandInTally(self._view)
+        view, tally, made = self._view, StandInTally(self._view), Counter[str]()
         for application, gang in sorted(
             self._short.items(), key=lambda each: (not each[1].held, age_order(each[0].first), each[0].key)
         ):
@@ -140,7 +144,12 @@ class Turns:
             wait = refusal(view.ledger, application, first, self._now)
             if not wait and (rest := view.avoided.get(Avoid.UNUSED_ROOM, first.namespace, self._now)):
                 wait = None if gang.held else unused_room(first.namespace, rest)
-            if wait := wait or tally.admit(first.namespace, title(application), batches):
+            wait = wait or tally.admit(first.namespace, title(application), batches)
+            size = sum(batch.size for batch in batches)
+            if not wait and made[first.namespace] + size > most:
+                wait = Wait("", Reason.GANG_NO_ROOM, f"{title(application)} is left for the next plan")
+            made[first.namespace] += 0 if wait else size
+            if wait:
                 yield application, structs.replace(wait, pod=next(gang.new_stand_ins()).key)
 
     def _single(
