@@ -12,8 +12,10 @@ from tonnage.control.nodeclaim.spot import SpotWatch
 from tonnage.control.nodegroup.autoscaler import Autoscaler
 from tonnage.control.nodepool.status import StatusReporter
 from tonnage.control.provisioning.buyer import Buyer
+from tonnage.control.provisioning.failures import PurchaseFailures
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.provisioning.paused_plans import restrained
+from tonnage.control.provisioning.probes import with_probes
 from tonnage.control.provisioning.provisioner import Provisioner
 from tonnage.control.provisioning.quarantine import Planner, Quarantine
 from tonnage.control.provisioning.unavailable_offerings import UnavailableForPods
@@ -62,10 +64,12 @@ class Controller:
         }
         hub.pause_switch.listeners += [self.provisioner.trigger, hub.nudge]
         if self._steering:
+            failures = PurchaseFailures(hub, self._market_changed)
+            UnavailableForPods(hub, failures.look_again, self.provisioner.trigger)
             self._parts |= {
                 "steer": self._steering.reconciler.run,
                 "withdraw": self._steering.withdrawer.run,
-                "forget": UnavailableForPods(hub, self.provisioner.trigger).run,
+                "back off": failures.run,
             }
         if self.groups:
             self._parts |= self.groups.parts
@@ -110,7 +114,8 @@ class Controller:
     async def _plan(self, view: View, market: Market, now: float) -> Plan:
         if self.groups:
             market, now = await self.groups.complete(market), self.hub.now()
-        plan = await self._planner(view, market, now)
+        view.avoided.as_of = now
+        plan = with_probes(await self._planner(view, market, now), view, now)
         return restrained(plan, view, pause) if (pause := self.hub.pause_switch.current) else plan
 
     async def _scan_groups(self) -> dict[str, Stay]:

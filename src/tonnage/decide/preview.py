@@ -18,8 +18,9 @@ from tonnage.decide.disruption.evacuation import is_evacuated
 from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Memory, Survey
+from tonnage.decide.disruption.uninitialized import mark_stalled
 from tonnage.decide.settings import Settings
-from tonnage.model.disruption import DELETED, DRIFTED, FORCED, SCALE_DOWN, UNDERUTILIZED
+from tonnage.model.disruption import DELETED, DRIFTED, FORCED, SCALE_DOWN, UNDERUTILIZED, UNINITIALIZED
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
@@ -39,6 +40,7 @@ def preview(view: View, market: Market, now: float, settings: Settings) -> Plan:
         plan = provision.plan(view, market, now, settings)
         return structs.replace(plan, warnings=(*plan.warnings, *_uneven_zones(plan, view)))
     rehearsal = _Rehearsal(view.snapshot(), market, now, settings)
+    mark_stalled(rehearsal.view, now, settings)
 
     # 1. Delete the nodes that must go, so that no pending pod is put on them.
     for method in planner.FORCED:
@@ -104,10 +106,10 @@ class _Rehearsal:
         moves = [
             structs.replace(each, reason=going.get(each.nodes[0], DELETED))
             for each in self._commands
-            if each.reason in (UNDERUTILIZED, DRIFTED, DELETED)
+            if _is_move(each)
         ]
         evictions = [Eviction(pod.key, pod.node_name, move.reason) for move in moves for pod in move.pods]
-        unmoved = [each for each in self._commands if each.reason not in (UNDERUTILIZED, DRIFTED, DELETED)]
+        unmoved = [each for each in self._commands if not _is_move(each)]
         evictions += [Eviction(pod.key, pod.node_name, SCALE_DOWN) for each in unmoved for pod in each.pods]
         known = {each.pod for each in evictions} | {wait.pod for wait in self._homeless}
         drained = (machine.name for machine in view.machines() if is_evacuated(view, machine))
@@ -147,6 +149,11 @@ class _Rehearsal:
         return [
             wait for wait in waits if wait.reason not in _LIMITS or view.pods[wait.pod].node_name in stuck
         ]
+
+
+def _is_move(command: Command) -> bool:
+    is_drained = command.reason == UNINITIALIZED and bool(command.pods)
+    return is_drained or command.reason in (UNDERUTILIZED, DRIFTED, DELETED)
 
 
 def _fate(pod: Pod) -> str:

@@ -5,6 +5,7 @@ from msgspec import Struct
 # Why a node goes. The first three are the reasons that a pool's budgets know.
 EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
 UNNEEDED, UNREADY = "Unneeded", "Unready"  # Of a node group.
+UNINITIALIZED = "Uninitialized"  # It joined, and did not come up in time.
 UNDONE = "MoveUndone"  # It was bought for a command that was undone.
 EXPIRED, UNHEALTHY, INTERRUPTED, SURPLUS = "Expired", "Unhealthy", "SpotInterrupted", "Surplus"
 DELETED = "Deleted"  # Someone else has deleted it.
@@ -25,6 +26,7 @@ class DisruptionPolicy(Struct, frozen=True, kw_only=True):
     workload_evictions: float = 1  # An hour, as a multiple of the workload's pods.
     spot_return_every: float = 10 * 60  # The least time between moves from on-demand to spot.
     repair: bool = True
+    initialization_timeout: float = 45 * 60  # From joining. GPU drivers can take 20 minutes.
     empty_for: float = 0  # The least time that a node must be seen empty. A running controller sets it.
 
 

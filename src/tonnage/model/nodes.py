@@ -1,6 +1,6 @@
 """Nodes, and the claims that stand for them from purchase to deletion."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NODE_POOL, Labels
@@ -10,7 +10,8 @@ from tonnage.model.taints import Taint
 
 # The conditions of a Node that Tonnage acts on.
 READY, NODE_HEALTHY, PREEMPTION = "Ready", "kubernetes.azure.com/NodeHealthy", "PreemptionScheduled"
-DRIFTED = "Drifted"  # A condition of a claim.
+DRIFTED, _INITIALIZED = "Drifted", "Initialized"  # Conditions of a claim.
+INITIALIZATION_TIMEOUT = "InitializationTimeout"
 
 
 class Condition(Struct, frozen=True):
@@ -106,3 +107,14 @@ class NodeClaim(Struct, frozen=True, kw_only=True):
     @property
     def pool(self) -> str:
         return self.labels.get(NODE_POOL, "")
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether its node has joined and has not come up in time, so that no pod waits for it any more."""
+        return any(each.reason == INITIALIZATION_TIMEOUT for each in self.conditions)
+
+
+def stalled(claim: NodeClaim, why: str) -> NodeClaim:
+    others = (each for each in claim.conditions if each.type != _INITIALIZED)
+    timed_out = Condition(_INITIALIZED, False, INITIALIZATION_TIMEOUT, why)
+    return structs.replace(claim, conditions=(*others, timed_out))

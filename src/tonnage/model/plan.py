@@ -33,6 +33,7 @@ class Reason(StrEnum):
     MIN_VALUES = "MinValues"
     UNAVAILABLE = "Unavailable"
     PURCHASE_FAILED = "PurchaseDidNotHelp"
+    BACKED_OFF = "BackedOff"
     POOL_LIMIT = "PoolLimit"
     AZURE_QUOTA = "AzureQuota"
     NODE_STARTING = "NodeStarting"

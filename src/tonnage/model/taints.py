@@ -40,6 +40,8 @@ UNREGISTERED = Taint("karpenter.sh/unregistered", Effect.NO_EXECUTE)
 DISRUPTED = Taint("karpenter.sh/disrupted", Effect.NO_SCHEDULE)
 # Keeps all pods off a new node but those that it was bought for. On a node, its value names the claim.
 STEERING = Taint("tonnage.sh/steering", Effect.NO_SCHEDULE)
+# Plans see it on a stalled node. It is never on the Node, where it would keep out daemons that may mend it.
+STALLED = Taint("tonnage.sh/uninitialized", Effect.NO_SCHEDULE)
 
 _TRANSIENT_KEYS = {
     STEERING.key,

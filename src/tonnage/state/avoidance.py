@@ -43,6 +43,9 @@ class Avoid(StrEnum):
     OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec's hash, pool, size or "" for all).
     SPOT_OFFERING = auto()  # A lost spot node's offering. Key: each "label=value", or none for all of spot.
     SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
+    PURCHASE = auto()  # Nodes that were bought and failed. Key: (pool or group, hardware, size, zone).
+    UNHELPED = auto()  # A kind of pod that the last node bought for it did not help. Key: its hash.
+    UNBINDABLE = auto()  # A pod that is given room again and again, and is never bound. Key: its key.
     LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).
 
 
@@ -59,6 +62,7 @@ class Avoidance:
     def __init__(self) -> None:
         self._entries: dict[Avoid, dict[Any, Entry]] = {kind: {} for kind in Avoid}  # Oldest first.
         self.changed: Callable[[], None] | None = None  # Told of each change. A copy tells nobody.
+        self.as_of = -inf  # The time for the rules of buying, which have no clock. A controller advances it.
 
     def add(
         self, kind: Avoid, key: Hashable, now: float, backoff: Backoff, reason: str = "", message: str = ""
@@ -96,6 +100,13 @@ class Avoidance:
 
     def active(self, kind: Avoid, now: float) -> dict[Any, Entry]:
         return {key: entry for key, entry in self._entries[kind].items() if now < entry.until}
+
+    def remembered(self, kind: Avoid, now: float) -> dict[Any, Entry]:
+        """Returns the entries whose series of failures has not ended, whether or not they are avoided."""
+        return {key: entry for key, entry in self._entries[kind].items() if now < entry.kept_until}
+
+    def has_any(self, kind: Avoid) -> bool:
+        return bool(self._entries[kind])
 
     def keys(self, kind: Avoid) -> list[Any]:
         """Returns every remembered key, even one that is no longer or not yet avoided."""

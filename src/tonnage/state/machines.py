@@ -8,7 +8,7 @@ from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import PodSpec
 from tonnage.model.resources import Resources
 from tonnage.model.selectors import equal_to
-from tonnage.model.taints import NOT_READY, Taint, is_transient, steering_taint
+from tonnage.model.taints import NOT_READY, STALLED, Taint, is_transient, steering_taint
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Mask, NodeTable, Row, with_attach_slots
 
@@ -61,6 +61,10 @@ class Machine(Struct, frozen=True):
         return Stage.STARTING if starting else Stage.READY
 
     @property
+    def stalled(self) -> bool:
+        return self.claim is not None and self.claim.is_stalled
+
+    @property
     def is_up(self) -> bool:
         """Whether the node can take the pods it was bought for, even while steering keeps others off."""
         if self.stage is not Stage.STARTING or self.node is None or self.claim is None:
@@ -87,7 +91,9 @@ class Machine(Struct, frozen=True):
         if node and not node.ready and NOT_READY not in taints:
             taints += (NOT_READY,)
         passing: tuple[Taint, ...] = ()
-        if self.stage > Stage.READY:
+        if self.stage is Stage.STARTING and self.stalled:
+            taints += (STALLED,)
+        elif self.stage > Stage.READY:
             startup = {(t.key, t.effect) for t in (claim.startup_taints if claim else startup_taints)}
             passing = tuple(t for t in taints if is_transient(t) or (t.key, t.effect) in startup)
             taints = tuple(
@@ -101,7 +107,7 @@ class Machine(Struct, frozen=True):
 
     def _expected(self, promised: Resources, reported: Resources) -> Resources:
         """Returns the node's resources. Until it is Ready, the claim fills gaps such as driverless GPUs."""
-        if self.stage <= Stage.READY:
+        if self.stage <= Stage.READY or self.stalled:
             return reported
         return FrozenMap({**promised, **{name: amount for name, amount in reported.items() if amount}})
 

@@ -67,7 +67,7 @@ async def test_a_gpu_that_appears_late_buys_no_second_node():
     world = World(POOL, pod("p", more={NVIDIA_GPU: 1}), market=market)
     world.alter_joining_nodes(lambda joining: with_allocatable(joining, **{NVIDIA_GPU: 0}))
     async with world:
-        await sleep(3600)
+        await sleep(40 * 60)
         assert condition(world.claims[0], "Initialized") == (None, "ResourceNotRegistered")
         world.cluster.put(with_allocatable(world.nodes[0], **{NVIDIA_GPU: 1}))
         await sleep(1)
@@ -100,8 +100,8 @@ async def test_nodes_that_come_with_an_unexpected_taint_are_not_bought_without_e
     stray = Taint("surprise", Effect.NO_SCHEDULE)
     world.alter_joining_nodes(lambda joining: structs.replace(joining, taints=(*joining.taints, stray)))
     async with world:
-        await sleep(3500)
-        assert (world.cloud.launched, world.nodes) == (3, [])
+        await sleep(4000)
+        assert (world.cloud.launched, world.nodes) == (4, [])
         assert world.controller.provisioner.waits["default/p"].reason == "PurchaseDidNotHelp"
 
 
@@ -123,7 +123,7 @@ async def test_a_node_that_never_joins_is_given_up_after_fifteen_minutes():
     async with world:
         await sleep(890)
         [first] = world.claims
-        await sleep(1000)
+        await sleep(1400)
         assert first.name not in world.cloud.vms
         assert (world.reasons().count("RegistrationTimeout"), len(world.cloud.vms)) == (2, 1)
         assert (

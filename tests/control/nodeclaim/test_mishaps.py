@@ -51,15 +51,13 @@ async def test_an_eviction_that_fails_keeps_only_its_own_pod():
 
 
 @virtual
-async def test_a_pod_that_can_never_be_bound_buys_one_node_which_goes_when_the_pod_does():
+async def test_a_pod_that_can_never_be_bound_keeps_no_node_and_tries_ever_less_often():
     world = World(POOL, pod("p"))
     world.intercept(world.cluster, "bind", refusing(lambda subject: True))
     async with world:
         await sleep(7200)
-        assert world.cloud.launched == 1
-        world.cluster.remove(Pod, "default/p")
-        await sleep(180)
-        assert world.nodes == []
+        assert (world.cloud.launched, world.nodes) == (4, [])
+        assert "it gets no room until 02:" in world.controller.provisioner.waits["default/p"].message
 
 
 @virtual

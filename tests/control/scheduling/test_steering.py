@@ -130,10 +130,12 @@ class TestSteering:
             assert tainted(world)
 
     @virtual
-    async def test_a_pod_that_its_scheduler_never_binds_buys_nothing_more(self):
+    async def test_a_pod_that_its_scheduler_never_binds_buys_ever_less_often(self):
         async with big_and_small() as world:
             await sleep(4 * 3600)
-            assert (world.cloud.launched, tainted(world)) == (2, {})
+            assert world.cloud.launched <= 2 + 2 * 5
+            await sleep(15 * 60)
+            assert world.nodes == []
 
 
 class TestBatching:

@@ -72,6 +72,15 @@ class DisruptionFlags:
     repair: Annotated[
         bool | None, typer.Option("--repair/--no-repair", help="Replace unhealthy nodes. [default: on]")
     ] = None
+    initialization_timeout: Annotated[
+        _Text,
+        _option(
+            "--initialization-timeout",
+            "TIME",
+            "For a node that has joined to come up.",
+            _USUAL.initialization_timeout,
+        ),
+    ] = None
     max_nodes: Annotated[_Text, _option("--max-nodes", "N", "Buy no node beyond so many in all.")] = None
     max_usd_per_hour: Annotated[
         _Text, _option("--max-usd-per-hour", "USD", "Buy no node that takes the cluster's price above this.")
@@ -93,6 +102,7 @@ class DisruptionFlags:
             "min_node_age": _time(self.min_node_age, "--min-node-age"),
             "workload_evictions": _number(self.workload_evictions, "--workload-evictions", "0.5"),
             "spot_return_every": _time(self.spot_return_every, "--spot-return-every"),
+            "initialization_timeout": _time(self.initialization_timeout, "--initialization-timeout"),
             "repair": repair if self.repair is None else self.repair,
         }
         caps = Caps(

@@ -26,8 +26,10 @@ from tonnage.decide.disruption.evacuation import evacuation, is_evacuated, orpha
 from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.planner import Disruption, Method
+from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.resumption import resumption
 from tonnage.decide.disruption.survey import Memory, running_clocks
+from tonnage.decide.disruption.uninitialized import uninitialized
 from tonnage.decide.disruption.unneeded import unneeded
 from tonnage.model.disruption import FORCED
 from tonnage.model.market import Market
@@ -70,6 +72,7 @@ class Disrupter:
             "expire and repair": self._loop(repair, self._repair),
             "static surplus": self._loop(surplus, self._shed_surplus),
             "evacuate": self._loop(evacuation, self._evacuate, rest=0),
+            "remove stalled nodes": self._loop(uninitialized, self._remove_stalled),
             "remove empty nodes": self._loop(
                 emptiness, self._remove_empty, rest=min(hub.config.closed_for / 2, 1), ready=lambda: True
             ),
@@ -148,6 +151,17 @@ class Disrupter:
         if not static_pools(self._hub.view):
             return None
         return (await self._round([surplus], await self._market())).changes_at
+
+    async def _remove_stalled(self) -> float | None:
+        view = self._hub.view
+        stalled = [
+            m for claim in view.claims.values() if claim.is_stalled and (m := view.machine(claim.name))
+        ]
+        if not stalled:
+            return None
+        market = await self._market() if any(tenants(view, each.name) for each in stalled) else _NO_MARKET
+        await self._round([uninitialized], market, think=self._think)
+        return self._hub.now() + _EVACUATE_AGAIN
 
     async def _evacuate(self) -> float | None:
         await asyncio.sleep(_GATHER)
@@ -232,6 +246,8 @@ class Disrupter:
         view, alarms = self._hub.view, self._alarms
         machine, pool = view.machine(obj.name), view.pools.get(obj.pool)
         alarms[emptiness].ring()
+        if machine and machine.stalled:
+            alarms[uninitialized].ring()
         if machine and machine.node and machine.node.preempted:
             alarms[interruption].ring()
         is_unwell = bool(machine and machine.node and machine.node.conditions)

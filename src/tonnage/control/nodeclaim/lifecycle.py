@@ -14,11 +14,12 @@ from tonnage.control.nodeclaim.termination import Termination
 from tonnage.control.provisioning.market import Supply
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Reconciler
+from tonnage.decide.disruption.uninitialized import WATCHED_FOR, deadline_of
 from tonnage.decide.offerings.limits import limits_of
 from tonnage.decide.placement.launches import with_offering
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.nodes import Condition, Node, NodeClaim, OwnerRef
+from tonnage.model.nodes import INITIALIZATION_TIMEOUT, Condition, Node, NodeClaim, OwnerRef, stalled
 from tonnage.model.objects import Event
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodePool
@@ -27,11 +28,12 @@ from tonnage.model.taints import UNREGISTERED, steering_taint
 from tonnage.ports.cloud import Cloud, VmState
 from tonnage.ports.errors import NoCapacityError, PortError
 from tonnage.state.avoidance import Avoid, Backoff
-from tonnage.state.machines import not_up_because
+from tonnage.state.machines import Machine, not_up_because
 
 log = logging.getLogger(__name__)
 
 _SLOW_POLL = 30.0
+_UNEXPLAINED = "CreateInstanceFailed"
 _LAUNCH_BACKOFF = Backoff(1, 60, reset_after=600)  # Not all errors make the offering unavailable.
 _OFFERING_KEYS = (keys.INSTANCE_TYPE, keys.ZONE, keys.CAPACITY_TYPE)
 
@@ -41,6 +43,7 @@ class Lifecycle:
         self._hub, self._cloud, self._supply = hub, cloud, supply
         self._termination = Termination(hub, cloud, pacer)
         self._node_lost_at: dict[str, float] = {}  # By claim.
+        self._hindered_at = hub.now()  # When it was last paused, not running, or had a stale view.
         self.outcomes: dict[str, deque[bool]] = {}  # By pool: whether its latest launches joined.
         self.refusal_listeners: list[Callable[[NodeClaim], None]] = []  # The cloud could not make its VM.
         self.reconciler = Reconciler(hub, "lifecycle", self._reconcile, hub.config.writes_in_flight)
@@ -75,6 +78,8 @@ class Lifecycle:
         claim = hub.view.claims.get(name)
         if claim is None or not claim.uid or not claim.node_class:  # Gone, not yet stored, or not ours.
             return None
+        if not hub.may_act:
+            self._hindered_at = hub.now()
         if not hub.cluster.current:  # A node that seems absent or empty may not be.
             return hub.config.vm_poll
         node = hub.view.node_of(claim)
@@ -96,7 +101,8 @@ class Lifecycle:
             await self._register(claim, node)
             return None
         if node and claim.initialized_at is None:
-            await self._initialise(claim, node)
+            left = await self._initialise(claim, node)
+            return left if node.ready else await self._check_vm(claim)
         return None if node and node.ready else await self._check_vm(claim)
 
     async def _launch(self, claim: NodeClaim) -> float | None:
@@ -130,7 +136,7 @@ class Lifecycle:
             return await self._give_up(claim, "InsufficientCapacityError", f"{error.reason}: {error}")
         except PortError as error:
             self._count_failure(claim)
-            await noting(hub, claim, Condition(LAUNCHED, None, "CreateInstanceFailed", str(error)))
+            await noting(hub, claim, Condition(LAUNCHED, None, _UNEXPLAINED, str(error)))
             raise
         await hub.update(
             claim,
@@ -165,11 +171,15 @@ class Lifecycle:
             return await self._give_up(claim, "InstanceNotFound", "its VM is gone")
         if vm.state is VmState.FAILED and not joined:
             self._refused(claim)
+            if vm.reason == _UNEXPLAINED:  # Any other reason has made the offering unavailable.
+                hub.note_failed(claim, "AsyncProvisioningError", f"its VM failed: {vm.error}")
             return await self._give_up(claim, "AsyncProvisioningError", f"{vm.reason}: {vm.error}")
         if claim.name in hub.view.claims and hub.view.node_of(claim) is None and hub.cluster.current:
             since = self._node_lost_at.setdefault(claim.name, hub.now()) if joined else claim.launched_at or 0
             if hub.now() >= since + hub.config.registration_timeout:
                 self._record(claim, joined=False)
+                if not joined:
+                    hub.note_failed(claim, "RegistrationTimeout", "its node did not join in time")
                 return await self._give_up(claim, "RegistrationTimeout", "its node did not join in time")
         return hub.config.vm_poll if vm.state is VmState.CREATING else _SLOW_POLL
 
@@ -196,15 +206,30 @@ class Lifecycle:
         )
         self._record(claim, joined=True)
 
-    async def _initialise(self, claim: NodeClaim, node: Node) -> None:
-        """Marks the claim initialised once its node is up. No time-out, so a late GPU buys no second node."""
+    async def _initialise(self, claim: NodeClaim, node: Node) -> float | None:
+        """Marks the claim initialised once its node is up, however late. Returns when to look again."""
         hub = self._hub
         if why := not_up_because(claim, node):
-            await noting(hub, claim, Condition(INITIALIZED, None, *why))
-            return
+            return None if claim.is_stalled else await self._await_up(claim, node, why)
         await hub.update(node, labels=FrozenMap({**node.labels, keys.INITIALIZED: "true"}))
         await hub.update(claim, initialized_at=hub.now(), conditions=without(claim, INITIALIZED))
         log.info("node %s is up", node.name)
+        return None
+
+    async def _await_up(self, claim: NodeClaim, node: Node, state: tuple[str, str]) -> float | None:
+        """Past the deadline, stops pods from waiting for the node. The disruption planner then removes it."""
+        hub = self._hub
+        at, why = deadline_of(hub.view, Machine(node, claim), hub.config.settings)
+        if (left := max(at, self._hindered_at + WATCHED_FOR) - hub.now()) > 0:
+            await noting(hub, claim, Condition(INITIALIZED, None, *state))
+            return min(left, _SLOW_POLL)
+        await hub.update(claim, conditions=stalled(claim, why).conditions)
+        hub.note_failed(claim, INITIALIZATION_TIMEOUT, why)
+        log.warning("node %s has not come up in time: %s", node.name, why)
+        hub.cluster.announce(claim, INITIALIZATION_TIMEOUT, f"Its node has not come up: {why}", warning=True)
+        for key in [key for key, hold in hub.view.holds.items() if hold.node == node.name]:
+            hub.release(key)
+        return None
 
     async def _give_up(self, claim: NodeClaim, reason: str, why: str) -> float | None:
         """Deletes a claim that has failed. Its pods go into the next batch."""

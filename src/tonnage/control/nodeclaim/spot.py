@@ -27,7 +27,13 @@ _AFTER_LOSS, _AFTER_REFUSAL = Backoff(15 * 60), Backoff(3 * 60)
 _POLLS_A_ROUND = 12  # Every 10 s. Kubernetes takes 40 s or more to call a node not Ready.
 _VMS_A_SECOND = 50  # A large listing has many pages, so it is read less often.
 _TRUST_POLLS = 3  # For so many polls, a direct read that found the VM outweighs a listing that lacks it.
-_NO_OTHER_CHOICE = (Reason.UNAVAILABLE, Reason.AZURE_QUOTA, Reason.POOL_LIMIT, Reason.MIN_VALUES)
+_NO_OTHER_CHOICE = (
+    Reason.UNAVAILABLE,
+    Reason.AZURE_QUOTA,
+    Reason.POOL_LIMIT,
+    Reason.MIN_VALUES,
+    Reason.BACKED_OFF,
+)
 
 
 class SpotWatch:

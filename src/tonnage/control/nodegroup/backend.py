@@ -13,7 +13,7 @@ from tonnage.control.runtime.hub import Hub
 from tonnage.decide.disruption.pods import goes_with_node, is_mirror
 from tonnage.decide.offerings.nodegroups.sources import is_active
 from tonnage.model.autoscaler_marks import CANDIDATE, DELAY_DELETION, EVICT_DAEMON, TO_BE_DELETED, has_taint
-from tonnage.model.disruption import EMPTY, SCALE_DOWN, UNDERUTILIZED, UNNEEDED, UNREADY
+from tonnage.model.disruption import EMPTY, SCALE_DOWN, UNDERUTILIZED, UNINITIALIZED, UNNEEDED, UNREADY
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.groups import StatusMap
 from tonnage.model.nodes import Node
@@ -78,7 +78,7 @@ class GroupBackend:
 
     async def evict(self, pod: Pod, reason: str) -> None:
         grace = min(pod.spec.grace_seconds, self._policy.max_graceful_termination_sec)
-        reason = SCALE_DOWN if reason in (UNNEEDED, UNREADY) else reason
+        reason = SCALE_DOWN if reason in (UNNEEDED, UNREADY, UNINITIALIZED) else reason
         await evict(self._hub, pod, reason, (SCALE_DOWN, "deleting pod for node scale down"), grace)
         self._metrics.evicted("succeeded")
 
@@ -90,7 +90,9 @@ class GroupBackend:
         await self._evict_daemons(node, command.reason, had_pods=had_pods)
         await self._await_consent(node.name)
         await self._deleter.delete(machine.group, node.provider_id, still)
-        reason = UNREADY if command.reason == UNREADY else UNDERUTILIZED if had_pods else EMPTY
+        reason = (
+            UNREADY if command.reason in (UNREADY, UNINITIALIZED) else UNDERUTILIZED if had_pods else EMPTY
+        )
         hub.cluster.announce(node, SCALE_DOWN, "node removed by cluster autoscaler")
         event = SCALE_DOWN if had_pods else "ScaleDownEmpty"
         hub.cluster.announce(StatusMap(), event, f"Scale-down: node {node.name} removed")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from tonnage.control.nodegroup.metrics import Metrics
+from tonnage.control.provisioning.failures import forget_purchases, group_backoff
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.capacity.group_claims import (
@@ -23,10 +24,11 @@ from tonnage.decide.offerings.nodegroups.templates import Sample, corrected, sam
 from tonnage.decide.placement.holds import suits_when_empty
 from tonnage.model.groups import InstanceState, NodeGroup, StatusMap
 from tonnage.model.labels import ZONE_KEYS
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import INITIALIZATION_TIMEOUT, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.model.wording import show_time
 from tonnage.state.avoidance import Avoid, Backoff, Entry
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,7 @@ class Registry:
         self._policy = hub.config.settings.groups
         self.groups: dict[str, NodeGroup] = {}  # As they were read, and changed by our writes since.
         self._avoided = hub.view.avoided
-        self._backoff = Backoff(
-            self._policy.initial_node_group_backoff_duration,
-            self._policy.max_node_group_backoff_duration,
-            self._policy.node_group_backoff_reset_timeout,
-        )
+        self._backoff = group_backoff(self._policy)
         self.halted = ""  # Why the cluster is too unhealthy for any group to grow.
         self._samples: dict[str, tuple[object, Sample]] = {}  # They outlive the nodes, until the set changes.
         self._group_of: dict[str, str] = {}  # By provider ID, in lower case.
@@ -73,7 +71,9 @@ class Registry:
             for claim in claims_of(self._hub.view, group.name):
                 if claim.provider_id.lower() in others:
                     self._hub.deliver(Event(claim, gone=True))
-        if group.missing:  # Whatever comes back under this name is another set.
+        # Whatever comes back under this name is another set. One that was changed may have been mended.
+        is_changed = before and before.template and group.template and _source(before) != _source(group)
+        if group.missing or is_changed:
             self._forget(group.name)
         elif group.grow_error and before and not before.grow_error:
             self.fail(group.name, group.grow_reason, group.grow_error)
@@ -129,13 +129,14 @@ class Registry:
         self._avoided.forget(Avoid.GROUP, name)
         zones = (key for key in self._avoided.keys(Avoid.GROUP_ZONE) if key[0] == name)
         self._avoided.forget(Avoid.GROUP_ZONE, *zones)
+        forget_purchases(self._avoided, [name])
         self._samples.pop(name, None)
 
     def _on_event(self, event: Event) -> None:
         node = event.obj
         if isinstance(node, Node) and (name := self._group_of.get(node.provider_id.lower())):
             claim = self._hub.view.claim_of(node)
-            if event.gone or claim is None or claim.initialized_at is None:
+            if event.gone or claim is None or claim.initialized_at is None or claim.is_stalled:
                 self._outdated[name] = None
                 self._alarm.ring()
 
@@ -168,6 +169,9 @@ class Registry:
             if why.type in (TIMED_OUT, InstanceState.FAILED):
                 event = "ScaleUpTimedOut" if why.type == TIMED_OUT else "ScaleUpFailed"
                 self.fail(new.group, why.reason or why.type, why.message, event=event)
+                self._hub.note_failed(new, why.reason or why.type, why.message)
+        elif new.is_stalled and not old.is_stalled:
+            self._hub.note_failed(new, INITIALIZATION_TIMEOUT, new.conditions[-1].message)
         elif new.node_name and old.initialized_at is None:
             for pod in self._holders(new):
                 self._held(self._hub.view.holds[pod.key])
@@ -224,7 +228,8 @@ def reused_ids(before: NodeGroup | None, group: NodeGroup) -> set[str]:
 
 
 def _backed_off(entry: Entry) -> str:
-    return f"is backed off for {entry.until - entry.since:g} s: {entry.reason}: {entry.message}"
+    why = f"{entry.reason}: {entry.message}"
+    return f"is backed off for {entry.until - entry.since:g} s: {why} (until {show_time(entry.until)})"
 
 
 def _source(group: NodeGroup) -> object:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from tonnage.control.provisioning.probes import futile
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Reconciler
 from tonnage.decide.capacity.headroom.refill import Seats, by_node, room_at_hand
@@ -9,7 +10,7 @@ from tonnage.decide.capacity.headroom.seating import idle_nodes
 from tonnage.model.buffers import Headroom, buffer_of
 from tonnage.model.nodes import Condition
 from tonnage.model.plan import Plan, Purpose
-from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.avoidance import Avoid
 from tonnage.state.fleet import Stage
 from tonnage.state.history import HOUR
 
@@ -70,11 +71,15 @@ class HeadroomKeeper:
         seats = room_at_hand(view, self._hub.now())
         seated, unused = {pod.key for pods in seats.values() for pod in pods}, idle_nodes(view) - seats.keys()
         for name, machine in joined.items():
-            if machine.stage is not Stage.LEAVING and machine.name in unused:
-                buffers = filter(None, map(view.buffers.get, self._on_trial[name]))
-                for buffer in buffers:
-                    if any(pod.key not in seated for pod in buffer.pods()):
-                        view.avoided.add(Avoid.BUFFER, buffer.key, hub.now(), Backoff(hub.config.futile_for))
+            if machine.stage is not Stage.LEAVING and machine.name in unused and not machine.stalled:
+                for buffer in filter(None, map(view.buffers.get, self._on_trial[name])):
+                    is_new = not view.avoided.get(
+                        Avoid.BUFFER, buffer.key, hub.now()
+                    )  # A batch fails as one.
+                    if is_new and any(pod.key not in seated for pod in buffer.pods()):
+                        view.avoided.add(Avoid.BUFFER, buffer.key, hub.now(), futile(hub.config))
+            elif machine.stage is Stage.READY:
+                view.avoided.forget(Avoid.BUFFER, *map(buffer_of, seats.get(machine.name, ())))
             if machine.stage <= Stage.READY:
                 del self._on_trial[name]
 

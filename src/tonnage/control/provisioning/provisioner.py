@@ -29,7 +29,9 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Placement, Plan, Purpose, Reason, Wait
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.quotas import ResourceQuota
+from tonnage.model.wording import show_time
 from tonnage.ports.errors import PortError
+from tonnage.state.avoidance import Avoid
 from tonnage.state.view import View
 
 log = logging.getLogger(__name__)
@@ -200,6 +202,10 @@ class Provisioner:
                 waits.update(
                     (key, Wait(key, Reason.NODE_STARTING, message, node=name)) for key in launch.pods
                 )
+        for key, entry in view.avoided.active(Avoid.UNBINDABLE, hub.now()).items():
+            if key in hub.resting and key in view.unplaced:
+                message = f"{entry.message}, so it gets no room until {show_time(entry.until)}"
+                waits[key] = Wait(key, Reason.BACKED_OFF, message, "See its events, and those of its volumes")
         self._note_purchase(plan, names)
         for placement in (*plan.binds, *plan.holds):
             if placement.pod in admitted:

@@ -38,6 +38,8 @@ class Hub:
         self.listeners: list[Callable[[Event], None]] = []
         self.release_listeners: list[Callable[[Pod, Placement], None]] = []
         self.hold_listeners: list[Callable[[Placement], None]] = []
+        self.removal_listeners: list[Callable[[Machine, str, str], None]] = []
+        self.failure_listeners: list[Callable[[NodeClaim, str, str], None]] = []
         self.nudge_listeners: list[Callable[[], None]] = []
 
     @property
@@ -108,6 +110,13 @@ class Hub:
         price = PriceList(self.view, self.market).listed(machine) or 0
         pool = machine.group or machine.pool
         self.journal.record(Kind.REMOVED, machine.name, reason, message, 0 - price, pool=pool)
+        for listener in self.removal_listeners:
+            listener(machine, reason, message)
+
+    def note_failed(self, claim: NodeClaim, reason: str, why: str) -> None:
+        """Says that a VM was bought and came to nothing, so that buying more of them backs off."""
+        for listener in self.failure_listeners:
+            listener(claim, reason, why)
 
     def add_claim(self, claim: NodeClaim) -> None:
         """Adds a claim to the view before it is stored, so that the next plan does not buy it again."""

@@ -12,10 +12,11 @@ from collections.abc import Callable, Hashable
 
 from msgspec import Struct
 
+from tonnage.control.provisioning.probes import DOUBTED, kind_of
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
 from tonnage.control.runtime.supervisor import Reconciler, backoff
-from tonnage.decide.placement.holds import still_allowed
+from tonnage.decide.placement.holds import still_allowed, suits_when_empty
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
@@ -23,6 +24,7 @@ from tonnage.model.volumes import VolumeClaim
 from tonnage.ports.errors import ConflictError, PortError, UnansweredError
 from tonnage.state.avoidance import Avoid, Backoff
 from tonnage.state.census import needed_labels
+from tonnage.state.history import HOUR
 from tonnage.state.view import View
 
 _Rank = tuple[int, int, int]  # Minus the priority, the round, and the number in order of arrival.
@@ -89,6 +91,9 @@ _TRIES = 3  # On one node, while each is refused.
 _UNANSWERED_FOR, _SHOWS_WITHIN, _MOST_PAUSE = 5 * 60.0, 135.0, 10.0
 _AFTER_UNDO = Backoff(1, 60)
 _DOUBTED_FOR = Backoff(10 * 60)  # For this long, nobody is evicted for a pod whose binds keep failing.
+# A pod that fails for long gives up its node, which would otherwise be paid for without end.
+# It then rests for 15, 30 and 45 minutes.
+_UNBINDABLE_AFTER, _UNBINDABLE = 12, Backoff(225, 45 * 60, reset_after=3 * HOUR, tolerated=2)
 
 
 class _Attempt(Struct):
@@ -133,11 +138,31 @@ class Binder:
         self._hub.release(key)
         self.reconciler.enqueue_in(seconds, key)
 
+    def timed_out(self, key: str) -> None:
+        """Takes back room in which the pod was not bound in time. If the pod is to blame, that counts."""
+        hub = self._hub
+        pod, hold = hub.view.pods.get(key), hub.view.holds.get(key)
+        if pod and hold and not hold.after and (self.unbound_pvcs(pod) or not hub.config.settings.binds(pod)):
+            why = f"it held room on {hold.node} and was not bound"
+            if suits_when_empty(hub.view, pod, hold.node) and (seconds := self._never_bound(pod, why)):
+                self.rest(key, seconds)
+        hub.release(key)
+
+    def _never_bound(self, pod: Pod, why: str) -> float:
+        """Counts a failure, and returns for how long the pod is to get no room."""
+        avoided, now = self._hub.view.avoided, self._hub.now()
+        if seconds := avoided.add(Avoid.UNBINDABLE, pod.key, now, _UNBINDABLE, message=why).until - now:
+            avoided.add(Avoid.UNHELPED, kind_of(pod), now, DOUBTED)
+        return seconds
+
     def _on_event(self, event: Event) -> None:
         if isinstance(event.obj, Pod) and (event.gone or not event.obj.pending):
             attempt = self._attempts.pop(event.obj.key, None)
             if attempt and attempt.placement.node == event.obj.node_name:
                 self._note_bound(attempt)  # The watch may be quicker than the answer, or that may be lost.
+            if self._hub.view.avoided.get(Avoid.UNBINDABLE, event.obj.key, self._hub.now()):
+                self.reconciler.enqueue(event.obj.key)  # Its successor of the same name need not rest.
+            self._hub.view.avoided.forget(Avoid.UNBINDABLE, event.obj.key)
             self._hub.view.avoided.forget(Avoid.BIND, event.obj.key)
             self._hub.view.avoided.forget(Avoid.PREEMPTOR, event.obj.key)
 
@@ -222,6 +247,8 @@ class Binder:
         undone = avoided.add(Avoid.BIND, pod.key, now, _AFTER_UNDO)
         if undone.failures >= _TRIES or attempt.tries > _TRIES:
             avoided.add(Avoid.PREEMPTOR, pod.key, now, _DOUBTED_FOR)
-        self._hub.resting[pod.key] = attempt.placement.node
+        is_lasting = undone.failures > _UNBINDABLE_AFTER
+        seconds = self._never_bound(pod, f"binding it keeps failing: {error}") if is_lasting else 0
+        self._hub.resting[pod.key] = "" if seconds else attempt.placement.node
         self._hub.release(pod.key)
-        return undone.until - now
+        return seconds or undone.until - now

@@ -248,7 +248,7 @@ class Scheduler:
         for key in [] if self._holds_may_be_due else self._holds.hopeless():
             self._hub.release(key)
         for key in self._overdue():
-            self._hub.release(key)
+            self.binder.timed_out(key)
 
     def _volumes_first(self, binds: list[Placement]) -> list[Placement]:
         """Drops the binds of a gang's members while another member awaits a volume, which may fail."""

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from tonnage.decide.capacity.group_health import lacks_gpus, members
+from tonnage.decide.capacity.group_health import lacks_gpus, members, never_started
 from tonnage.decide.offerings.nodegroups.templates import corrected, labels_in, sample
 from tonnage.model.autoscaler_marks import is_lasting, is_startup
 from tonnage.model.frozen import EMPTY
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import GroupInstance, InstanceState, NodeGroup
 from tonnage.model.labels import ZONE
-from tonnage.model.nodes import Condition, Node, NodeClaim
+from tonnage.model.nodes import Condition, Node, NodeClaim, stalled
 from tonnage.model.objects import Event
 from tonnage.model.pods import REPLACEMENT_HOLD
 from tonnage.model.taints import is_transient
@@ -184,10 +184,15 @@ class _Matcher:
             amiss = Condition(instance.state.value, True, instance.reason, instance.error)
         if node is None:
             return self._written_off(claim, amiss or self._overdue(claim))
+        is_new, was_stalled = claim.initialized_at is None, claim.is_stalled
         claim = self._with_node(claim, node)
         if _is_going(instance):
             return self._written_off(claim, amiss)
-        return structs.replace(claim, deleted_at=None, conditions=(amiss,) if amiss else ())
+        claim = structs.replace(claim, deleted_at=None, conditions=(amiss,) if amiss else ())
+        if claim.initialized_at is None or not (is_new or was_stalled):
+            return claim
+        why = never_started(node, claim, self.policy)
+        return stalled(claim, why) if why else structs.replace(claim, initialized_at=self.now)
 
     def _with_node(self, claim: NodeClaim, node: Node) -> NodeClaim:
         """Notes the claim's node. One that starts too slowly counts as initialised, so pods stop waiting."""

@@ -7,7 +7,7 @@ from enum import StrEnum
 from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint, is_startup
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import InstanceState
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import READY, Node, NodeClaim
 from tonnage.model.resources import GPUS
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
@@ -36,6 +36,17 @@ def lacks_gpus(node: Node, claim: NodeClaim | None) -> bool:
 def is_healthy(node: Node, claim: NodeClaim | None, policy: GroupPolicy) -> bool:
     ailing = any(taint.key in _AILMENTS or is_startup(taint, policy) for taint in node.taints)
     return node.ready and not ailing and not lacks_gpus(node, claim)
+
+
+def never_started(node: Node, claim: NodeClaim, policy: GroupPolicy) -> str:
+    """What the node lacks of a start, if anything. One that ceased to be Ready later has had its start."""
+    if not node.ready:
+        since = next((each.since for each in node.conditions if each.type == READY), None)
+        was_ready = since is None or since > (node.created_at or 0) + policy.max_node_startup_time
+        return "" if was_ready else "the node is not Ready"
+    if taint := next((each for each in node.taints if is_startup(each, policy)), None):
+        return f"startup taint {taint} is still there"
+    return "the node does not show its GPUs yet" if lacks_gpus(node, claim) else ""
 
 
 def members(view: View, group: str) -> list[Machine]:

@@ -47,6 +47,8 @@ def static_pools(view: View) -> list[NodePool]:
 
 def roster(view: View, market: Market, pool: NodePool, now: float) -> Roster:
     live = {m.name: m for m in view.machines() if m.pool == pool.name and m.stage is not Stage.LEAVING}
+    # A stalled node's pods need a place before it can go, so it is replaced first.
+    live = {name: m for name, m in live.items() if not (m.stalled and tenants(view, name))}
     replacements = {
         old.name: new
         for new in live.values()
@@ -130,7 +132,9 @@ class StaticSupply:
                 continue
             if not len(within := roomy[(cost[:, roomy] <= left[:, None]).all(axis=0)]):
                 full = limits[int(np.argmax(cost[:, roomy[0]] > left))]
-                self.held_up = f"another node would pass the limit of {full.owner} on {full.resource}"
+                self.held_up = (
+                    full.why or f"another node would pass the limit of {full.owner} on {full.resource}"
+                )
                 return
             cheapest = within[offers.price[within] == offers.price[within[0]]].tolist()
             zones = {offers.all[index].offering.zone: index for index in reversed(cheapest)}

@@ -11,7 +11,7 @@ from tonnage.decide.disruption.pods import goes_with_node, is_mirror
 from tonnage.decide.offerings.nodegroups.limits import Total, totals
 from tonnage.decide.settings import Settings
 from tonnage.model.cron import active_until
-from tonnage.model.disruption import DRIFTED, Caps
+from tonnage.model.disruption import DRIFTED, UNINITIALIZED, Caps
 from tonnage.model.plan import Stay
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeBudget, NodePool
@@ -87,6 +87,8 @@ class Budgets:
         return [pod for machine in going for pod in evicted_daemons(self.view, machine)]
 
     def _in_budget(self, machine: Machine) -> int:
+        if self.reason == UNINITIALIZED:  # Budgets are about the initialised nodes.
+            return len(self.members(machine))
         joined, out = joined_and_out(self.members(machine), self._going, self._besides)
         most = most_at_once(self.view.pools[machine.pool], joined, self.reason, self._now)
         return joined if most is None else max(most - out, 0)

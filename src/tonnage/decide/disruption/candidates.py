@@ -15,7 +15,16 @@ from tonnage.decide.offerings.nodegroups.sources import is_active
 from tonnage.decide.settings import Settings
 from tonnage.model import autoscaler_marks as markers
 from tonnage.model.buffers import buffer_of
-from tonnage.model.disruption import DRIFTED, EMPTY, NO_SCALE_DOWN, UNDERUTILIZED, UNDONE, UNNEEDED, UNREADY
+from tonnage.model.disruption import (
+    DRIFTED,
+    EMPTY,
+    NO_SCALE_DOWN,
+    UNDERUTILIZED,
+    UNDONE,
+    UNINITIALIZED,
+    UNNEEDED,
+    UNREADY,
+)
 from tonnage.model.labels import CAPACITY_TYPE, DO_NOT_DISRUPT, SPOT, ZONE, is_protected
 from tonnage.model.nodes import Node
 from tonnage.model.plan import Stay
@@ -80,7 +89,7 @@ def protection(machine: Machine) -> Stay | None:
 
 
 def pool_objection(pool: NodePool, reason: str) -> Stay | None:
-    if reason in (DRIFTED, UNDONE):
+    if reason in (DRIFTED, UNDONE, UNINITIALIZED):
         return None
     if pool.replicas is not None:
         return Stay("StaticPool", f"NodePool {pool.name} is static")
@@ -132,7 +141,11 @@ class Eligibility:
         )
 
     def to_node(self, machine: Machine, reason: str) -> Stay | None:
-        stay = self._to_owner(machine) or self._to_state(machine, reason) or self._to_use(machine, reason)
+        stay = (
+            self._to_owner(machine, reason)
+            or self._to_state(machine, reason)
+            or self._to_use(machine, reason)
+        )
         if stay and machine.group:
             return stay._replace(reason=_NODE_REASONS.get(stay.reason, stay.reason))
         return stay
@@ -156,7 +169,7 @@ class Eligibility:
         allowed = math.ceil(self._settings.disruption.workload_evictions * self._view.replicas[workload])
         return allowed - self._evicted[workload]
 
-    def _to_owner(self, machine: Machine) -> Stay | None:
+    def _to_owner(self, machine: Machine, reason: str) -> Stay | None:
         view, pool = self._view, self._view.pools.get(machine.pool)
         # In a file a label is enough. On a cluster, only a claim makes a node ours to delete.
         has_claim = bool(machine.claim and machine.claim.node_class) or not view.history.is_live
@@ -164,13 +177,15 @@ class Eligibility:
             return Stay("NotOurs", f"NodePool {pool.name} is left alone: {pool.left_because}")
         if not (machine.group or (pool and pool.node_class and has_claim)):
             return Stay("NotOurs", "it belongs to no NodePool or node group of Tonnage's")
-        if machine.node and not self._settings.caps.scale_down:
+        # Like a broken node it goes in any case, or each one that is tried in its place would stay too.
+        is_broken = reason == UNINITIALIZED and not (machine.group or tenants(view, machine.name))
+        if machine.node and not (self._settings.caps.scale_down or is_broken):
             return Stay("ScaleDownDisabled", NO_SCALE_DOWN)
         if not machine.group:
             return None
         if not self._settings.groups.scale_down_enabled:
             return Stay("ScaleDownDisabled", "--scale-down-enabled is off")
-        if self._cluster_fault:
+        if self._cluster_fault and reason != UNINITIALIZED:  # Such nodes may be all that is wrong with it.
             return Stay("ClusterUnhealthy", f"the cluster is unhealthy: {self._cluster_fault}")
         if not ((group := view.groups.get(machine.group)) and is_active(group)):
             return Stay("NodeGroupUnknown", f"node group {machine.group} could not be read")
@@ -184,10 +199,12 @@ class Eligibility:
             return Stay("Starting", "its node has not joined yet")
         if reason == UNDONE:
             return None
+        if reason == UNINITIALIZED and not machine.group:
+            return Stay("ReadyAgain", "it has come up after all") if machine.is_up else None
         if machine.stage is not Stage.READY:
             return Stay("Starting", "it is starting")
         is_well = is_healthy(node, machine.claim, policy) if machine.group else node.ready
-        if reason != UNREADY:
+        if reason not in (UNREADY, UNINITIALIZED):
             return None if is_well else Stay("NotReady", "it is not Ready, so what runs on it is in doubt")
         if not policy.scale_down_unready_enabled:
             return Stay(
@@ -200,16 +217,19 @@ class Eligibility:
         assert node is not None
         if stay := protection(machine) or (pool and not machine.group and pool_objection(pool, reason)):
             return stay
+        if reason == UNINITIALIZED and machine.stalled and not machine.group:  # Its room is no use.
+            return None
         residents = view.fleet.residents(view.fleet.row_of[node.name])
         if held := next((r.pod for r in residents if not r.pod.node_name and not r.pod.is_daemon), None):
             return Stay("RoomHeld", f"it holds room for {'pods to come' if held.is_stand_in else held.key}")
         moves_headroom = reason in (UNDERUTILIZED, DRIFTED) and not machine.group
         if (spare := view.headroom.get(node.name)) and not moves_headroom:
             return Stay("Headroom", f"it keeps room for CapacityBuffer {buffer_of(spare[0])}")
-        return self._to_instance(machine, node) if machine.group else None
+        return self._to_instance(machine, node, reason) if machine.group else None
 
-    def _to_instance(self, machine: Machine, node: Node) -> Stay | None:
-        if why := overuse(self._view, self._view.groups[machine.group], node, self._settings.groups):
+    def _to_instance(self, machine: Machine, node: Node, reason: str) -> Stay | None:
+        group = self._view.groups[machine.group]
+        if reason != UNINITIALIZED and (why := overuse(self._view, group, node, self._settings.groups)):
             return Stay("NotUnderutilized", why)
         if twins := self._by_instance[node.provider_id.lower()] - {node.name}:
             return Stay("SharedInstance", f"node {min(twins)} has the same provider ID, and would go with it")

@@ -13,6 +13,7 @@ from tonnage.decide.disruption.evacuation import evacuation
 from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
 from tonnage.decide.disruption.resumption import resumption
 from tonnage.decide.disruption.survey import Memory, Survey
+from tonnage.decide.disruption.uninitialized import uninitialized
 from tonnage.decide.disruption.unneeded import unneeded
 from tonnage.decide.settings import Settings
 from tonnage.model.market import Market
@@ -25,7 +26,7 @@ from tonnage.state.view import View
 Method = Callable[[Survey], list[Command]]
 
 FORCED: tuple[Method, ...] = (interruption, repair, expiry, surplus)
-PROMPT: tuple[Method, ...] = (resumption, evacuation, emptiness, unneeded)
+PROMPT: tuple[Method, ...] = (resumption, evacuation, uninitialized, emptiness, unneeded)
 SEARCHES: tuple[Method, ...] = (drift, consolidation)  # These ask the packer, and so take longest.
 METHODS = (*FORCED, *PROMPT, *SEARCHES)
 

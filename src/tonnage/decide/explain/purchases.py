@@ -11,6 +11,7 @@ from tonnage.decide.offerings.offers import MICRO
 from tonnage.model.autoscaler_marks import SCALE_UP_DELAY
 from tonnage.model.plan import Reason
 from tonnage.model.resources import NODES, show_amount
+from tonnage.model.wording import show_time
 
 _LIMITS = {
     Reason.POOL_LIMIT: "pool {owner} is limited to {limit} {resource}",
@@ -34,13 +35,14 @@ def _unavailable(_: None, case: Case) -> Words:
     return message, "Allow more sizes, zones or capacity types in the pool, or wait"
 
 
-def _purchase_failed(size: str, case: Case) -> Words:
+def _purchase_failed(barred: tuple[str, float], case: Case) -> Words:
+    size, until = barred
     what, pool = f"a {size}" if size else "more than one node", case.where.pool
     assert pool is not None
     source = "its scale set's node-template tags" if isinstance(pool, GroupPool) else "its NodePool"
     return (
         f"{what} of {title(pool)} was bought for it and did not suit it",
-        f"Compare such a node's taints and labels with {source}, or wait an hour",
+        f"Compare such a node's taints and labels with {source}, or wait until {show_time(until)}",
     )
 
 
@@ -68,6 +70,11 @@ def _over_limit(number: int, case: Case) -> Words:
     allowance = case.draft.offerings.allowance
     purchase_limit, need = allowance.limits[number], int(allowance.cost[number][case.where.rows].min())
     planned = allowance.left - case.draft.left
+    if purchase_limit.why:
+        return (
+            purchase_limit.why,
+            "Mend what made that node fail. A change to its pool or group ends the wait",
+        )
     if purchase_limit.resource == SPOT_SHARE:
         return _spot_share(purchase_limit.owner, case)
     if purchase_limit.resource == SPOKEN_FOR:
@@ -83,7 +90,7 @@ def _over_limit(number: int, case: Case) -> Words:
     raises = []
     for place, each in enumerate(allowance.limits):
         enough = each.used + int(planned[place] + case.lacking[place])
-        is_knob = each.resource not in (SPOT_SHARE, SPOKEN_FOR)
+        is_knob = each.resource not in (SPOT_SHARE, SPOKEN_FOR) and not each.why
         if (
             is_knob
             and enough > each.limit

@@ -96,12 +96,12 @@ class OfferCache:
         return self._last
 
 
-def unavailable_by_pod(view: View) -> dict[str, list[tuple[str, str]]]:
-    """By the hash of a pod's spec, the pools and sizes whose nodes did not suit it. Size "" is any."""
-    # The controller drops these entries as they end, so planning needs no clock for them.
-    found: dict[str, list[tuple[str, str]]] = {}
-    for spec, pool, size in sorted(view.avoided.keys(Avoid.OFFERING_FOR_POD), key=lambda key: key[1:]):
-        found.setdefault(spec, []).append((pool, size))
+def unavailable_by_pod(view: View) -> dict[str, list[tuple[str, str, float]]]:
+    """By the hash of a pod's spec, each pool and size that is barred to it, and until when. "" is any."""
+    found: dict[str, list[tuple[str, str, float]]] = {}
+    barred = view.avoided.active(Avoid.OFFERING_FOR_POD, view.avoided.as_of)
+    for (spec, pool, size), entry in sorted(barred.items()):
+        found.setdefault(spec, []).append((pool, size, entry.until))
     return found
 
 
@@ -170,11 +170,11 @@ class Offerings:
         """The hard rules for a pod alone on a new node. `_placing` lists what they read, besides its size."""
         yield from self.offers.checks(ask)
         table = self.offers.table
-        for pool, size in self._unavailable_to(ask.spec):
+        for pool, size, until in self._unavailable_to(ask.spec):
             barred = self.offers.of_pool(pool)
             yield Check(
                 Reason.PURCHASE_FAILED,
-                size,
+                (size, until),
                 ~(barred & table.column(INSTANCE_TYPE).among([size]) if size else barred),
             )
         for reason in self._bars_from_groups(ask) if self.offers.in_group.any() else ():
@@ -196,7 +196,7 @@ class Offerings:
         """Sets a planned row's room. An upper bound will do, as sizes are checked against the offers."""
         fleet.table.resize(row, dict(zip(self.resources, (room + self._daemon_room).tolist(), strict=True)))
 
-    def _unavailable_to(self, spec: PodSpec) -> Sequence[tuple[str, str]]:
+    def _unavailable_to(self, spec: PodSpec) -> Sequence[tuple[str, str, float]]:
         return self._unavailable.get(kind_hash(spec), ()) if self._unavailable else ()
 
     def _bars_from_groups(self, ask: Ask) -> Iterator[Reason]:

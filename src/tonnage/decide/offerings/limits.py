@@ -1,4 +1,4 @@
-"""Pool limits, group maximums, caps and Azure quota, as one set of limits that purchases draw on."""
+"""Pool limits, group maximums, caps, Azure quota and back-offs, as one set of limits on purchases."""
 
 import math
 from collections import Counter
@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from tonnage.decide.capacity.group_claims import sizes
+from tonnage.decide.offerings.backoffs import backoffs
 from tonnage.decide.offerings.nodegroups.limits import totals
 from tonnage.decide.offerings.nodegroups.sources import GroupPool
 from tonnage.decide.offerings.offers import MICRO, Offers
@@ -24,7 +25,13 @@ from tonnage.state.machines import Machine
 from tonnage.state.table import CEILING, Ints, Mask
 from tonnage.state.view import View
 
-LIMIT_REASONS = (Reason.POOL_LIMIT, Reason.GROUP_MAX, Reason.CLUSTER_LIMIT, Reason.AZURE_QUOTA)
+LIMIT_REASONS = (
+    Reason.BACKED_OFF,
+    Reason.POOL_LIMIT,
+    Reason.GROUP_MAX,
+    Reason.CLUSTER_LIMIT,
+    Reason.AZURE_QUOTA,
+)
 # What a limit can count, besides the resources of a node.
 MICRODOLLARS, SPOT_SHARE, SPOKEN_FOR = "microdollars an hour", "spot share", "spoken for"
 PER_SCALE_UP = "--max-nodes-per-scaleup"
@@ -39,6 +46,7 @@ class PurchaseLimit(Struct, frozen=True):
     resource: str
     limit: int
     used: int
+    why: str = ""  # Of a back-off.
 
 
 class Allowance(Struct, frozen=True):
@@ -63,6 +71,10 @@ def allowance(
 ) -> Allowance:
     """Returns the limits that `most_nodes` purchases could exhaust, and what each offer draws on them."""
     entries = _pool_limits(view, offers) + _group_limits(view, offers) + _quotas(view, market, offers)
+    entries += [
+        (PurchaseLimit(Reason.BACKED_OFF, owner, NODES, most, 0, why), rows.astype(np.int64))
+        for owner, rows, most, why in backoffs(view, offers)
+    ]
     entries += _caps(view, market, offers, outlook.growth)
     entries = [(structs.replace(b, used=b.used + outlook.owed.get(b, 0)), cost) for b, cost in entries]
     if outlook.spoken_for is not None:

@@ -82,7 +82,7 @@ class DrainWatch:
             not pool
             or pool.replicas is not None
             or is_deleting(world, node)
-            or (claim and claim.name in self._unused)
+            or (claim and (claim.name in self._unused or claim.is_stalled))
         ):
             return ""
         reasons = [] if world.tenants(node.name) else [EMPTY]

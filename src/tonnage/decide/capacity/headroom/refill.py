@@ -27,6 +27,7 @@ from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Purpose, Reason, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.resources import PODS, Resources
+from tonnage.model.wording import show_time
 from tonnage.state.avoidance import Avoid
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import CEILING, Mask
@@ -66,8 +67,13 @@ def refill(
         avoided = in_the_way(view, offers, outlook, idle)
     fleet, bought = seat_buffers(view, asks, idle, now, avoided), {}
     lacking = [ask for ask in asks if ask.key not in fleet.census.residents]
-    message = "a node that was bought for it did not suit it", "Compare its taints and labels with its pool's"
-    unplaced += [Wait(a.key, Reason.PURCHASE_FAILED, *message) for a in lacking if buffer_of(a.pod) in paused]
+    for ask in lacking:
+        if entry := paused.get(buffer_of(ask.pod)):
+            message = (
+                f"a node that was bought for it did not suit it, so none is until {show_time(entry.until)}"
+            )
+            fix = "Compare its taints and labels with its pool's"
+            unplaced.append(Wait(ask.key, Reason.PURCHASE_FAILED, message, fix))
     if lacking := [ask for ask in lacking if buffer_of(ask.pod) not in paused]:
         # A new node can add a domain, which undoes a spread. So each pod is checked once all have joined.
         again = [
