@@ -139,6 +139,8 @@ def test_a_leader_that_was_frozen_writes_nothing_when_it_thaws(play):
         writes, direct = [], world.tonnage_kubeconfig
 
         def freeze_on_first_claim(request, sent, status, answer):
+            if request.path.endswith("tonnage-duties") and status == 409:
+                return  # It was on its way when the process froze, and rests on an older version.
             writes.append(f"{request.method} {request.path}")
             if writes[-1] == f"POST {CLAIMS}" and Counter(writes)[writes[-1]] == 1:
                 world.runs[0].process.send_signal(signal.SIGSTOP)

@@ -59,9 +59,10 @@ class WriteGuard:
     async def prepare_sharing(self, client: ApiClient, flags: Autoscaler) -> None:
         """Sets up the record and the list of duties, after `prepare`. Missing rights only warn."""
         terms, elects = _terms(flags), self._leadership is not None
-        key, pools = terms.name, self._hub.config.settings.node_pools
-        if pools and not elects:  # Nothing else tells it from a neighbour that has other pools.
-            key += f".{zlib.crc32(' '.join(sorted(pools)).encode()):08x}"
+        key, settings = terms.name, self._hub.config.settings
+        if not elects:  # Only what it is given tells it from a neighbour.
+            given = sorted(settings.node_pools or ()), sorted(settings.scheduler_names or ())
+            key += f".{zlib.crc32(repr((given, [each.name for each in flags.specs.nodes])).encode()):08x}"
         record = RecordMap(client, flags.namespace, key)
         if lacking := await preflight.lacking(client, record.rights):
             harm = "a restart will forget back-offs, counts and the last good queues"
@@ -105,7 +106,7 @@ class WriteGuard:
             return Standing(Role.STANDBY, f"{other or 'nobody'} holds {candidate.terms}", leads=False)
         if not self._hub.synced.is_set():
             return Standing(Role.STALE, "the cluster has not been read yet")
-        if why := self._stale():
+        if why := self._stale() or (self.duties and self.duties.bar("", "")):
             return Standing(Role.STALE, why)
         ownership = self._hub.ownership
         if ownership.ceded.everything:

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tonnage.kube.client.errors import ApiError, ChangedError, NotFoundError, UnreachableError
+from tonnage.kube.client.errors import ApiError, ChangedError, ForbiddenError, NotFoundError, UnreachableError
 from tonnage.kube.client.http import ApiClient, path_of
 from tonnage.kube.client.lease import Terms, steady_clock
 from tonnage.kube.informers.watch import parse
@@ -56,13 +56,15 @@ class DutyLease:
         self._seconds = 2 * terms.duration if elects else terms.duration
         self._good_for = self._seconds - (terms.duration - terms.renew_deadline)
         self._timeout = terms.renew_deadline / 2
-        self.every = terms.retry_period
+        self.every = min(LEASE.retry_period, self._good_for / 5)
         self._seen: dict[str, tuple[_Holding, float]] = {}  # And since when.
-        self._is_starting = True
+        self._is_starting, self._is_refused = True, False
         self._good_until = math.inf
 
     async def take(self, wanted: frozenset[Duty], keep_groups: bool) -> Shares:
         """Takes or renews those of the wanted duties that no other has. `keep_groups`: and those it had."""
+        if self._is_refused:
+            return Shares(wanted)
         try:
             async with asyncio.timeout(self._timeout):
                 for _ in range(_TRIES - 1):
@@ -73,6 +75,10 @@ class DutyLease:
                             raise
                 return await self._take(wanted, keep_groups)
         except (ApiError, TimeoutError) as error:
+            if self._is_starting and isinstance(error, ForbiddenError):  # By an admission policy, or a quota.
+                log.warning("a second installation will go unnoticed until %s is allowed: %s", LEASE, error)
+                self._is_refused = True
+                return Shares(wanted)
             self._seen.clear()  # The others may have been unable to renew, too.
             raise (
                 error if isinstance(error, ApiError) else UnreachableError(str(LEASE), "no answer")

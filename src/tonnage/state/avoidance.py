@@ -11,6 +11,8 @@ from msgspec import Struct
 MOST_OF_A_KIND = 2**14  # Beyond this, the oldest are forgotten early.
 _MOST_DOUBLINGS = 32  # Keeps the power within a float's range.
 
+Key = str | tuple[str, ...]  # Only these can be stored across a restart.
+
 
 class Backoff(Struct, frozen=True):
     """How many seconds to wait after each of a series of failures."""
@@ -65,7 +67,7 @@ class Avoidance:
         self.as_of = -inf  # The time for the rules of buying, which have no clock. A controller advances it.
 
     def add(
-        self, kind: Avoid, key: Hashable, now: float, backoff: Backoff, reason: str = "", message: str = ""
+        self, kind: Avoid, key: Key, now: float, backoff: Backoff, reason: str = "", message: str = ""
     ) -> Entry:
         """Counts a failure, and avoids the key for as long as the back-off says."""
         entries = self._entries[kind]
@@ -84,7 +86,7 @@ class Avoidance:
         self._tell()
         return entries[key]
 
-    def restore(self, kind: Avoid, key: Hashable, entry: Entry) -> None:
+    def restore(self, kind: Avoid, key: Key, entry: Entry) -> None:
         """Takes over an entry of another process, unless a later failure is known."""
         known = self._entries[kind].get(key)
         if known is None or known.since < entry.since:

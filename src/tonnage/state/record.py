@@ -10,7 +10,7 @@ from msgspec import Struct, msgpack, structs
 
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.queues import QueueConfig
-from tonnage.state.avoidance import Avoid, Entry
+from tonnage.state.avoidance import Avoid, Entry, Key
 from tonnage.state.history import CLOCKS, HOUR, History
 from tonnage.state.view import View
 
@@ -20,8 +20,6 @@ _MOST_UNPACKED = 32 * 1024 * 1024
 _MOST_ENTRIES = 4096
 _COUNTED_FOR = 24 * HOUR  # After its back-off has ended. The object may have gone while nobody watched.
 _KINDS = [kind for kind in Avoid if kind is not Avoid.UNMOVABLE]  # That one only saves a search.
-
-_Key = str | tuple[str, ...]
 
 
 class UnusableRecordError(Exception):
@@ -34,7 +32,7 @@ class _Header(Struct):
 
 class Record(Struct, kw_only=True):
     version: int = VERSION
-    avoided: list[tuple[str, _Key, Entry]] = []  # The latest failure last.
+    avoided: list[tuple[str, Key, Entry]] = []  # The latest failure last.
     history: History = msgspec.field(default_factory=History)
     queues: QueueConfig | None = None  # The last good ones.
 
@@ -83,7 +81,7 @@ def unpack(packed: bytes) -> Record:
         raise UnusableRecordError(f"is damaged ({error})") from None
 
 
-def _avoided(view: View, now: float) -> Iterator[tuple[str, _Key, Entry]]:
+def _avoided(view: View, now: float) -> Iterator[tuple[str, Key, Entry]]:
     for kind in _KINDS:
         for key, entry in view.avoided.entries(kind).items():
             if now < min(entry.kept_until, entry.until + _COUNTED_FOR):

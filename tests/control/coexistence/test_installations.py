@@ -14,7 +14,7 @@ from tests.control.harness import World, virtual
 from tests.nodegroups import GroupWorld, group
 from tonnage.control.coexistence.detection import Coexistence
 from tonnage.control.coexistence.installations import Installations
-from tonnage.kube.client.errors import ChangedError, NotFoundError, UnreachableError
+from tonnage.kube.client.errors import ChangedError, ForbiddenError, NotFoundError, UnreachableError
 from tonnage.kube.client.lease import Terms
 from tonnage.kube.duties import DutyLease
 from tonnage.model.coexistence import EVERY_POOL, GROUP, POOL, Duty
@@ -117,6 +117,20 @@ async def test_the_next_leader_inherits_at_once_and_a_standby_does_not_slip_in()
     await sleep(17)
     assert not (await take(other, A, SET)).ours
     assert (await take(server.lease("ours"), A, keep_groups=True)).ours == {A, SET}
+
+
+@virtual
+async def test_a_policy_that_forbids_the_lease_is_a_warning(caplog):
+    async def request(method, path, body=None):
+        raise ForbiddenError(path, "a policy denies it", 403)
+
+    server = Server()
+    server.request = request
+    lease = server.lease()
+    assert (await take(lease, A)).ours == {A}
+    await sleep(60)
+    assert ((await take(lease, A, SET)).ours, lease.bar("POST", "/")) == ({A, SET}, "")
+    assert caplog.text.count("a policy denies it") == 1
 
 
 @contextlib.asynccontextmanager

@@ -80,7 +80,7 @@ class Installations:
         try:
             await self.look()
         except PortError as error:  # The fence closes if this lasts.
-            log.debug("renewing the duties: %s", error)
+            log.warning("renewing the duties: %s", error)
             self.changed()  # A group that is new stays ceded.
 
     def _wanted(self) -> frozenset[Duty]:

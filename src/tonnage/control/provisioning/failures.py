@@ -41,6 +41,7 @@ class PurchaseFailures:
         hub.listeners.append(self._on_event)
         hub.failure_listeners.append(self._failed)
         hub.removal_listeners.append(self._removed)
+        hub.ownership.listeners.append(self._alarm.ring)  # The last owner's back-offs come with its pools.
 
     async def run(self) -> None:
         """Ends back-offs as their time is up, or as a node turns out well."""

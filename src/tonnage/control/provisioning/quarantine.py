@@ -1,6 +1,6 @@
 """Finds the pods that make a decision fail, so that the others can be served without them."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -14,12 +14,12 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Plan, Reason, Wait
 from tonnage.model.pods import Pod
 from tonnage.model.stamps import kind_hash
-from tonnage.state.avoidance import Avoid, Backoff, Entry
+from tonnage.state.avoidance import Avoid, Backoff, Entry, Key
 from tonnage.state.view import View
 
 # Plans for a view that may change while it works. The simulator answers at once; a live run uses a thread.
 Planner = Callable[[View, Market, float], Awaitable[Plan]]
-Aside = dict[Hashable, Entry]  # By kind of pod.
+Aside = dict[Key, Entry]  # By kind of pod.
 
 _ASIDE_FOR = Backoff(5 * 60.0)
 _FIX = "This is a fault in Tonnage. Please report it, with the traceback from its log"
@@ -40,7 +40,7 @@ def unbindable(hub: Hub, daemons: Iterable[Pod]) -> list[str]:
             return True
         return False
 
-    kinds: dict[Hashable, list[Pod]] = {}
+    kinds: dict[Key, list[Pod]] = {}
     for pod in (*daemons, *hub.view.unplaced.values()):
         if hub.config.settings.binds(pod) and pod.key not in hub.resting and pod.key not in hub.view.assumed:
             kinds.setdefault(_kind(pod), []).append(pod)
@@ -68,7 +68,7 @@ class Quarantine:
         self._has_failed = False
         return self._explained(plan, aside, view) if aside else plan
 
-    async def _plan_without(self, kinds: Iterable[Hashable], view: View, market: Market, now: float) -> Plan:
+    async def _plan_without(self, kinds: Iterable[Key], view: View, market: Market, now: float) -> Plan:
         if left_out := set(kinds):
             view, pdbs = view.snapshot(), PdbTally(view)
             # A PDB without a status is worked out from its pods, of which some are about to be hidden.
@@ -79,7 +79,7 @@ class Quarantine:
         with surviving(self._hub):
             return await self._planner(view, market, now)
 
-    async def _culprit(self, aside: Aside, view: View, market: Market, now: float) -> Hashable:
+    async def _culprit(self, aside: Aside, view: View, market: Market, now: float) -> Key | None:
         """Bisects for the kind of pod that fails plans, if any. Raises DecisionError if all plans fail."""
         kinds = [kind for kind in dict.fromkeys(map(_kind, view.unplaced.values())) if kind not in aside]
         await self._plan_without([*aside, *kinds], view, market, now)

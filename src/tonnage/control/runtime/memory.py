@@ -10,6 +10,7 @@ from tonnage.control.runtime.supervisor import Alarm, always, rounds
 from tonnage.model.queues import QueueConfig
 from tonnage.model.wording import count
 from tonnage.ports.cloud import Cloud
+from tonnage.ports.errors import PortError
 from tonnage.state.record import Record, UnusableRecordError, encode, pack, record_of, restore, unpack
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,12 @@ class Memory:
         return True
 
     async def _step(self) -> None:
-        if await self.store():
+        try:
+            has_written = await self.store()
+        except PortError:
+            await asyncio.sleep(_BETWEEN_WRITES)  # Or every event would bring another try.
+            raise
+        if has_written:
             await asyncio.sleep(_BETWEEN_WRITES - _BETWEEN_LOOKS)
 
     def _adopt(self, record: Record) -> None:
