@@ -46,6 +46,7 @@ class Avoid(StrEnum):
     SPOT_OFFERING = auto()  # A lost spot node's offering. Key: each "label=value", or none for all of spot.
     SPOT_REFUSAL = auto()  # A spot offering that was refused lately. Key: (size, zone).
     PURCHASE = auto()  # Nodes that were bought and failed. Key: (pool or group, hardware, size, zone).
+    LOSS = auto()  # A pool or group that has lost a young node. Key: its name.
     UNHELPED = auto()  # A kind of pod that the last node bought for it did not help. Key: its hash.
     UNBINDABLE = auto()  # A pod that is given room again and again, and is never bound. Key: its key.
     LAUNCH = auto()  # An offering whose launches fail. Key: (size, zone, capacity type).

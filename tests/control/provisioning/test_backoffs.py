@@ -141,7 +141,7 @@ async def test_a_static_pool_that_keeps_losing_its_node_buys_ever_more_slowly():
             await sleep(5 * MINUTE)
             for each in (each for each in world.nodes if each.ready):
                 world.change(each, ready=False, conditions=(NodeCondition(READY, False, world.now()),))
-        assert 4 <= world.cloud.launched <= 9
+        assert 4 <= world.cloud.launched <= 10
 
 
 @virtual

@@ -188,11 +188,13 @@ async def test_headroom_gives_its_node_up_for_a_pod_that_waits_at_the_cap():
 
 @virtual
 async def test_a_node_that_does_not_suit_the_buffer_is_not_bought_again_and_again():
-    world = World(pool(), buffer(1))
+    world = World(pool(), buffer(3, 7))
     world.alter_joining_nodes(lambda joining: replace(joining, taints=(*joining.taints, DEDICATED)))
     async with world:
-        await asyncio.sleep(HOUR / 2)
-        assert world.cloud.launched == 1
+        await asyncio.sleep(HOUR / 6)
+        first = world.cloud.launched
+        await asyncio.sleep(HOUR * 4 / 3)
+        assert (first > 1, world.cloud.launched - first) == (True, 2)  # After 15 minutes, and 30 more.
         assert "did not suit it" in world.cluster.buffer_reports["default/spare"].message
 
 

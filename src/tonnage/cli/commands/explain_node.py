@@ -13,8 +13,9 @@ from tonnage.cli.render.plan_json import launch_entry
 from tonnage.cli.render.plan_table import show_footnotes
 from tonnage.decide.admission.tally import needs_of
 from tonnage.decide.disruption.pods import tenants
+from tonnage.decide.disruption.uninitialized import deadline_of
 from tonnage.decide.offerings.prices import PriceList
-from tonnage.model.disruption import DELETED
+from tonnage.model.disruption import DELETED, UNINITIALIZED
 from tonnage.model.errors import InputError
 from tonnage.model.labels import INSTANCE_TYPE
 from tonnage.model.plan import Command, Stay
@@ -61,7 +62,11 @@ def _about(decided: Decided, machine: Machine) -> Json:
     move = next((each for each in plan.moves if name in each.nodes), None)
     if removal or move or name not in plan.stays:
         reason = removal.reason if removal else move.reason if move else DELETED
-        verdict = Stay(reason, _why_it_goes(decided, move, name))
+        why = _why_it_goes(decided, move, name)
+        if reason == UNINITIALIZED:
+            lacks = deadline_of(view, machine, decided.settings)[1]
+            why = f"it has not come up in time: {lacks}{f'; {why}' if move else ''}"
+        verdict = Stay(reason, why)
     else:
         verdict = plan.stays[name]
     used, has = needs_of(view.pods_on(name)), machine.node.allocatable if machine.node else {}

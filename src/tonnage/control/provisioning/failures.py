@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 
+from tonnage.control.provisioning.probes import DOUBTED
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.disruption.pods import tenants
@@ -123,12 +124,16 @@ class PurchaseFailures:
         return group_backoff(self._hub.config.settings.groups) if claim.group else _OF_SIZE
 
     def _removed(self, machine: Machine, reason: str, message: str) -> None:
-        """Counts a node that is lost young. Azure may take a spot node at any age."""
+        """Counts a node that is lost young, if it was bought after another such loss. One is bad luck."""
         claim = machine.claim
         if claim and claim.registered_at is not None and self._hub.now() < claim.registered_at + _YOUNG:
-            is_taken = claim.labels.get(CAPACITY_TYPE) == SPOT and reason != UNHEALTHY
+            is_taken = claim.labels.get(CAPACITY_TYPE) == SPOT and reason != UNHEALTHY  # By Azure.
             if reason in _LOSSES and not is_taken:
-                self._failed(claim, _LOST if claim.initialized_at else reason, message or reason)
+                avoided, now, owner = self._hub.view.avoided, self._hub.now(), claim.group or claim.pool
+                last = avoided.remembered(Avoid.LOSS, now).get(owner)
+                if claim.initialized_at is None or (last and (claim.created_at or 0) >= last.since):
+                    self._failed(claim, _LOST if claim.initialized_at else reason, message or reason)
+                avoided.add(Avoid.LOSS, owner, now, DOUBTED)
 
     def _is_mended(self, scope: Scope, entry: Entry) -> bool:
         """Whether a node has come up since the failure, and is free of it."""
