@@ -16,7 +16,7 @@ from tonnage.model.nodes import READY, NodeCondition
 from tonnage.model.pods import GroupRef, Owner, Submission
 from tonnage.model.pools import NodeClass
 from tonnage.model.resources import NVIDIA_GPU
-from tonnage.model.taints import Effect, Taint, Toleration
+from tonnage.model.taints import NOT_READY, Effect, Taint, Toleration
 from tonnage.ports.pause import Pause
 
 MINUTE, HOUR = 60, 3600
@@ -184,3 +184,26 @@ async def test_a_group_whose_nodes_all_fail_to_start_loses_them_and_probes():
         world.is_mended = True
         await sleep(HOUR)
         assert world.pending() == []
+
+
+@virtual
+async def test_a_back_off_outlives_a_restart():
+    world = broken(pool(), pods("p", 8, 3.5), fault=never_joins)
+    async with world:
+        await sleep(31 * MINUTE)
+    async with world:
+        await sleep(10 * MINUTE)
+        assert (world.cloud.launched, len(world.cloud.vms)) == (8 + 2 + 1, 1)
+
+
+@virtual
+async def test_a_static_pool_replaces_a_stalled_node_before_it_drains_it():
+    guest = {"owner": Owner("ReplicaSet", "web"), "tolerations": [Toleration()]}
+    async with broken(pool(replicas=1), fault=lambda joining: tainted(joining, NOT_READY)) as world:
+        await sleep(5 * MINUTE)
+        [sick] = world.nodes
+        world.cluster.put(pod("web", node_name=sick.name, **guest))
+        world.is_mended = True
+        await sleep(HOUR)
+        [new] = world.nodes
+        assert (new.name != sick.name, world.cloud.launched) == (True, 2)
