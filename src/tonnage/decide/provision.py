@@ -23,6 +23,7 @@ from tonnage.decide.placement.holds import gang_to_bind_with, review_holds
 from tonnage.decide.placement.launches import launches, with_claims
 from tonnage.decide.placement.placements import placements
 from tonnage.decide.placement.price_bounds import price_bounds
+from tonnage.decide.placement.spreading import spread_out
 from tonnage.decide.settings import Settings
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
@@ -83,8 +84,10 @@ def plan_pods(view: View, market: Market, now: float, settings: Settings, cache:
 
     served = with_growth(serve_turns, attrgetter("arrangement.best"))
 
-    # 4. Turn the best draft into launches, binds and holds.
+    # 4. Spread the best draft's workloads, and turn it into launches, binds and holds.
     draft = served.arrangement.best
+    if not settings.first_fit:
+        spread_out(draft)
     bought = launches(draft, view)
     binds, holds = placements(view, served, turns, bought, held)
 

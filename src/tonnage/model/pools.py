@@ -10,6 +10,8 @@ from tonnage.model.resources import Resources
 from tonnage.model.selectors import Selector
 from tonnage.model.taints import Taint
 
+_SOON = 300.0  # Seconds.
+
 
 class Consolidation(StrEnum):
     WHEN_EMPTY = "WhenEmpty"
@@ -48,6 +50,15 @@ class NodePool(Struct, frozen=True, kw_only=True):
     consolidate_after: float | None = 0  # None: never.
     budgets: tuple[NodeBudget, ...] = (NodeBudget(nodes=10, percent=True),)
     deleting: bool = False
+
+    @property
+    def sheds_empty_nodes(self) -> bool:
+        """Whether a pod on one of its empty nodes costs money: the node would go soon, or else never."""
+        if self.consolidate_after is None or self.replicas is not None or not self.node_class:
+            return False
+        if any(not (budget.nodes or budget.schedule or budget.reasons) for budget in self.budgets):
+            return False
+        return self.consolidate_after <= _SOON or self.consolidation is Consolidation.WHEN_EMPTY
 
     @property
     def key(self) -> str:

@@ -13,6 +13,7 @@ from tonnage.model.labels import NAMESPACE_NAME, Labels
 from tonnage.model.pods import AffinityTerm, Pod, PodQuery
 from tonnage.model.selectors import Operator, matches
 from tonnage.model.volumes import Attachment
+from tonnage.state.history import Workload
 from tonnage.state.multimap import Multimap
 
 K = TypeVar("K", bound=Hashable)
@@ -20,6 +21,7 @@ Label = tuple[str, str]
 
 # Counts that nothing asked for lately are dropped between decisions; they are rebuilt on demand.
 _KEPT_COUNTS = 1024
+_REPLICATED = frozenset(("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet"))
 
 
 class Resident(Struct, frozen=True, gc=False):
@@ -36,7 +38,15 @@ class Resident(Struct, frozen=True, gc=False):
 
 
 _COUNTED = attrgetter(
-    "row", "bound", "attachments", "volumes", "pod.spec", "pod.labels", "pod.volume_claims", "pod.deleted_at"
+    "row",
+    "bound",
+    "attachments",
+    "volumes",
+    "pod.owner",
+    "pod.spec",
+    "pod.labels",
+    "pod.volume_claims",
+    "pod.deleted_at",
 )
 
 
@@ -92,12 +102,14 @@ class Counts:
     def __init__(self) -> None:
         self._all: dict[int, int] = {}
         self._bound: dict[int, int] = {}
+        self.total = 0
         # So that a reader who is one change behind can catch up.
         self.changes = 0
         self.added: Resident | None = None  # By the last change, if it added one pod.
 
     def change(self, resident: Resident, change: int) -> None:
         self.changes += 1
+        self.total += change
         self.added = resident if change == 1 else None
         for counts in (self._all, self._bound)[: 1 + resident.bound]:
             if count := counts.pop(resident.row, 0) + change:
@@ -110,12 +122,15 @@ class Counts:
     def copy(self) -> "Counts":
         twin = Counts()
         twin._all, twin._bound, twin.changes = self._all.copy(), self._bound.copy(), self.changes
+        twin.total = self.total
         return twin
 
 
 class Census:
     def __init__(self) -> None:
         self.residents: dict[str, Resident] = {}
+        self.replicas: dict[Workload, Counts] = {}  # Of the workloads that are spread by default.
+        self._unshared_replicas: set[Workload] = set()
         self._namespaces: dict[str, Labels] = {}
         # A Match counts the pods that it finds; a term counts the pods that carry it as anti-affinity.
         self._counts: dict[Match | AffinityTerm, Counts] = {}
@@ -199,6 +214,7 @@ class Census:
         twin = copy.copy(self)
         twin.residents, twin._namespaces = self.residents.copy(), self._namespaces.copy()
         twin._counts, twin._unshared, self._unshared = self._counts.copy(), set(), set()
+        twin.replicas, twin._unshared_replicas, self._unshared_replicas = self.replicas.copy(), set(), set()
         twin._matches, twin._carried = self._matches.copy(), self._carried.copy()
         twin._carriers = self._carriers.copy()
         twin._labelled, twin._including = self._labelled.copy(), self._including.copy()
@@ -223,9 +239,11 @@ class Census:
         return counts
 
     def _tally(self, resident: Resident, change: int) -> None:
+        pod = resident.pod
+        if workload := replicas_of(pod):
+            self._tally_replica(workload, resident, change)
         if not self._counts:
             return
-        pod = resident.pod
         for key in (*self._matches.finding(pod, self._finds_all), *_repulsions(pod)):
             if key not in self._counts or _skips(key, pod):
                 continue
@@ -234,12 +252,29 @@ class Census:
                 self._counts[key] = self._counts[key].copy()
             self._counts[key].change(resident, change)
 
+    def _tally_replica(self, workload: Workload, resident: Resident, change: int) -> None:
+        if workload not in self._unshared_replicas:
+            self._unshared_replicas.add(workload)
+            self.replicas[workload] = shared.copy() if (shared := self.replicas.get(workload)) else Counts()
+        (counts := self.replicas[workload]).change(resident, change)
+        if not counts.total:
+            del self.replicas[workload]
+            self._unshared_replicas.remove(workload)
+
     def _drop(self, keys: Iterable[Match | AffinityTerm]) -> None:
         for key in keys:
             del self._counts[key]
             self._unshared.discard(key)
             if isinstance(key, Match):
                 self._matches.remove(key.queries[0], key)
+
+
+def replicas_of(pod: Pod) -> Workload | None:
+    """The workload that the pod is spread with by default, as kube-scheduler would."""
+    owner = pod.owner
+    if owner is None or owner.kind not in _REPLICATED or pod.deleted_at is not None:
+        return None
+    return pod.namespace, owner.kind, owner.name
 
 
 def needed_labels(query: PodQuery) -> Iterator[list[Label]]:

@@ -15,7 +15,7 @@ from tonnage.model.taints import Taint
 from tonnage.model.volumes import Attachment
 from tonnage.state.census import Census, Resident
 from tonnage.state.multimap import Multimap
-from tonnage.state.table import Mask, NodeTable, Row, attach_slots, padded
+from tonnage.state.table import Ints, Mask, NodeTable, Row, attach_slots, padded
 
 K = TypeVar("K", bound=Hashable)
 
@@ -68,6 +68,11 @@ class Fleet:
         self.volume_claims: Holders[str] = Holders()
         self.promised_volumes: dict[str, str] = {}  # Volume -> the claim that is to get it.
         self.node_sort: NodeSort | None = None  # For the pods that queues govern.
+        self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
+        self.goes_if_empty: Mask = np.zeros(
+            0, dtype=np.bool_
+        )  # By row: and would, if no pod were spread to it.
+        self._tenants: Ints = np.zeros(0, dtype=np.int64)  # By row: the pods that are no daemons.
         self._vacant: list[int] = []
 
     def set_node(self, row: Row, stage: Stage, passing_taints: tuple[Taint, ...] = ()) -> int:
@@ -88,7 +93,7 @@ class Fleet:
         for key in list(self.pods_on[index]):
             self.unseat(key)
         self.table.put(index, None)
-        self.stage[index] = Stage.VACANT
+        self.stage[index], self.goes_if_empty[index] = Stage.VACANT, False
         self.passing_taints.pop(index, None)
         heapq.heappush(self._vacant, index)
 
@@ -131,6 +136,13 @@ class Fleet:
     def residents(self, row: int) -> list[Resident]:
         return [self.census.residents[key] for key in self.pods_on[row]]
 
+    def about_to_go(self) -> Mask:
+        rows: Mask = np.logical_not(self._tenants) & self.goes_if_empty
+        for name in self.disrupting:
+            if name in self.row_of:
+                rows[self.row_of[name]] = True
+        return rows
+
     def rows_keeping(self, claim: str) -> list[int]:
         """The rows on which a pod that is not terminating uses the volume claim."""
         namespace, _, name = claim.partition("/")
@@ -150,7 +162,8 @@ class Fleet:
         twin = copy.copy(self)
         twin.table, twin.census, twin.stage = self.table.copy(), self.census.copy(), self.stage.copy()
         twin.row_of, twin._vacant = self.row_of.copy(), self._vacant.copy()
-        twin.pods_on = self.pods_on.copy()
+        twin.pods_on, twin.disrupting = self.pods_on.copy(), self.disrupting.copy()
+        twin.goes_if_empty, twin._tenants = self.goes_if_empty.copy(), self._tenants.copy()
         twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
         twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
         twin.volume_claims = self.volume_claims.copy()
@@ -159,6 +172,8 @@ class Fleet:
     def _account(self, resident: Resident, change: int) -> None:
         pod, row = resident.pod, resident.row
         self.table.use(row, pod.spec.requests, change, pods=1)
+        if not pod.is_daemon:
+            self._tenants[row] += change
         for exclusive in pod.spec.exclusives:
             self.exclusives.change(exclusive, row, change)
         for claim in pod.volume_claims:
@@ -172,4 +187,5 @@ class Fleet:
         extra = max(16, size // 2)
         self.table.grow(extra)
         self.stage = padded(self.stage, extra, Stage.VACANT)
+        self.goes_if_empty, self._tenants = padded(self.goes_if_empty, extra), padded(self._tenants, extra)
         self._vacant += range(size, size + extra)

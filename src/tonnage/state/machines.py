@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
+from tonnage.model.autoscaler_marks import SCALE_DOWN_DISABLED
 from tonnage.model.frozen import EMPTY, FrozenMap
-from tonnage.model.labels import HOSTNAME, INITIALIZED, REGISTERED, Labels
+from tonnage.model.labels import HOSTNAME, INITIALIZED, REGISTERED, Labels, is_protected
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import PodSpec
 from tonnage.model.resources import Resources
@@ -73,6 +74,12 @@ class Machine(Struct, frozen=True):
         return steering in self.node.taints and not not_up_because(
             self.claim, self.node, overlooking=steering
         )
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether an annotation keeps the node."""
+        is_disabled = self.node is not None and self.node.annotations.get(SCALE_DOWN_DISABLED) == "true"
+        return is_disabled or any(part and is_protected(part.annotations) for part in (self.node, self.claim))
 
     @property
     def counts(self) -> bool:

@@ -125,7 +125,6 @@ class View:
         self.history = History()
         self.avoided = Avoidance()
         self.replacement_holds: dict[str, None] = {}  # The holds for successors of running pods.
-        self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
 
@@ -141,6 +140,10 @@ class View:
             objects, key=lambda obj: (isinstance(obj, NodeClaim), isinstance(obj, Pod), obj.key)
         ):
             self.apply(Event(obj))
+
+    @property
+    def disrupting(self) -> dict[str, str]:
+        return self.fleet.disrupting
 
     def apply(self, event: Event) -> None:
         obj, key = event.obj, event.obj.key
@@ -258,7 +261,7 @@ class View:
             case DaemonSet():
                 self._survey_daemons(self.fleet.table)
             case NodePool():
-                self._refresh_starting()
+                self._pool_changed(old, None if gone else obj)
             case PodDisruptionBudget():
                 self._pdb_changed(old, None if gone else obj)
             case Namespace():
@@ -429,6 +432,7 @@ class View:
             csi_node.attach_limits if csi_node else EMPTY, pool.startup_taints if pool else ()
         )
         index = self.fleet.set_node(row, machine.stage, passing)
+        self.fleet.goes_if_empty[index] = bool(pool and pool.sheds_empty_nodes) and not machine.is_protected
         if is_new:
             for key in self._pods_by_node[name]:
                 self._reseat(key)
@@ -438,9 +442,11 @@ class View:
         if self.daemon_sets:
             self._survey_daemons(NodeTable([row]))
 
-    def _refresh_starting(self) -> None:
-        """Refreshes starting nodes, as one with no claim takes its startup taints from its pool."""
-        for index in (self.fleet.stage == Stage.STARTING.value).nonzero()[0].tolist():
+    def _pool_changed(self, old: NodePool | None, new: NodePool | None) -> None:
+        """Refreshes starting nodes, as one with no claim takes its startup taints from its pool, or all."""
+        is_alike = bool(old and old.sheds_empty_nodes) == bool(new and new.sheds_empty_nodes)
+        rows = self.fleet.stage == Stage.STARTING.value if is_alike else self.fleet.table.alive
+        for index in rows.nonzero()[0].tolist():
             self._refresh(self.fleet.table[index].name)
 
     def _drop_row(self, name: str, successor: str | None) -> None:

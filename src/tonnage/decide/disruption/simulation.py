@@ -15,6 +15,7 @@ from tonnage.decide.fit.ties import Ties, rules_of
 from tonnage.decide.offerings.batch import OfferCache, Offerings
 from tonnage.decide.placement.best import Arrangement
 from tonnage.decide.placement.launches import launches
+from tonnage.decide.placement.spreading import spread_out
 from tonnage.decide.settings import Settings
 from tonnage.model.labels import HOSTNAME
 from tonnage.model.market import Market
@@ -100,6 +101,8 @@ class Simulator:
         offers = self._cache.offers(view, self._market, ties.specs, settings)
         offerings = Offerings(view, self._market, offers, fleet, ties, settings.preferences)
         draft = Arrangement(offerings, asks, only_first_fit=settings.first_fit, quick=True).best
+        if not settings.first_fit:
+            spread_out(draft, may_wait=True)
         bought = launches(draft, view)
         places = {
             step.ask.key: bought[step.row].name if step.row in bought else draft.fleet.table[step.row].name

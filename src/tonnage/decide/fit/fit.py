@@ -8,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tonnage.decide.fit.asks import BYTES_PER_MILLICORE, Ask, Shape
+from tonnage.decide.fit.crowding import Crowding
 from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.preferences import missed_among_pods, missed_on_node, wishes
 from tonnage.decide.fit.rules import Check, all_pass, node_checks, room_checks, sharing_checks, volumes_on
@@ -44,11 +45,15 @@ class NodeFilter(Struct, frozen=True, gc=False):
 class Fit:
     """Checks pods against a fleet. Pods and planned nodes may come and go, but real nodes may not."""
 
-    def __init__(self, fleet: Fleet, *, preferences: bool) -> None:
+    def __init__(self, fleet: Fleet, *, preferences: bool, spreads: bool = True) -> None:
+        """Without `spreads` it packs a workload's replicas as tightly as any other pods."""
         self.fleet = fleet
         self.preferences = preferences
         self.topology = Topology(fleet)
+        self._crowding = Crowding(fleet) if spreads else None
         self._suitable: dict[Hashable, Mask] = {}
+        # For the last kind of pod: what it misses on each node, and whether that is anything.
+        self._missed: tuple[Hashable, Ints, bool] = None, np.zeros(0, dtype=np.int64), False
         self._allocatable: dict[str, Ints] = {}
 
     def neighbour_checks(self, ask: Ask, lens: Lens) -> Iterator[Check]:
@@ -118,39 +123,57 @@ class Fit:
         return NodeFilter(list(sharing_checks(ask, self.fleet)), limits)
 
     def ranked(self, ask: Ask, allowed: Mask, lens: Lens, most: int = 1) -> list[int]:
-        """The best of the allowed rows: by preferences, Ready first, sparing GPUs, then the tightest.
+        """The best of the allowed rows: by preferences, Ready first, by spread, sparing GPUs, tightest.
 
         Packing tightly lets other nodes run empty, and an empty node can go.
         """
-        rows = np.flatnonzero(allowed)
-        if len(rows) > 1:
-            table = self.fleet.table
-            order: list[NDArray[Any]] = [self.fleet.stage[rows]]
-            if self.preferences:
-                among_pods = missed_among_pods(wishes(ask, self.topology, lens), len(table))
-                order.insert(0, (missed_on_node(ask.spec, table) + among_pods)[rows])
-            if self.fleet.node_sort and ask.pod.is_queued:
-                order.append(self._by_policy(self.fleet.node_sort, rows))
-            order += [table.free(gpu)[rows] for gpu in GPUS]
-            order.append(table.free(CPU)[rows] + table.free(MEMORY)[rows] / BYTES_PER_MILLICORE)
-            rows = rows[_least(order) if most == 1 else np.lexsort(order[::-1])]
-        return [int(row) for row in rows[:most]]
+        rows = allowed.nonzero()[0]
+        if len(rows) < 2:
+            return [int(row) for row in rows]
+        keys = self._keys(ask, lens)
+        if most > 1:
+            return [int(row) for row in rows[np.lexsort([key[rows] for key in keys][::-1])[:most]]]
+        for key in keys:
+            left = key[rows]
+            if len(rows := rows[left == left.item(left.argmin())]) == 1:
+                break
+        return [rows.item(0)]
+
+    def _keys(self, ask: Ask, lens: Lens) -> Iterator[NDArray[Any]]:
+        """Yields what `ranked` sorts by, for every row."""
+        fleet, table, spec = self.fleet, self.fleet.table, ask.spec
+        if self.preferences:
+            if self._missed[0] != (kind := (spec.tolerations, spec.preferred_nodes, table.version)):
+                missed = missed_on_node(spec, table)
+                self._missed = kind, missed, bool(missed.any())
+            _, missed, misses_any = self._missed
+            if among_pods := wishes(ask, self.topology, lens):
+                yield missed + missed_among_pods(among_pods, len(table))
+            elif misses_any:
+                yield missed
+        yield fleet.stage
+        if self._crowding and (crowding := self._crowding.order(ask)) is not None:
+            yield crowding
+        if fleet.node_sort and ask.pod.is_queued:
+            yield self._by_policy(fleet.node_sort)
+        yield from filter(np.count_nonzero, map(table.free, GPUS))
+        yield table.free(CPU) + table.free(MEMORY) / BYTES_PER_MILLICORE
 
     def _has_room(self, ask: Ask, row: int) -> bool:
         checks = room_checks(ask, self.fleet.table, self.fleet)
         return bool(self.suitable(ask.shape)[row]) and all(check.passed[row] for check in checks)
 
-    def _by_policy(self, policy: NodeSort, rows: Ints) -> NDArray[Any]:
+    def _by_policy(self, policy: NodeSort) -> NDArray[Any]:
         """YuniKorn's node usage: the weighted mean of the shares in use, over the resources that it has."""
         table = self.fleet.table
-        used, weights = np.zeros(len(rows)), np.zeros(len(rows))
+        used, weights = np.zeros(len(table)), np.zeros(len(table))
         for resource, weight in policy.weights.items():
             if len(self._allocatable.get(resource, ())) != len(table):
                 self._allocatable[resource] = np.array(
                     [row.has(resource) if row else 0 for row in table.rows]
                 )
-            has = self._allocatable[resource][rows]
-            used += weight * (has > 0) * (1 - table.free(resource)[rows] / np.maximum(has, 1))
+            has = self._allocatable[resource]
+            used += weight * (has > 0) * (1 - table.free(resource) / np.maximum(has, 1))
             weights += weight * (has > 0)
         usage: NDArray[Any] = used / np.where(weights > 0, weights, 1)
         return usage if policy.fair else -usage
@@ -159,12 +182,3 @@ class Fit:
         resident = Resident(ask.pod, row, bound, ask.attachments, volumes_on(ask, self.fleet, row))
         self.fleet.seat(resident)
         return resident
-
-
-def _least(keys: list[NDArray[Any]]) -> Ints:
-    """The places that sorting by the keys, in turn, would tie for first."""
-    places = np.flatnonzero(keys[0] == keys[0].min())
-    for key in keys[1:]:
-        left = key if len(places) == len(key) else key[places]
-        places = places[left == left.min()]
-    return places

@@ -63,7 +63,8 @@ class Draft:
         checkpoint()
         self.offerings = offerings
         self.fleet = offerings.fleet.copy()
-        self.fit = Fit(self.fleet, preferences=offerings.preferences)
+        # Spreading now could split up room that a later pod needs, so `spread_out` does it last.
+        self.fit = Fit(self.fleet, preferences=offerings.preferences, spreads=False)
         self.steps: list[Step] = []
         self.nodes: dict[int, NewNode] = {}  # By row.
         self.limited = limited and bool(offerings.allowance.limits)
@@ -81,7 +82,7 @@ class Draft:
         checkpoint()
         twin = copy.copy(self)
         twin.fleet = self.fleet.copy()
-        twin.fit = Fit(twin.fleet, preferences=self.offerings.preferences)
+        twin.fit = Fit(twin.fleet, preferences=self.offerings.preferences, spreads=False)
         twin.steps, twin.nodes, twin.left = self.steps.copy(), self.nodes.copy(), self.left.copy()
         twin.limited = limited and bool(self.offerings.allowance.limits)
         twin._alone, twin._ceilings, twin._shrunk = {}, {}, self._shrunk.copy()

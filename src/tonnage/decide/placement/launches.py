@@ -9,6 +9,7 @@ from msgspec import structs
 
 from tonnage.decide.capacity.group_claims import zone_counts
 from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.crowding import default_keys
 from tonnage.decide.offerings.nodegroups.balance import balance
 from tonnage.decide.offerings.nodegroups.sources import GroupPool
 from tonnage.decide.offerings.offers import MICRO, Offer, Offers, Stock
@@ -26,6 +27,8 @@ from tonnage.model.pools import NodePool
 from tonnage.model.resources import PODS, total
 from tonnage.model.selectors import Operator, Requirement, equal_to
 from tonnage.model.stamps import POOL_HASH, pool_hash
+from tonnage.state.census import replicas_of
+from tonnage.state.history import Workload
 from tonnage.state.table import Ints
 from tonnage.state.view import View
 
@@ -47,16 +50,22 @@ def launches(draft: Draft, view: View) -> dict[int, Launch]:
         offer = draft.nodes[row].offer
         return int(offers.pool_ids[offer]), -int(offers.price[offer]), min(ask.key for ask in asks_on[row])
 
-    result = {}
+    result, replicas = {}, _ReplicasByZone(draft)
     for row in sorted(draft.nodes, key=order):
         checkpoint()
         node = draft.nodes[row]
         pool, able = offers.all[node.offer].pool, node.able
         peers = in_group_zone[pool.name] if isinstance(pool, GroupPool) else in_zone
-        index = _emptiest_zone(draft, node, able, peers)
+        # Azure picks the zone of a group's next node, whatever is to run on it.
+        workloads = Counter(
+            () if isinstance(pool, GroupPool) else filter(None, map(_spread_with, asks_on[row]))
+        )
+        index = _emptiest_zone(draft, node, able, peers, replicas.met_by(workloads))
         draft.set_node(row, node.as_offer(index))
         offer = offers.all[index]
         peers[offer.offering.zone] += 1
+        for workload, pods in workloads.items():
+            replicas[workload][offer.offering.zone] += pods
         name = next(names[offer.pool.name])
         result[row] = launch_of(offers, index, name, asks_on[row], fallbacks(offers, able, index))
     return result
@@ -75,8 +84,37 @@ def free_names(pool: str, view: View) -> Iterator[str]:
     return (name for name in names if view.machine(name) is None)
 
 
-def _emptiest_zone(draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str]) -> int:
-    """Returns the equivalent offer in the emptiest zone, so that one outage does not take every node."""
+class _ReplicasByZone(dict[Workload, Counter[str]]):
+    """A workload's replicas on the nodes whose zone is known."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def __missing__(self, workload: Workload) -> Counter[str]:
+        fleet, zones = self._draft.fleet, Counter[str]()
+        for row, pods in fleet.census.replicas[workload].rows(bound_only=False).items():
+            if row not in self._draft.nodes:
+                zones[fleet.table[row].labels.get(keys.ZONE, "")] += pods
+        return self.setdefault(workload, zones)
+
+    def met_by(self, workloads: Counter[Workload]) -> Counter[str]:
+        """By zone, how many fellows these replicas would have there, in thousandths of their workloads."""
+        met: Counter[str] = Counter()
+        for workload, pods in workloads.items():
+            size = self._draft.fleet.census.replicas[workload].total
+            for zone, fellows in self[workload].items():
+                met[zone] += 1000 * pods * fellows // size**2
+        return met
+
+
+def _spread_with(ask: Ask) -> Workload | None:
+    return replicas_of(ask.pod) if default_keys(ask)[1] else None
+
+
+def _emptiest_zone(
+    draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str], fellows: Counter[str]
+) -> int:
+    """Returns the equivalent offer in the zone with the fewest of its pods' fellows, and then of nodes."""
     offers = draft.offerings.offers
     chosen = offers.all[node.offer]
     able = able[offers.price[able] == offers.price[node.offer]]
@@ -90,7 +128,7 @@ def _emptiest_zone(draft: Draft, node: NewNode, able: Ints, in_zone: Counter[str
         return offer.size is chosen.size and offer.pool is chosen.pool and alike
 
     twins = [int(index) for index in able[same] if is_twin(offers.all[index])]
-    return min(twins, key=lambda index: in_zone[offers.all[index].offering.zone])
+    return min(twins, key=lambda index: (fellows[zone := offers.all[index].offering.zone], in_zone[zone]))
 
 
 def fallbacks(offers: Offers, able: Ints, index: int) -> list[str]:
