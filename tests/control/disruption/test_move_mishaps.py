@@ -186,10 +186,12 @@ async def test_pods_of_expired_static_nodes_wait_for_the_replacements():
 
 
 def test_a_successor_with_an_ephemeral_volume_inherits_and_one_with_another_disk_does_not():
-    old = replica("web-a", "old", app="web", volume_claims=["web-a-scratch"])
+    old = replica("web-a", "old", app="web", volume_claims=["web-a-scratch"], ephemeral_volumes=["scratch"])
     room = Placement(replacement_key(old), "new", after=(old,))
-    assert inheritance(replica("web-b", "", app="web", volume_claims=["web-b-scratch"]), [room]) == room
-    assert inheritance(replica("web-b", "", app="web", volume_claims=["other"]), [room]) is None
+    alike = replica("web-b", "", app="web", volume_claims=["web-b-scratch"], ephemeral_volumes=["scratch"])
+    assert inheritance(alike, [room], {room.pod: old}) == room
+    other = replica("web-b", "", app="web", volume_claims=["other"])
+    assert inheritance(other, [room], {room.pod: old}) is None
 
 
 @virtual
