@@ -1,5 +1,6 @@
 """Consolidation and drift on a real API server, with real Deployments and disruption budgets."""
 
+import asyncio
 import signal
 from collections import Counter
 
@@ -85,7 +86,6 @@ class Moving(World):
 
 def test_two_large_nodes_give_way_to_small_ones_and_slow_pods_keep_their_budget(plane, tmp_path):
     async def scenario(world, seen):
-        # A drain would take two of five pods at once, so only the budget keeps four.
         await world.deploy("web", 5, "300m", ready_after=1, min_available=4)
         await world.deploy("db", 2, "3", affinity=apart("db"))
         await world.run_on(D16, 2, web=5, db=2)
@@ -219,5 +219,50 @@ def test_a_changed_pool_replaces_its_nodes_within_its_budget(plane, tmp_path):
         await world.settles_on([D2] * 3, web=3)
         assert (seen.most_going, seen.fewest_ready["web"], len(world.made)) == (1, 2, 6)
         assert_landed_as_planned(seen)
+
+    Moving(plane, tmp_path).play(scenario)
+
+
+@pytest.mark.parametrize("ready_after", [3, pytest.param(75, marks=pytest.mark.slow)])
+def test_a_drift_leaves_three_of_four_replicas_and_a_lone_one_ready(plane, tmp_path, ready_after):
+    async def scenario(world, seen):
+        await world.deploy("web", 4, "300m", ready_after=ready_after)
+        await world.deploy("lone", 1, "300m", ready_after=ready_after, schedulerName="default-scheduler")
+        budget = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "lone"}}}
+        await world.create(BUDGETS, {"metadata": {"name": "lone"}, "spec": budget})
+        await world.add_pool(D4)
+        await world.disrupt(consolidateAfter="Never")
+        world.start()
+        await asyncio.sleep(ready_after)
+        await world.settles_on([D4], web=4, lone=1)
+        seen.begin()
+        spec = (await world.listed(DEPLOYMENTS))["lone"]["spec"]
+        await world.patch(f"{POOLS}/main", {"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}})
+        for _ in range(4):
+            left = len(seen.first_pods - seen.evicted)
+            await world.until(
+                lambda left=left: len(seen.first_pods - seen.evicted) < max(left, 1), "an eviction"
+            )
+            await asyncio.sleep(ready_after)
+        await world.until(lambda: seen.first_pods.isdisjoint(seen.pods), "the old pods to go")
+        await world.settles_on([D4], web=4, lone=1)
+        assert (seen.fewest_ready["web"], seen.fewest_ready["lone"], len(seen.pods)) == (3, 1, 5)
+        assert (await world.listed(DEPLOYMENTS))["lone"]["spec"] == spec
+
+    Moving(plane, tmp_path).play(scenario)
+
+
+def test_a_replica_that_a_killed_run_left_detached_goes_back_to_its_replica_set(plane, tmp_path):
+    async def scenario(world, seen):
+        await world.deploy("lone", 1, "300m", ready_after=5)
+        await world.run_on(D4, 1, lone=1)
+        await world.patch(f"{POOLS}/main", {"spec": {"template": {"metadata": {"labels": {"release": "2"}}}}})
+        await world.until(lambda: len(seen.pods) == 2, "a successor")
+        world.runs[-1].kill()
+        await world.patch(f"{POOLS}/main", {"spec": {"template": {"metadata": {"labels": None}}}})
+        world.start()
+        await world.until(lambda: len(seen.pods) == 1, "one pod to be left")
+        [pod] = seen.pods.values()
+        assert (seen.fewest_ready["lone"], pod["metadata"]["ownerReferences"][0]["kind"]) == (1, "ReplicaSet")
 
     Moving(plane, tmp_path).play(scenario)

@@ -13,6 +13,7 @@ from tonnage.decide.capacity.group_claims import zone_counts
 from tonnage.decide.capacity.headroom.refill import reseated
 from tonnage.decide.capacity.static import static_pools
 from tonnage.decide.disruption import planner
+from tonnage.decide.disruption.availability import outages
 from tonnage.decide.disruption.commands import apply
 from tonnage.decide.disruption.evacuation import is_evacuated
 from tonnage.decide.disruption.planner import Disruption, Method
@@ -20,7 +21,15 @@ from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Memory, Survey
 from tonnage.decide.disruption.uninitialized import mark_stalled
 from tonnage.decide.settings import Settings
-from tonnage.model.disruption import DELETED, DRIFTED, FORCED, SCALE_DOWN, UNDERUTILIZED, UNINITIALIZED
+from tonnage.model.disruption import (
+    DELETED,
+    DRIFTED,
+    FORCED,
+    REPLACING,
+    SCALE_DOWN,
+    UNDERUTILIZED,
+    UNINITIALIZED,
+)
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import Market
 from tonnage.model.objects import Event
@@ -39,7 +48,7 @@ def preview(view: View, market: Market, now: float, settings: Settings) -> Plan:
     if not view.fleet.row_of:
         plan = provision.plan(view, market, now, settings)
         return structs.replace(plan, warnings=(*plan.warnings, *_uneven_zones(plan, view)))
-    rehearsal = _Rehearsal(view.snapshot(), market, now, settings)
+    rehearsal = _Rehearsal(view, market, now, settings)
     mark_stalled(rehearsal.view, now, settings)
 
     # 1. Delete the nodes that must go, so that no pending pod is put on them.
@@ -65,8 +74,8 @@ def preview(view: View, market: Market, now: float, settings: Settings) -> Plan:
 
 class _Rehearsal:
     def __init__(self, view: View, market: Market, now: float, settings: Settings) -> None:
-        self.view, self._market, self._now, self._settings = view, market, now, settings
-        self._memory = Memory()
+        self._market, self._now, self._settings = market, now, settings
+        self._before, self.view, self._memory = view, view.snapshot(), Memory()
         self._commands: list[Command] = []
         self._stays: dict[str, Stay] = {}
         self._homeless: list[Wait] = []
@@ -127,6 +136,7 @@ class _Rehearsal:
             launches=(*plan.launches, *(launch for move in moves for launch in move.launches)),
             evictions=(*plan.evictions, *evictions),
             removals=tuple(Removal(name, reason) for name, reason in going.items()),
+            down=tuple(outages(self._before, (self._before.pods[each.pod] for each in evictions))),
             headroom=reseated(plan.headroom, view, self._market),
             homeless=tuple(sorted([*self._homeless, *self._would_not_fit(later)], key=lambda wait: wait.pod)),
             stays=FrozenMap(
@@ -153,7 +163,7 @@ class _Rehearsal:
 
 def _is_move(command: Command) -> bool:
     is_drained = command.reason == UNINITIALIZED and bool(command.pods)
-    return is_drained or command.reason in (UNDERUTILIZED, DRIFTED, DELETED)
+    return is_drained or command.reason in (UNDERUTILIZED, *REPLACING, DELETED)
 
 
 def _fate(pod: Pod) -> str:

@@ -174,6 +174,12 @@ class KubeCluster:
     async def evict(self, pod: Pod, *, grace_seconds: int | None = None, dry_run: bool = False) -> None:
         await scheduling.evict(self._store, pod, grace_seconds, dry_run=dry_run)
 
+    async def detach(self, pod: Pod) -> bool:
+        return await scheduling.detach(self._store, pod)
+
+    async def reattach(self, pod: Pod) -> None:
+        await scheduling.reattach(self._store, pod)
+
     async def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
         with contextlib.suppress(ConflictError):
             options = scheduling.only(pod.uid) | {"gracePeriodSeconds": grace_seconds}

@@ -6,6 +6,8 @@ from msgspec import Struct
 EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
 UNNEEDED, UNREADY = "Unneeded", "Unready"  # Of a node group.
 UNINITIALIZED = "Uninitialized"  # It joined, and did not come up in time.
+EXPIRING = "Expiring"  # It is replaced ahead of its date, while that can still be undone.
+REPLACING = (DRIFTED, EXPIRING)  # For these a node goes whatever its replacement costs.
 UNDONE = "MoveUndone"  # It was bought for a command that was undone.
 EXPIRED, UNHEALTHY, INTERRUPTED, SURPLUS = "Expired", "Unhealthy", "SpotInterrupted", "Surplus"
 DELETED = "Deleted"  # Someone else has deleted it.

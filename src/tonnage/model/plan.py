@@ -153,11 +153,19 @@ class Command(Struct, frozen=True, kw_only=True):
     holds: tuple[Placement, ...] = ()  # The room for each pod's successor, with the pod itself as `after`.
     spare: tuple[Placement, ...] = ()  # Where the headroom on its nodes goes.
     resumed: bool = False  # It began before a restart, so its drain may be under way.
+    over_limit: bool = False  # Its launches fit its pool's limits only once its node has gone.
     urgent: bool = False  # The drain is to wait for nothing.
     old_usd_per_hour: float = 0  # In catalogue prices, as is the next.
     new_usd_per_hour: float = 0
     cost_usd: float = 0  # Once: the overlap and the evictions.
     net_usd: float = 0  # What it gains within the payback time, in effective prices.
+
+
+class Outage(NamedTuple):
+    """A pod whose service is down from its eviction until its successor is Ready."""
+
+    pod: str
+    message: str
 
 
 class Stay(NamedTuple):
@@ -194,10 +202,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     stranded: frozenset[str] = frozenset()  # Pods and gangs that quota admits and that found no room.
     changes_at: float | None = None  # When the answer could next change with no event to announce it.
     held_up: FrozenMap[str] = EMPTY  # By static pool, why it stays short of its replicas.
-    # Only a preview has the next four. The launches and evictions of its moves are among those above too.
+    # Only a preview has the next five. The launches and evictions of its moves are among those above too.
     removals: tuple[Removal, ...] = ()
     moves: tuple[Command, ...] = ()  # The commands that asked the packer for room.
     stays: FrozenMap[Stay] = EMPTY  # By node.
+    down: tuple[Outage, ...] = ()
     homeless: tuple[Wait, ...] = ()  # Running pods whose node is to go, and for which no other can be had.
     headroom: tuple[Headroom, ...] = ()  # By buffer. What is bought for them is among the launches.
     warnings: tuple[str, ...] = ()

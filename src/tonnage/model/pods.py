@@ -15,6 +15,7 @@ from tonnage.model.volumes import Attachment
 
 SCHEDULER_NAME, YUNIKORN = "tonnage", "yunikorn"
 TEMPLATE_HASH = "pod-template-hash"
+DETACHED_FROM = "tonnage.sh/detached-from"  # On a pod: the name of the ReplicaSet that it was taken out of.
 NOBODY = "nobody"
 STAND_IN = "stand-in:"  # No real pod's name has a colon.
 REPLACEMENT_HOLD = f"{STAND_IN}heir:"
@@ -190,6 +191,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     unschedulable: bool = False  # A scheduler has tried it and found no node.
     created_at: float | None = None
     started_at: float | None = None
+    ready_at: float | None = None  # When it last became Ready.
     deleted_at: float | None = None  # The deletion timestamp: when its grace period ends.
 
     @property
@@ -215,6 +217,11 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     def is_daemon(self) -> bool:
         """Whether the pod belongs to its node: it neither buys nor keeps one."""
         return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    @property
+    def is_detached(self) -> bool:
+        """Whether it was taken out of its ReplicaSet, so that its successor starts while it still serves."""
+        return DETACHED_FROM in self.annotations
 
     @property
     def is_stand_in(self) -> bool:

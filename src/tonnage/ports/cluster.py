@@ -46,6 +46,12 @@ class Cluster(Protocol):
     async def evict(self, pod: Pod, *, grace_seconds: int | None = None, dry_run: bool = False) -> None:
         """Asks the pod to leave, within its disruption budget. A pod that is gone counts as evicted."""
 
+    async def detach(self, pod: Pod) -> bool:
+        """Takes a pod out of its ReplicaSet, which then makes a successor. False if that is not permitted."""
+
+    async def reattach(self, pod: Pod) -> None:
+        """Gives a detached pod back to its ReplicaSet."""
+
     async def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
         """Deletes the pod despite its disruption budget. With no grace, its kubelet is not awaited."""
 

@@ -9,12 +9,21 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from tonnage.model.buffers import Buffer
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import GroupPhase, PodGroup, ProvisioningRequest, RequestState
 from tonnage.model.labels import ZONE
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event, Object
 from tonnage.model.plan import Placement, Wait
-from tonnage.model.pods import DaemonSet, Namespace, Phase, Pod, PodDisruptionBudget, PriorityClass
+from tonnage.model.pods import (
+    DETACHED_FROM,
+    DaemonSet,
+    Namespace,
+    Phase,
+    Pod,
+    PodDisruptionBudget,
+    PriorityClass,
+)
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.selectors import equal_to
@@ -173,7 +182,7 @@ class MemoryCluster:
 
     def _turn_ready(self, pod: Pod) -> None:
         if (stored := self._stored(pod)) and not stored.finished and stored.deleted_at is None:
-            self.put(structs.replace(stored, ready=True))
+            self.put(structs.replace(stored, ready=True, ready_at=self._now()))
 
     async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
         for claim in claims:
@@ -214,6 +223,28 @@ class MemoryCluster:
                 observer(stored)
             self._terminate(stored, grace_seconds)
 
+    async def detach(self, pod: Pod) -> bool:
+        if (stored := self._stored(pod)) and stored.owner and not (stored.is_detached or stored.deleted_at):
+            annotations = FrozenMap({**stored.annotations, DETACHED_FROM: stored.owner.name})
+            self.put(structs.replace(stored, annotations=annotations))
+            self._replace(stored, self._successor_name(stored))
+        return True
+
+    async def reattach(self, pod: Pod) -> None:
+        """Its ReplicaSet then ends one pod: one that is not Ready if it can, and else the newest."""
+        if (stored := self._stored(pod)) and stored.is_detached and stored.deleted_at is None:
+            annotations = FrozenMap(
+                {k: value for k, value in stored.annotations.items() if k != DETACHED_FROM}
+            )
+            self.put(structs.replace(stored, annotations=annotations))
+            alive = (each for each in self.all(Pod).values() if each.deleted_at is None and not each.finished)
+            replicas = [each for each in alive if (each.namespace, each.owner) == (pod.namespace, pod.owner)]
+            if len(replicas) > 1:
+                self.remove(Pod, max(replicas, key=lambda each: (not each.ready, each.created_at or 0)).key)
+
+    def _successor_name(self, pod: Pod) -> str:
+        return f"{pod.name.partition(_SUCCESSOR)[0]}{_SUCCESSOR}{next(self._serial)}"
+
     def _terminate(self, stored: Pod, grace: int) -> None:
         self.evictions += not stored.is_daemon and stored.deleted_at is None
         if not self.graceful:
@@ -225,7 +256,7 @@ class MemoryCluster:
             self.put(structs.replace(stored, deleted_at=self._now() + grace))
             asyncio.get_running_loop().call_later(grace, self._end, stored, replaced_at_once(stored))
         if stored.deleted_at is None and replaced_at_once(stored):
-            self._replace(stored, f"{stored.name.partition(_SUCCESSOR)[0]}{_SUCCESSOR}{next(self._serial)}")
+            self._replace(stored, self._successor_name(stored))
 
     async def fail(self, pod: Pod, reason: str, message: str) -> None:
         if (stored := self._stored(pod)) is None or stored.finished:
@@ -331,9 +362,9 @@ class MemoryCluster:
 
     def _replace(self, pod: Pod, name: str, claims: Sequence[VolumeClaim] = ()) -> None:
         """Creates a pod's replacement, as its controller would. `claims` have gone with the pod."""
-        if pod.owner and not pod.is_daemon and not pod.finished:
+        if pod.owner and not (pod.is_daemon or pod.finished or pod.is_detached):
             unplaced = {"node_name": "", "nominated_node": "", "phase": Phase.PENDING, "ready": False}
-            times = {"created_at": self._now(), "started_at": None, "deleted_at": None}
+            times = {"created_at": self._now(), "started_at": None, "ready_at": None, "deleted_at": None}
             renamed = {each: name + each.removeprefix(pod.name) for each in pod.ephemeral_claims}
             for claim in claims or self._ephemeral_claims(pod):
                 self.put(

@@ -11,7 +11,7 @@ from tonnage.control.controller import Controller
 from tonnage.control.runtime.background import Thinker, at_once
 from tonnage.control.runtime.config import Config
 from tonnage.control.runtime.hub import Hub
-from tonnage.decide.disruption.deadlines import expires_at
+from tonnage.decide.disruption.expiring import earliest_replacement
 from tonnage.decide.offerings.batch import OfferCache
 from tonnage.decide.provision import plan
 from tonnage.model.buffers import Headroom
@@ -268,7 +268,7 @@ class Simulation:
 
     def _observe(self, event: Event) -> None:
         now = self._last_change = self._elapsed()
-        if isinstance(event.obj, NodeClaim) and event.gone and expires_at(event.obj) <= self.now():
+        if isinstance(event.obj, NodeClaim) and event.gone and earliest_replacement(event.obj) <= self.now():
             self._last_expiry = now
         self.referee.observe(event, now)
         self._tally.observe(event, now)

@@ -47,6 +47,7 @@ def replacement_stand_in(pod: Pod) -> Pod:
         ready=False,
         unschedulable=True,
         started_at=None,
+        ready_at=None,
         deleted_at=None,
     )
 

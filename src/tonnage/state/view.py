@@ -122,6 +122,7 @@ class View:
         self.left_out: set[str] = set()  # Only in a snapshot: namespaces that a slower plan is seeing to.
         self.only_status_changed = False  # In the latest event: a pod's, in a way that no rule looks at.
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
+        self.ready_replicas: Counter[Workload] = Counter()  # Those that are Ready, and detached ones too.
         self.history = History()
         self.avoided = Avoidance()
         self.replacement_holds: dict[str, None] = {}  # The holds for successors of running pods.
@@ -297,8 +298,9 @@ class View:
             enter(self._pods_by_claim, f"{pod.namespace}/{claim}", key)
         if pod.deleted_at is None:
             workload = workload_of(pod)
-            if count := self.replicas.pop(workload, 0) + change:
-                self.replicas[workload] = count
+            for counter, counts in ((self.replicas, not pod.is_detached), (self.ready_replicas, pod.ready)):
+                if counts and (count := counter.pop(workload, 0) + change):
+                    counter[workload] = count
 
     def _pdb_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old:
@@ -308,12 +310,17 @@ class View:
 
     def _inherit(self, pod: Pod) -> None:
         holds = (self.holds[key] for key in self._replacements_by_workload[workload_of(pod)])
-        vacant = (hold for hold in holds if all(each.deleted_at is not None for each in self.awaited(hold)))
+        vacant = (
+            hold
+            for hold in holds
+            if all(each.deleted_at is not None or each.is_detached for each in self.awaited(hold))
+        )
         if hold := inheritance(pod, vacant, self.pods):
             self.release(hold.pod)
             application = self.ledger.application(pod)
             has_quota = application and any(self.ledger.limits[each] for each in application.accounts)
-            after = hold.after if has_quota or must_follow(pod) else ()
+            surges = any(each.is_detached for each in self.awaited(hold))
+            after = hold.after if (has_quota or must_follow(pod)) and not surges else ()
             self.hold(structs.replace(hold, pod=pod.key, after=after))
 
     def _forget_replacement(self, key: str) -> None:

@@ -68,8 +68,8 @@ async def test_a_quarter_of_a_workload_is_down_at_most():
             world.change(world.cluster.all(Pod)[pod.key], ready=False)
 
         world.intercept(world.cluster, "bind", never_ready)
-        await asyncio.sleep(DONE + 200)
-        assert [round((at - evicted_at[0]) / 60) for at in evicted_at] == [0, 0, 1, 1, 2, 2, 3, 3]
+        await asyncio.sleep(DONE + 3600)
+        assert len(evicted_at) == 2
 
 
 def protected_pod_lands(world):
@@ -127,7 +127,8 @@ async def test_a_drain_that_gets_nowhere_is_given_up():
     async with World(oversized()) as world:
 
         async def refuse(evict, pod, **how):
-            raise EvictionRefusedError("a webhook says no")
+            if not how.get("dry_run"):
+                raise EvictionRefusedError("a webhook says no")
 
         world.intercept(world.cluster, "evict", refuse)
         await asyncio.sleep(DONE)

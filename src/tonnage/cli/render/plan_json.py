@@ -19,6 +19,7 @@ def document(
         "bind": [{"pod": bind.pod, "node": bind.node} for bind in plan.binds],
         "waiting": [wait_entry(wait) for wait in (*plan.waiting, *plan.homeless)],
         "evict": [_eviction_entry(eviction) for eviction in plan.evictions],
+        "down": [{"pod": each.pod, "message": each.message} for each in plan.down],
         "remove": [{"node": removal.node, "reason": removal.reason} for removal in plan.removals],
         "moves": [_move_entry(saving) for saving in savings],
         "savingUsdPerHour": round(sum(saving.usd_per_hour for saving in savings), 6),

@@ -43,13 +43,7 @@ def show_plan(plan: Plan, inputs: Inputs, savings: Sequence[Saving]) -> None:
     if plan.homeless:
         _heading(f"Running, and would no longer fit: {count(len(plan.homeless), 'pod')}")
         show_waits(plan.homeless)
-    if plan.evictions:
-        _heading(f"Evict {count(len(plan.evictions), 'pod')}")
-        rows = [(each.pod, each.node, each.reason, each.beneficiary) for each in plan.evictions]
-        _show_filled(["Pod", "Node", "Reason", "To make way for"], rows)
-    if plan.removals:
-        _heading(f"Remove {count(len(plan.removals), 'node')}")
-        _show_first(["Node", "Reason"], [(removal.node, removal.reason) for removal in plan.removals])
+    _show_disruption(plan)
     if savings:
         _show_savings(savings)
     if plan.headroom:
@@ -61,6 +55,19 @@ def show_plan(plan: Plan, inputs: Inputs, savings: Sequence[Saving]) -> None:
             _heading("Price with overlays and the node surcharge, which is what the plan minimises")
             _show_prices(plan.effective, len(priced))
     show_footnotes(inputs, prices=bool(plan.launches or savings or plan.headroom))
+
+
+def _show_disruption(plan: Plan) -> None:
+    if plan.evictions:
+        _heading(f"Evict {count(len(plan.evictions), 'pod')}")
+        rows = [(each.pod, each.node, each.reason, each.beneficiary) for each in plan.evictions]
+        _show_filled(["Pod", "Node", "Reason", "To make way for"], rows)
+    if plan.down:
+        _heading(f"Down until a successor is Ready: {count(len(plan.down), 'pod')}")
+        _show_first(["Pod", "Why"], list(plan.down))
+    if plan.removals:
+        _heading(f"Remove {count(len(plan.removals), 'node')}")
+        _show_first(["Node", "Reason"], [(removal.node, removal.reason) for removal in plan.removals])
 
 
 def show_waits(waits: Iterable[Wait]) -> None:

@@ -112,7 +112,9 @@ class Disrupter:
             hub.view, lambda view: planner.plan(view, market, now, self._settings, memory, methods)
         )
         planner.remember(hub.view, found, now, self._settings)
-        for command in found.commands:
+        for planned in found.commands:
+            if (command := await self._executor.try_dry(planned)) is None:
+                continue
             # Nothing was awaited since the view was read.
             is_current = think is at_once and market is _NO_MARKET
             stands = is_current or command.reason in FORCED or self._executor.still_stands(command)

@@ -1,4 +1,4 @@
-"""Evicts a node's pods within their budgets: in waves, a few of each workload at a time."""
+"""Evicts a node's pods within their budgets: in waves, and no faster than their successors are Ready."""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,32 +6,40 @@ from collections.abc import Awaitable, Callable, Sequence
 from tonnage.control.disruption.pacing import Pacer
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.journal import Kind
+from tonnage.decide.disruption.availability import forbids_surge, is_lone, start_up
 from tonnage.decide.disruption.pods import inseparable, is_mirror, is_stuck
 from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.pods import Pod
 from tonnage.model.protection import is_protected_pod
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.ports.errors import PortError
+from tonnage.ports.errors import PortError, UnansweredError
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 LAST_SECONDS = 2  # Even at the deadline a pod gets a second, and its kubelet another to say so.
 
 
 class Drain:
-    """Drains nodes by calling `evict`. Pods for which `leaves` is false end with their node."""
+    """Drains nodes by calling `evict`, after `check`, which may raise to stop the drain.
+
+    Pods for which `leaves` is false end with their node.
+    """
 
     def __init__(
-        self, hub: Hub, pacer: Pacer, evict: Callable[[Pod], Awaitable[None]], leaves: Callable[[Pod], bool]
+        self,
+        hub: Hub,
+        pacer: Pacer,
+        evict: Callable[[Pod], Awaitable[None]],
+        leaves: Callable[[Pod], bool],
+        check: Callable[[Pod], None] = lambda pod: None,
     ) -> None:
-        self._hub, self._pacer, self._evict, self._leaves = hub, pacer, evict, leaves
+        self._hub, self._pacer, self._evict, self._leaves, self._check = hub, pacer, evict, leaves, check
         # All by key and uid. The watch may show an eviction or a deletion late.
         self._evicted: set[tuple[str, str]] = set()
+        self._detached: dict[tuple[str, str], bool] = {}  # False if that was not permitted.
         self._refused: dict[tuple[str, str], tuple[float, str]] = {}  # When to ask again, and the answer.
         self._forced: dict[tuple[str, str], float] = {}  # The deadline that the pod was given.
-
-    @property
-    def evictions(self) -> int:
-        return len(self._evicted)
+        self.waits_for = ""  # The workload whose replicas are not Ready, in words.
+        self.progress_at = hub.now()  # Of the latest step, or when the successors that it awaits are due.
 
     @property
     def refusal(self) -> str:
@@ -54,18 +62,23 @@ class Drain:
                 )
         return [waves[rank] for rank in sorted(waves)]
 
-    async def advance(self, nodes: Sequence[str], *, patient: bool = True) -> None:
-        """Evicts what it can of each node's first wave. If `patient`, it waits for Ready successors."""
-        view = self._hub.view
+    async def advance(self, nodes: Sequence[str], *, awaits_room: bool = True, paced: bool = True) -> None:
+        """Evicts what it can of each node's first wave. A node that is not Ready waits for nothing."""
+        view, self.waits_for = self._hub.view, ""
         pods = [pod for node in nodes for wave in self.waves(node)[:1] for pod in wave if pod.node_name]
         # The largest first: another scheduler may put a successor elsewhere, and small ones find room again.
         for pod in sorted(pods, key=_size, reverse=True):
-            node = view.nodes.get(pod.node_name)
-            waits = patient and node is not None and node.ready and not pod.is_daemon
-            if self._is_due(pod) and (not waits or self._pacer.allows(pod)):
-                for each in inseparable(view, pod):
-                    if self._is_due(each) and self._leaves(each) and not (waits and view.awaits_room(each)):
-                        await self._ask(each)
+            if not self._is_due(pod):
+                continue
+            pod, node = view.pods[pod.key], view.nodes.get(pod.node_name)
+            together = [each for each in inseparable(view, pod) if self._is_due(each) and self._leaves(each)]
+            if node and node.ready:
+                if awaits_room and any(map(view.awaits_room, together)):
+                    continue
+                if paced and (await self._surges(pod) or self._must_wait(together)):
+                    continue
+            for each in together:
+                await self._ask(each)
 
     async def force(self, node: str, deadline: float) -> float:
         """Deletes each pod its own grace period before the deadline. Returns when the next one is due."""
@@ -83,23 +96,57 @@ class Drain:
         ask_at, _ = self._refused.get(key, (-math.inf, ""))
         return is_there and key not in self._evicted and key not in self._forced and self._hub.now() >= ask_at
 
+    async def _surges(self, pod: Pod) -> bool:
+        """Has a lone replica's successor start first, where it can. Returns whether to look again later."""
+        hub, key = self._hub, (pod.key, pod.uid)
+        if pod.is_detached or is_protected_pod(pod, hub.now()):
+            return False
+        if key not in self._detached and is_lone(hub.view, pod) and not forbids_surge(hub.view, pod):
+            self._check(pod)
+            try:
+                await hub.cluster.evict(pod, dry_run=True)  # Or it would run beside its successor for good.
+                self._detached[key] = await hub.cluster.detach(pod)
+            except PortError as error:
+                self._note_refusal(pod, error)
+                return True
+            self.progress_at = max(self.progress_at, hub.now() + start_up(pod))
+            if self._detached[key]:
+                hub.cluster.announce(pod, "Surging", "It serves until its successor is Ready, and then goes")
+            else:
+                hub.cluster.announce(
+                    pod, "SurgeNotPermitted", "It goes before its successor is Ready", warning=True
+                )
+        return self._detached.get(key, False)
+
+    def _must_wait(self, pods: list[Pod]) -> bool:
+        if why := self._pacer.objection(pods):
+            self.waits_for = why
+            self.progress_at = max(self.progress_at, self._pacer.last_eviction(pods[0]) + start_up(pods[0]))
+        return bool(why)
+
     async def _ask(self, pod: Pod) -> None:
         """Tries to evict one pod. A refusal is reported, not raised, so that other evictions go on."""
         hub, key = self._hub, (pod.key, pod.uid)
         if is_protected_pod(pod, hub.now()):
             self._report(pod, f"is marked {DO_NOT_DISRUPT}")
             return
+        self._check(pod)
         self._pacer.reserve(pod)
         try:
             await self._evict(pod)
+        except PortError as error:
+            if not isinstance(error, UnansweredError):  # Then it may have been evicted, and is asked again.
+                self._pacer.refund(pod)
+            self._note_refusal(pod, error)
+        else:
             self._evicted.add(key)
             self._refused.pop(key, None)
-        except PortError as error:
-            self._refused[key] = hub.now() + hub.config.vm_poll, f"pod {pod.key} cannot be evicted: {error}"
-            self._report(pod, f"cannot be evicted: {error}")
-        finally:
-            if key not in self._evicted:
-                self._pacer.refund(pod)
+            self.progress_at = max(self.progress_at, hub.now())
+
+    def _note_refusal(self, pod: Pod, error: PortError) -> None:
+        ask_at = self._hub.now() + self._hub.config.vm_poll
+        self._refused[pod.key, pod.uid] = ask_at, f"pod {pod.key} cannot be evicted: {error}"
+        self._report(pod, f"cannot be evicted: {error}")
 
     async def _delete(self, pod: Pod, deadline: float) -> None:
         hub, now = self._hub, self._hub.now()

@@ -23,7 +23,7 @@ from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenant
 from tonnage.decide.disruption.work import lost_work
 from tonnage.decide.fit.fit import Fit
 from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint
-from tonnage.model.disruption import DRIFTED, FORCED, UNDERUTILIZED, UNDONE
+from tonnage.model.disruption import FORCED, REPLACING, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
 from tonnage.ports.errors import PortError
@@ -38,10 +38,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MOVES = (UNDERUTILIZED, DRIFTED)
+_MOVES = (UNDERUTILIZED, *REPLACING)
 _AWAIT_POLL, _DRAIN_POLL, _TRIES = 2.0, 1.0, 5
-_AFTER_FAILURE = Backoff(30, 10 * 60, reset_after=HOUR)
-_AFTER_UNDO = Backoff(10 * 60, 4 * HOUR)  # Each attempt may have cost a replacement, or evictions.
+AFTER_FAILURE = Backoff(30, 10 * 60, reset_after=HOUR)
+AFTER_UNDO = Backoff(10 * 60, 4 * HOUR)  # Each attempt may have cost a replacement, or evictions.
 
 
 class Execution:
@@ -82,7 +82,7 @@ class Execution:
             if lost := next((n for n, m in machines.items() if m is None or m.stage is Stage.LEAVING), None):
                 raise KeptError(f"its replacement {lost} has failed")
             # A drifted node must go some time, and a pod that is passing through may be gone by then.
-            self._check(self._left, pods=command.reason != DRIFTED and not self._has_work())
+            self._check(self._left, pods=command.reason not in REPLACING and not self._has_work())
             is_up = all(m and m.node and m.node.ready and m.is_up for m in machines.values())
             if is_up and not any(map(view.awaits_room, command.pods)):
                 ready_at = min(ready_at, hub.now())
@@ -119,7 +119,7 @@ class Execution:
             raise KeptError(why)
         for name in self._left if command.pods else ():
             await self._backend(name).prepare(self._machine(name))
-        self._check(self._left, pdbs=command.reason != DRIFTED and not command.resumed)
+        self._check(self._left, pdbs=command.reason not in REPLACING and not command.resumed)
         if why := self._executor.over_budget(command):
             raise KeptError(why)
         self._check_tainted(self._left)
@@ -130,28 +130,28 @@ class Execution:
         for name in [name for name in self._left if overrides_pods(self._machine(name), self.command.reason)]:
             await self._delete(name)  # Its termination drains it, against the deadline.
         self._unevicted = Counter(workload_of(pod) for name in self._left for pod in tenants(view, name))
-        drain = Drain(hub, self._executor.pacer, self._evict, leaves=lambda pod: not goes_with_node(pod))
-        progress, progress_at = (0, len(self._left)), hub.now()
+        pacer, progress_at = self._executor.pacer, hub.now()
+        drain = Drain(hub, pacer, self._evict, lambda pod: not goes_with_node(pod), self._check_eviction)
         while self._left:
             for name in self._left:
                 self._check_tainted([name])
                 await asyncio.sleep(0)  # Binding goes on meanwhile.
-            await drain.advance(self._at_work())
-            for name in [name for name in self._left if not drain.waves(name)]:
+            await drain.advance(at_work := self._at_work())
+            emptied = [name for name in self._left if not drain.waves(name)]
+            for name in emptied:
                 await self._delete(name, still=partial(self._is_clear, name, drain))
             pods = (pod for name in self._left for wave in drain.waves(name) for pod in wave)
-            is_busy = not self._at_work() or any(pod.deleted_at is not None for pod in pods)
-            if is_busy or (drain.evictions, len(self._left)) != progress:
-                progress, progress_at = (drain.evictions, len(self._left)), hub.now()
+            if emptied or not at_work or any(pod.deleted_at is not None for pod in pods):
+                progress_at = hub.now()
             if self._left:
-                self._give_up_if_stuck(drain, progress_at)
+                self._give_up_if_stuck(drain, max(progress_at, drain.progress_at))
                 await asyncio.sleep(_DRAIN_POLL)
 
     def _give_up_if_stuck(self, drain: Drain, progress_at: float) -> None:
         hub, refusal = self._hub, drain.refusal
         patience = self._backend(self._left[0]).patience if refusal else hub.config.drain_timeout
         if hub.now() > progress_at + patience:
-            raise PortError(f"the drain is stuck: {refusal or 'its pods have not left'}")
+            raise PortError(f"the drain is stuck: {refusal or drain.waits_for or 'its pods have not left'}")
 
     def _at_work(self) -> list[str]:
         """Leaves out the nodes of groups that --max-drain-parallelism makes wait, across all commands."""
@@ -164,10 +164,12 @@ class Execution:
         draining = [name for name in tainted if not all(map(goes_with_node, view.pods_on(name)))]
         return [name for name in self._left if name not in draining[most:]]
 
-    async def _evict(self, pod: Pod) -> None:
+    def _check_eviction(self, pod: Pod) -> None:
         self._check_tainted([pod.node_name])  # The last eviction took time.
         if self._unevicted[workload_of(pod)] <= 0:  # It tolerates the taint, or names the node.
             raise KeptError(f"pod {pod.key} has come to node {pod.node_name} although that is tainted")
+
+    async def _evict(self, pod: Pod) -> None:
         await self._backend(pod.node_name).evict(pod, self.command.reason)
         self._unevicted[workload_of(pod)] -= 1
 
@@ -185,7 +187,9 @@ class Execution:
         if not isinstance(error, KeptError):
             report(hub, f"removing {', '.join(self._left)}", error)
             for machine in machines:
-                view.avoided.add(Avoid.NODE_REMOVAL, machine.name, hub.now(), _AFTER_FAILURE)
+                view.avoided.add(
+                    Avoid.NODE_REMOVAL, machine.name, hub.now(), AFTER_FAILURE, message=str(error)
+                )
                 if backend := self._executor.backends.find(machine):
                     backend.failed(machine, error)
         if command.reason in FORCED:
@@ -196,7 +200,7 @@ class Execution:
             if command.pods or command.reason in _MOVES:
                 self._announce(machine.name, "DisruptionBlocked", f"Kept after all: {error}")
                 hub.journal.record(Kind.REFUSED, machine.name, UNDONE, f"Kept after all: {error}")
-                view.avoided.add(Avoid.NODE, machine.name, hub.now(), _AFTER_UNDO)
+                view.avoided.add(Avoid.NODE, machine.name, hub.now(), AFTER_UNDO, message=str(error))
             for pod in tenants(view, machine.name) if machine.stage is not Stage.LEAVING else ():
                 hub.release(replacement_key(pod))
         for name in command.bought:
@@ -245,8 +249,9 @@ class Execution:
         for machine in map(self._machine, nodes):
             if not self._executor.backends.of(machine).is_tainted(machine):
                 raise KeptError(f"someone has lifted the taint of node {machine.name}")
-            for pod in tenants(view, machine.name):
-                if not (is_expendable(pod, machine, settings.groups) or validation.has_place(view, pod, fit)):
+            for pod in () if overrides_pods(machine, self.command.reason) else tenants(view, machine.name):
+                needs_none = pod.is_detached or is_expendable(pod, machine, settings.groups)
+                if not (needs_none or validation.has_place(view, pod, fit)):
                     hub.release(replacement_key(pod))
                     if (room := validation.room_for(view, pod, settings, self.command.reason)) is None:
                         raise KeptError(f"pod {pod.key} would have no place")

@@ -6,14 +6,17 @@ from collections.abc import Awaitable, Callable, Set
 from msgspec import structs
 
 from tonnage.control.disruption.backends import Backends
-from tonnage.control.disruption.execution import Execution
+from tonnage.control.disruption.execution import AFTER_FAILURE, Execution
 from tonnage.control.disruption.marks import Marks
 from tonnage.control.disruption.pacing import Pacer
+from tonnage.control.disruption.surge import DetachedPods
 from tonnage.control.provisioning.buyer import Buyer
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Part
 from tonnage.decide.disruption import validation
+from tonnage.decide.disruption.candidates import overrides_pods
 from tonnage.decide.disruption.commands import note_begun
+from tonnage.decide.disruption.deadlines import is_soon_forced
 from tonnage.decide.disruption.evacuation import orphans
 from tonnage.decide.disruption.pdbs import PdbTally
 from tonnage.decide.disruption.pods import tenants
@@ -21,6 +24,8 @@ from tonnage.decide.disruption.survey import Memory, Survey
 from tonnage.model.disruption import DELETED
 from tonnage.model.market import Market
 from tonnage.model.plan import Command
+from tonnage.ports.errors import PortError
+from tonnage.state.avoidance import Avoid
 from tonnage.state.replacement_holds import replacement_key
 
 
@@ -36,7 +41,11 @@ class Executor:
         self.hub, self.backends, self.pacer, self._buyer, self._market = hub, backends, pacer, buyer, market
         self.marks = Marks(hub, backends)
         self.listeners: list[Callable[[], None]] = []  # Told when a command has ended, either way.
-        self.parts: dict[str, Part] = {"execute": self._run, "mark nodes": self.marks.reconciler.run}
+        self.parts: dict[str, Part] = {
+            "execute": self._run,
+            "mark nodes": self.marks.reconciler.run,
+            "reattach pods": DetachedPods(hub).reconciler.run,
+        }
         self._begun: asyncio.Queue[Execution] = asyncio.Queue()
         self._memory = Memory()
         self._within_budget: dict[object, float] = {}
@@ -52,7 +61,37 @@ class Executor:
             command = structs.replace(command, bought=(*command.bought, *names.values()))
             self._begun.put_nowait(Execution(self, command))
 
+    async def try_dry(self, command: Command) -> Command | None:
+        """Asks for each eviction as a dry run, so that nothing is bought for a pod that may not leave.
+
+        Returns None if the command must not begin. An evacuation goes on without such pods.
+        """
+        hub, refused = self.hub, set()
+        for pod in command.pods if command.launches else ():
+            machine = hub.view.machine(pod.node_name)
+            try:
+                await hub.cluster.evict(pod, dry_run=True)
+            except PortError as error:
+                message = f"pod {pod.key} cannot be evicted: {error}"
+                if machine and (command.reason == DELETED or overrides_pods(machine, command.reason)):
+                    hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), AFTER_FAILURE)
+                    refused |= set() if is_soon_forced(pod, machine, hub.now()) else {replacement_key(pod)}
+                    continue
+                hub.view.avoided.add(
+                    Avoid.NODE_REMOVAL, pod.node_name, hub.now(), AFTER_FAILURE, message=message
+                )
+                if machine and machine.node:
+                    hub.cluster.announce(machine.node, "DisruptionBlocked", f"It stays: {message}")
+                return None
+        return structs.replace(
+            command, holds=tuple(hold for hold in command.holds if hold.pod not in refused)
+        )
+
     def can_afford(self, command: Command, market: Market, claims_seen: Set[str]) -> bool:
+        if (
+            command.over_limit
+        ):  # Its pool has no room by design, so any other purchase may have been the last.
+            return self.hub.view.claims.keys() <= claims_seen
         return not command.launches or self._buyer.can_afford(command.launches, market, claims_seen)
 
     def over_budget(self, command: Command) -> str:
@@ -82,11 +121,16 @@ class Executor:
         hub, view, settings = self.hub, self.hub.view, self.hub.config.settings
         if command.reason == DELETED:
             return hub.may_act
-        present = {(pod.key, pod.uid) for name in command.nodes for pod in tenants(view, name)}
+        drained = {
+            name
+            for name in command.nodes
+            if not ((m := view.machine(name)) and overrides_pods(m, command.reason))
+        }
+        present = {(pod.key, pod.uid) for name in drained for pod in tenants(view, name)}
         targets = {hold.node for hold in command.holds} - {launch.name for launch in command.launches}
         return (
             hub.may_act
-            and present == {(pod.key, pod.uid) for pod in command.pods}
+            and present == {(pod.key, pod.uid) for pod in command.pods if pod.node_name in drained}
             and all(view.machine(name) for name in targets)
             and view.disrupting.keys().isdisjoint([*command.nodes, *targets])
             and not validation.objection(view, command, command.nodes, hub.now(), settings, pdbs=True)

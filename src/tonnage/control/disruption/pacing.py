@@ -1,58 +1,65 @@
-"""Limits how many of a workload's pods all drains together have down at once."""
+"""Limits how many of a workload's replicas all drains together have out of Ready."""
 
-import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tonnage.control.runtime.hub import Hub
-from tonnage.model.objects import Event
+from tonnage.decide.disruption.availability import must_wait, size_of
 from tonnage.model.pods import Pod
 from tonnage.state.history import Workload, workload_of
 
-_AT_ONCE = 0.25  # Of a workload's pods, as in a Deployment's rolling update.
-_TO_RECOVER = 60.0  # After this, a successor that is not Ready holds up no other eviction.
-_FORGET_AFTER = 10 * 60.0
+_REMEMBERED_FOR = 60 * 60.0
+_TO_REPLACE = 60.0  # After its pod has gone, for a controller to make the successor.
 
 
-class _Outage:
-    def __init__(self, replicas: int) -> None:
-        self.replicas = replicas  # When it began.
-        self.evicted_at: list[float] = []
-        self.successors: set[str] = set()
+class _Eviction(NamedTuple):
+    pod: Pod
+    at: float
+    size: int  # Of its workload.
 
 
 class Pacer:
+    """The view says what is Ready, so a restart changes nothing. This adds what the watch has yet to show."""
+
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._outages: dict[Workload, _Outage] = {}
-        hub.listeners.append(self._on_event)
+        self._evictions: dict[Workload, dict[str, _Eviction]] = {}  # By uid.
 
-    def allows(self, pod: Pod) -> bool:
-        outage = self._outages.get(workload_of(pod))
-        return outage is None or self._down(outage) < math.ceil(_AT_ONCE * max(outage.replicas, 1))
+    def objection(self, pods: Sequence[Pod]) -> str:
+        """Says why these pods may not be evicted together now, or returns ""."""
+        view, now = self._hub.view, self._hub.now()
+        leaving, sizes, asked = Counter[Workload](), dict[Workload, int](), {pod.uid for pod in pods}
+        for workload in set(map(workload_of, pods)):
+            for pod, at, size in self._evictions.get(workload, {}).values():
+                shown = view.pods.get(pod.key)
+                if pod.uid in asked:  # Its eviction got no answer, and is being asked for again.
+                    continue
+                leaving[workload] += bool(
+                    shown and shown.uid == pod.uid and shown.ready and not shown.deleted_at
+                )
+                if now < at + pod.spec.grace_seconds + _TO_REPLACE:
+                    sizes[workload] = max(size, sizes.get(workload, 0))
+        return must_wait(view, pods, leaving, sizes)
+
+    def last_eviction(self, pod: Pod) -> float:
+        """Returns when any drain last evicted a pod of the same workload."""
+        return max((each.at for each in self._evictions.get(workload_of(pod), {}).values()), default=0)
 
     def reserve(self, pod: Pod) -> None:
         """Counts the pod as down before it is evicted, as other drains go on meanwhile."""
-        now, workload = self._hub.now(), workload_of(pod)
-        self._outages = {
-            each: outage
-            for each, outage in self._outages.items()
-            if outage.evicted_at and outage.evicted_at[-1] > now - _FORGET_AFTER
+        view, now, workload = self._hub.view, self._hub.now(), workload_of(pod)
+        if workload not in self._evictions:
+            self._evictions = {
+                each: evictions
+                for each, evictions in self._evictions.items()
+                if any(now < eviction.at + _REMEMBERED_FOR for eviction in evictions.values())
+            }
+        recent = {
+            uid: e for uid, e in self._evictions.get(workload, {}).items() if now < e.at + _REMEMBERED_FOR
         }
-        self._outages.setdefault(workload, _Outage(self._hub.view.replicas[workload])).evicted_at.append(now)
+        self._evictions[workload] = recent | {pod.uid: _Eviction(pod, now, size_of(view, pod))}
 
     def refund(self, pod: Pod) -> None:
         """Undoes `reserve` after a refused eviction."""
-        if (outage := self._outages.get(workload_of(pod))) and outage.evicted_at:
-            outage.evicted_at.pop()
-
-    def _down(self, outage: _Outage) -> int:
-        """Counts the recent evictions that have no Ready successor yet."""
-        pods, since = self._hub.view.pods, self._hub.now() - _TO_RECOVER
-        ready = sum(key in pods and pods[key].ready for key in outage.successors)
-        return min(len(outage.evicted_at) - ready, sum(at > since for at in outage.evicted_at))
-
-    def _on_event(self, event: Event) -> None:
-        pod = event.obj
-        if self._outages and isinstance(pod, Pod) and pod.pending and not event.gone:
-            outage = self._outages.get(workload_of(pod))
-            if outage and outage.evicted_at and outage.evicted_at[-1] > self._hub.now() - _FORGET_AFTER:
-                outage.successors.add(pod.key)
+        self._evictions.get(workload_of(pod), {}).pop(pod.uid, None)

@@ -94,7 +94,9 @@ class Termination:
             starts = min(began + _HEAD_START, patient_until)
             due = await drain.force(node.name, deadline)
             if hub.now() >= starts:
-                await drain.advance([node.name], patient=hub.now() < patient_until)
+                is_lost = node.preempted or claim.name in hub.view.history.hurried
+                await drain.advance([node.name], awaits_room=hub.now() < patient_until, paced=not is_lost)
+                self._say_if_stuck(node, drain)
             due = min([due, *(at for at in (starts, patient_until) if at > hub.now())])
             if hub.now() < deadline + LAST_SECONDS:
                 return min(due, deadline + LAST_SECONDS)
@@ -123,6 +125,14 @@ class Termination:
             await hub.confirm_pods_on(node.name)
         # The writes took time.
         return None if hub.cluster.current and not drain.waves(node.name) else math.inf
+
+    def _say_if_stuck(self, node: Node, drain: Drain) -> None:
+        """A deletion cannot be undone, so the drain stands still until the service is well again."""
+        if drain.waits_for and self._hub.now() > drain.progress_at + self._hub.config.drain_timeout:
+            message = (
+                f"The drain waits, as {drain.waits_for}. To end it, annotate the claim with {DRAIN_DEADLINE}"
+            )
+            self._hub.cluster.announce(node, "FailedDraining", message, warning=True)
 
     def _patient_until(self, claim: NodeClaim, node: Node, deadline: float) -> float:
         """Returns until when evictions wait for successors: at most half the time to the deadline."""

@@ -16,7 +16,7 @@ from tonnage.decide.offerings.offers import Offers, Stock
 from tonnage.decide.offerings.open_labels import label_variants
 from tonnage.decide.placement.launches import fallbacks, free_names, launch_of, with_claims
 from tonnage.decide.settings import Settings
-from tonnage.model.disruption import DRIFTED
+from tonnage.model.disruption import DRIFTED, EXPIRING
 from tonnage.model.labels import ZONE
 from tonnage.model.market import Market
 from tonnage.model.plan import Launch, Purpose
@@ -54,7 +54,7 @@ def roster(view: View, market: Market, pool: NodePool, now: float) -> Roster:
         for new in live.values()
         if new.claim
         and (old := live.get(new.claim.annotations.get(REPLACES, "")))
-        and is_replaceable(view, market, old, now)
+        and (view.disrupting.get(old.name) == EXPIRING or is_replaceable(view, market, old, now))
     }
     return Roster(list(live.values()), replacements, len(live) - len(replacements) - (pool.replicas or 0))
 

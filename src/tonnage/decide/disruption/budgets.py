@@ -11,7 +11,7 @@ from tonnage.decide.disruption.pods import goes_with_node, is_mirror
 from tonnage.decide.offerings.nodegroups.limits import Total, totals
 from tonnage.decide.settings import Settings
 from tonnage.model.cron import active_until
-from tonnage.model.disruption import DRIFTED, UNINITIALIZED, Caps
+from tonnage.model.disruption import REPLACING, UNINITIALIZED, Caps
 from tonnage.model.plan import Stay
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeBudget, NodePool
@@ -180,7 +180,7 @@ class MoveRation(Ration):
             or self.refusal(machine)
         ):
             return False
-        if self.budgets.reason == DRIFTED:
+        if self.budgets.reason in REPLACING:
             return True
         most_to_spot = math.ceil(_SPOT_RETURN_SHARE * len(self.budgets.members(machine)))
         if replaced and candidate.would_be_spot and self._to_spot[machine.pool] >= most_to_spot:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tonnage.decide.capacity.group_health import cluster_fault, is_healthy
 from tonnage.decide.disruption.appraisal import Ideal, Price
+from tonnage.decide.disruption.availability import goes_down_with, must_wait
 from tonnage.decide.disruption.pods import PodRules, goes_with_node, tenants
 from tonnage.decide.disruption.utilization import overuse
 from tonnage.decide.disruption.work import lost_work
@@ -19,6 +20,7 @@ from tonnage.model.disruption import (
     DRIFTED,
     EMPTY,
     NO_SCALE_DOWN,
+    REPLACING,
     UNDERUTILIZED,
     UNDONE,
     UNINITIALIZED,
@@ -89,7 +91,7 @@ def protection(machine: Machine) -> Stay | None:
 
 
 def pool_objection(pool: NodePool, reason: str) -> Stay | None:
-    if reason in (DRIFTED, UNDONE, UNINITIALIZED):
+    if reason in (*REPLACING, UNDONE, UNINITIALIZED):
         return None
     if pool.replicas is not None:
         return Stay("StaticPool", f"NodePool {pool.name} is static")
@@ -136,6 +138,7 @@ class Eligibility:
             self.to_node(machine, reason)
             or (self._to_timing(machine) if saves else None)
             or self.to_pods(machine, reason)
+            or self._to_services(machine, reason)
             or self._to_retry(machine, reason)
             or (self._to_pace(machine) if saves else None)
         )
@@ -159,7 +162,7 @@ class Eligibility:
             stay = rules.to_eviction(pod, machine)
             if not (stay or goes_with_node(pod)):
                 stay = (rules.to_replica_count(pod, machine) or rules.to_pdbs(pod)) if pdbs else None
-                stay = stay or (None if reason == DRIFTED else rules.to_quota(pod))
+                stay = stay or (None if reason in REPLACING else rules.to_quota(pod))
                 stay = stay or (lost_work(pod) if reason in (UNDERUTILIZED, UNNEEDED) else None)
             if stay:
                 return stay._replace(reason=_BY_POD) if machine.group else stay
@@ -222,7 +225,7 @@ class Eligibility:
         residents = view.fleet.residents(view.fleet.row_of[node.name])
         if held := next((r.pod for r in residents if not r.pod.node_name and not r.pod.is_daemon), None):
             return Stay("RoomHeld", f"it holds room for {'pods to come' if held.is_stand_in else held.key}")
-        moves_headroom = reason in (UNDERUTILIZED, DRIFTED) and not machine.group
+        moves_headroom = reason in (UNDERUTILIZED, *REPLACING) and not machine.group
         if (spare := view.headroom.get(node.name)) and not moves_headroom:
             return Stay("Headroom", f"it keeps room for CapacityBuffer {buffer_of(spare[0])}")
         return self._to_instance(machine, node, reason) if machine.group else None
@@ -253,16 +256,27 @@ class Eligibility:
             return Stay("NotQuiet", f"a pod came or went within {setting}, {quiet_for:g} s")
         return None
 
+    def _to_services(self, machine: Machine, reason: str) -> Stay | None:
+        """Nothing is begun, and so nothing bought, while its drain would only wait or take a service down."""
+        view, is_serving = self._view, reason != UNREADY and not overrides_pods(machine, reason)
+        for pod in tenants(view, machine.name) if is_serving else ():
+            if reason not in REPLACING and (group := goes_down_with(view, pod)):
+                names = ", ".join(each.key for each in group[:3])
+                return Stay("WouldGoDown", f"pods {names} can only move together, and would all be down")
+            if why := must_wait(view, [pod]):
+                return Stay("ReplicasNotReady", why)
+        return None
+
     def _to_retry(self, machine: Machine, reason: str) -> Stay | None:
         """Keeps a node after a failed or undone removal, unless it was undone and the node is now empty."""
         avoided = self._view.avoided
         undone = avoided.get(Avoid.NODE, machine.name, self._now)
-        if undone and (reason == DRIFTED or tenants(self._view, machine.name)):
+        if undone and (reason in REPLACING or tenants(self._view, machine.name)):
             self._wake_ups.append(undone.until)
-            return Stay("Resting", "an attempt to empty it was undone lately")
+            return Stay("Resting", f"an attempt to empty it was undone lately: {undone.message}")
         if failed := avoided.get(Avoid.NODE_REMOVAL, machine.name, self._now):
             self._wake_ups.append(failed.until)
-            return Stay("Resting", "an attempt to remove it failed lately")
+            return Stay("Resting", f"an attempt to remove it failed lately: {failed.message}")
         return None
 
     def _to_pace(self, machine: Machine) -> Stay | None:

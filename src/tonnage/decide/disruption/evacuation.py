@@ -11,6 +11,7 @@ from tonnage.model.disruption import DELETED
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
 from tonnage.model.protection import protected_until
+from tonnage.state.avoidance import Avoid
 from tonnage.state.fleet import Stage
 from tonnage.state.machines import Machine
 from tonnage.state.replacement_holds import replacement_key
@@ -42,8 +43,13 @@ def orphans(view: View, machine: Machine, now: float, pdbs: PdbTally) -> list[Po
     return [
         pod
         for pod in view.pods_on(machine.name)
-        if pod.owner and not goes_with_node(pod) and replacement_key(pod) not in view.holds
+        if pod.owner
+        and not (goes_with_node(pod) or pod.is_detached)
+        and replacement_key(pod) not in view.holds
         if pod.deleted_at is None or (not pod.owner.replaces_at_once and now < pod.deleted_at)
         # A pod that may stay for days would keep its new node idle for as long.
-        if is_soon_forced(pod, machine, now) or not (now < protected_until(pod) or pdbs.blocker([pod]))
+        if is_soon_forced(pod, machine, now)
+        or not (
+            now < protected_until(pod) or view.avoided.get(Avoid.VICTIM, pod.key, now) or pdbs.blocker([pod])
+        )
     ]

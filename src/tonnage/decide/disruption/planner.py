@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from tonnage.decide.disruption.baseline import one_replacement, unrestrained
 from tonnage.decide.disruption.candidates import identity_of
 from tonnage.decide.disruption.consolidation import consolidation
-from tonnage.decide.disruption.drift import drift
+from tonnage.decide.disruption.drift import drift, early_expiry
 from tonnage.decide.disruption.emptiness import emptiness
 from tonnage.decide.disruption.evacuation import evacuation
 from tonnage.decide.disruption.forced import expiry, interruption, repair, surplus
@@ -27,7 +27,8 @@ Method = Callable[[Survey], list[Command]]
 
 FORCED: tuple[Method, ...] = (interruption, repair, expiry, surplus)
 PROMPT: tuple[Method, ...] = (resumption, evacuation, uninitialized, emptiness, unneeded)
-SEARCHES: tuple[Method, ...] = (drift, consolidation)  # These ask the packer, and so take longest.
+# These ask the packer, and so take longest.
+SEARCHES: tuple[Method, ...] = (drift, early_expiry, consolidation)
 METHODS = (*FORCED, *PROMPT, *SEARCHES)
 
 AWAITING_TURN = Stay("AwaitingTurn", "other nodes go first")

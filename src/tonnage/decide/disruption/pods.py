@@ -45,16 +45,21 @@ def tenants(view: View, node: str) -> list[Pod]:
 
 
 def inseparable(view: View, pod: Pod) -> list[Pod]:
-    """The pod and those that must share its node. While one stays, the successor of another has no place."""
-    if not any(term.topology_key == HOSTNAME for term in pod.spec.affinity):
-        return [pod]
-    finds, group = view.fleet.census.finds, [pod]
+    """Returns the pod and those that share its disk or that its affinity needs on its node.
+
+    While one of them stays, the successor of another has no place.
+    """
+    group, finds, disks_of = [pod], view.fleet.census.finds, view.storage.single_node_disks
+    if not (pod.volume_claims or pod.spec.affinity):
+        return group
     others = [each for each in tenants(view, pod.node_name) if each.key != pod.key]
     for member in group:
         terms = [term for term in member.spec.affinity if term.topology_key == HOSTNAME]
-        for each in [each for each in others if any(finds(term.pods, each) for term in terms)]:
-            others.remove(each)
-            group.append(each)
+        disks = set(disks_of(member))
+        for each in list(others):
+            if any(finds(term.pods, each) for term in terms) or not disks.isdisjoint(disks_of(each)):
+                others.remove(each)
+                group.append(each)
     return group
 
 
@@ -88,8 +93,10 @@ class PodRules:
         """Says which PDB blocks the pod. A drain goes pod by pod, so one allowed eviction will do."""
         if pdb := self._pdbs.blocker([pod]):
             return Stay("DisruptionBudget", f"PodDisruptionBudget {pdb.key} does not let pod {pod.key} go")
-        if pod.spec.affinity and (pdb := self._pdbs.blocker(inseparable(self._view, pod))):
-            why = f"pod {pod.key} must move with the pods of its affinity"
+        if (pod.spec.affinity or pod.volume_claims) and (
+            pdb := self._pdbs.blocker(inseparable(self._view, pod))
+        ):
+            why = f"pod {pod.key} must move with the pods of its affinity or its disk"
             return Stay("DisruptionBudget", f"{why}, and PodDisruptionBudget {pdb.key} lets fewer go")
         return None
 

@@ -6,7 +6,7 @@ from tonnage.decide.admission.tally import needs_of
 from tonnage.decide.disruption.drifted import noted_drift
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Survey
-from tonnage.model.disruption import DRIFTED, UNDERUTILIZED
+from tonnage.model.disruption import DRIFTED, EXPIRING, UNDERUTILIZED
 from tonnage.model.plan import Command, Placement
 from tonnage.model.pods import REPLACEMENT_HOLD, Pod
 from tonnage.state.fleet import Stage
@@ -60,6 +60,8 @@ def _command(survey: Survey, nodes: list[str], replacements: dict[str, list[Pod]
     reason = (
         DRIFTED
         if all(survey.drift_of(m) or (m.claim and noted_drift(m.claim)) for m in machines)
+        else EXPIRING
+        if survey.expiring.issuperset(nodes)
         else UNDERUTILIZED
     )
     if any(

@@ -8,6 +8,7 @@ from tonnage.decide.disruption.appraisal import Appraiser, Price, eviction_usd
 from tonnage.decide.disruption.budgets import Budgets, Ration
 from tonnage.decide.disruption.candidates import Candidate, Eligibility, identity_of
 from tonnage.decide.disruption.drifted import Drift, drift_of
+from tonnage.decide.disruption.expiring import replacement_times
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.simulation import Simulator
 from tonnage.decide.disruption.work import is_batch
@@ -63,6 +64,13 @@ class Survey:
     @cached_property
     def drifted(self) -> dict[str, Drift]:
         return {m.name: drift for m in self.machines if m.node and (drift := self.drift_of(m))}
+
+    @cached_property
+    def expiring(self) -> set[str]:
+        """The nodes whose replacement must begin now, if they are to be gone when they expire."""
+        times = replacement_times(self.view, self.machines, self.now) if self.settings.caps.scale_down else {}
+        self.wake(min((at for at in times.values() if at > self.now), default=None))
+        return {name for name, at in times.items() if at <= self.now}
 
     def drift_of(self, machine: Machine) -> Drift | None:
         return drift_of(self.view, self.market, machine)
@@ -134,7 +142,7 @@ class Survey:
         """Returns a simulator that moves pods only to nodes that are there to stay."""
         view = self.view
         reserved = {name for reservation in view.reservations for name in reservation.nodes}
-        excluded = {*view.disrupting, *self.drifted, *reserved} & view.fleet.row_of.keys()
+        excluded = {*view.disrupting, *self.drifted, *self.expiring, *reserved} & view.fleet.row_of.keys()
         if reason == UNDERUTILIZED:
             excluded.update(machine.name for machine in self.machines if self._is_unsettled(machine))
         return Simulator(view, self.market, self.settings, self.memory.trial_offers, excluded)

@@ -12,7 +12,7 @@ from tonnage.decide.fit.asks import prefilter, within
 from tonnage.decide.fit.fit import Fit
 from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.settings import Settings
-from tonnage.model.disruption import DRIFTED, UNDERUTILIZED, UNDONE
+from tonnage.model.disruption import DRIFTED, EXPIRING, REPLACING, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command, Placement
 from tonnage.model.pods import Pod
 from tonnage.state.replacement_holds import replacement_key
@@ -36,7 +36,7 @@ def objection(
         machine = view.machine(name)
         if machine is None or machine.node is None or identity_of(view, name) != identities[name]:
             return f"node {name} is gone"
-        if not command.pods and reason not in (DRIFTED, UNDERUTILIZED) and tenants(view, name):
+        if not command.pods and reason not in (*REPLACING, UNDERUTILIZED) and tenants(view, name):
             return f"a pod has come to node {name}"
         stay = eligibility.to_node(machine, reason)
         if stay := stay or (eligibility.to_pods(machine, reason, pdbs=pdbs) if pods else None):
@@ -58,6 +58,8 @@ def no_longer_pays(survey: Survey, command: Command, bought: Collection[str]) ->
     """Judges a replacement or a saving at today's prices. What the overlap has cost is spent either way."""
     view, settings = survey.view, survey.settings
     machines = [machine for name in command.nodes if (machine := view.machine(name))]
+    if command.reason == EXPIRING:
+        return ""
     if command.reason == DRIFTED:
         return next(
             (f"node {m.name} has not drifted after all" for m in machines if not survey.drift_of(m)), ""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from tonnage.kube.decode.fields import condition, holds, seconds
+from tonnage.kube.decode.fields import condition, seconds
 from tonnage.kube.decode.pod_spec import pod_spec, steers
 from tonnage.kube.decode.requests import RESIZE_PENDING, requests_by_container
 from tonnage.kube.decode.submission import is_placeholder, submission
@@ -16,7 +16,7 @@ from tonnage.kube.wire import workloads
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels
-from tonnage.model.pods import PLACEHOLDER, DaemonSet, Owner, Phase, Pod, PodSpec
+from tonnage.model.pods import DETACHED_FROM, PLACEHOLDER, DaemonSet, Owner, Phase, Pod, PodSpec
 from tonnage.model.taints import Effect, Toleration
 
 VPA_MARK = "vpaObservedContainers"
@@ -99,6 +99,8 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
     read = shared_spec(manifest, faults)
     if is_placeholder(metadata):
         read = replace(read, unsupported=(*read.unsupported, PLACEHOLDER))
+    ready = condition(status.conditions, "Ready")
+    is_ready = ready is not None and ready.status == "True"
     return Pod(
         namespace=metadata.home,
         name=metadata.name,
@@ -115,7 +117,8 @@ def pod(manifest: wire.Pod, faults: list[InputError]) -> Pod:
         nominated_node=status.nominated_node_name,
         steered_to=tuple(toleration.value for toleration in spec.tolerations if steers(toleration)),
         phase=Phase(status.phase or Phase.PENDING),
-        ready=holds(status.conditions, "Ready"),
+        ready=is_ready,
+        ready_at=seconds(ready.last_transition_time) if ready and is_ready else None,
         unschedulable=not spec.node_name and _unschedulable(status),
         created_at=seconds(metadata.creation_timestamp),
         started_at=seconds(status.start_time),
@@ -169,4 +172,6 @@ def _owner(manifest: wire.Pod) -> Owner | None:
     if _MIRROR in manifest.metadata.annotations:
         return Owner("Node", manifest.spec.node_name)
     controller = manifest.metadata.controller
+    if not controller and (replica_set := manifest.metadata.annotations.get(DETACHED_FROM)):
+        return Owner("ReplicaSet", replica_set)  # It still serves as one of its replicas.
     return Owner(controller.kind, controller.name) if controller else None

@@ -108,8 +108,9 @@ metadata: {name: tonnage-rivals}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tonnage-rivals}
 subjects: [{kind: ServiceAccount, name: tonnage, namespace: kube-system}]
 ---
-# To add a toleration to the pods of another scheduler, which keeps them to the plan. Whoever may patch a pod
-# can also change its image. Without this role and its binding Tonnage only nominates, and more is paid.
+# To add a toleration to the pods of another scheduler, which keeps them to the plan, and to take a lone replica out
+# of its ReplicaSet until its successor is Ready. Whoever may patch a pod can also change its image. Without this
+# role and its binding Tonnage only nominates, more is paid, and a lone replica is down while it moves.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: tonnage-steering}

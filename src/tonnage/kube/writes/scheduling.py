@@ -2,15 +2,22 @@
 
 import time
 
-from tonnage.kube.client.errors import ApiError, ChangedError, DisruptionBudgetError, NotFoundError
+from tonnage.kube.client.errors import (
+    ApiError,
+    ChangedError,
+    DisruptionBudgetError,
+    NotFoundError,
+    ThrottledError,
+    UnauthorizedError,
+)
 from tonnage.kube.client.store import Store, path
 from tonnage.kube.wire.kinds import KINDS
 from tonnage.kube.writes.fields import Json, shown, timestamp
 from tonnage.model.plan import Placement
-from tonnage.model.pods import Phase, Pod
+from tonnage.model.pods import DETACHED_FROM, TEMPLATE_HASH, Phase, Pod
 from tonnage.model.taints import STEERING
 from tonnage.model.volumes import VolumeClaim
-from tonnage.ports.errors import ConflictError
+from tonnage.ports.errors import ConflictError, UnansweredError
 
 _POD, _VOLUME, _CLAIM = KINDS["Pod"], KINDS["PersistentVolume"], KINDS["PersistentVolumeClaim"]
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -104,6 +111,27 @@ async def steer(store: Store, pod: Pod, value: str) -> None:
         return {"spec": {"tolerations": [*present, toleration]}}
 
     await store.amend(_POD, pod, change)
+
+
+async def detach(store: Store, pod: Pod) -> bool:
+    """Removes the one label by which a ReplicaSet's selector differs from its Deployment's and Service's."""
+    name, template_hash = pod.owner.name if pod.owner else "", pod.labels.get(TEMPLATE_HASH)
+    if not (template_hash and name.endswith(f"-{template_hash}")):
+        return False
+    change = {"metadata": {"labels": {TEMPLATE_HASH: None}, "annotations": {DETACHED_FROM: name}}}
+    try:
+        await store.amend(_POD, pod, lambda stored: change)
+    except ApiError as error:
+        if isinstance(error, UnansweredError | ConflictError | ThrottledError | UnauthorizedError):
+            raise
+        return False  # Tonnage lacks the right, or a webhook forbids it.
+    return True
+
+
+async def reattach(store: Store, pod: Pod) -> None:
+    template_hash = pod.annotations[DETACHED_FROM].rpartition("-")[2]
+    change = {"metadata": {"labels": {TEMPLATE_HASH: template_hash}, "annotations": {DETACHED_FROM: None}}}
+    await store.amend(_POD, pod, lambda stored: change)
 
 
 async def fail(store: Store, pod: Pod, reason: str, message: str) -> None:

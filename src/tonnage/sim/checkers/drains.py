@@ -100,7 +100,11 @@ class DrainWatch:
         )
         if claim and claim.deleted_at is None and not ((node := world.node_of(claim)) and node.ready):
             yield f"its replacement {claim.name} is not Ready"
-        elif pod.owner and not any(self._could_take(node, pod) for node in world.nodes.values()):
+        elif (
+            pod.owner
+            and not pod.is_detached
+            and not any(self._could_take(node, pod) for node in world.nodes.values())
+        ):
             yield "no Ready node has room for its successor"
 
     def _could_take(self, node: Node, pod: Pod) -> bool:

@@ -110,13 +110,12 @@ class MoveInspector:
         has_deadline = command.reason == DRIFTED and claim is not None and claim.termination_grace is not None
         provided_for = {*(pod.key for pod in command.pods), *(each.pod for each in rest.evictions)}
         for pod in map(world.pods.__getitem__, world.tenants(node.name)):
-            if pod.deleted_at is not None or (has_deadline and pod.owner is None):
+            if pod.deleted_at is not None or has_deadline:
                 continue
             if pod.key not in provided_for:
                 yield f"{pod.key} is left on {node.name}"
-            if not has_deadline:
-                yield from (f"eviction of {pod.key}: {why}" for why in pod_objections(world, pod, self._now))
-                yield from budget_faults(world, [pod])  # One at a time, as a drain waits for each.
+            yield from (f"eviction of {pod.key}: {why}" for why in pod_objections(world, pod, self._now))
+            yield from budget_faults(world, [pod])  # One at a time, as a drain waits for each.
 
     def _budget_faults(self, command: Command, nodes: Sequence[Node], going: set[str]) -> Iterator[str]:
         world = self._world

@@ -34,6 +34,7 @@ from tonnage.sim.checkers.gangs import gang_of
 from tonnage.sim.checkers.groups import SCALE_DOWN_DISABLED, growth_faults, shrink_faults
 from tonnage.sim.checkers.leftovers import leftovers
 from tonnage.sim.checkers.matching import unmet
+from tonnage.sim.checkers.restraints import is_deleting
 from tonnage.sim.checkers.rules import breaches
 from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.supply import Supply, find_offering, fixed_labels, pool_faults
@@ -215,7 +216,9 @@ class Referee:
             vm.capacity, vm.quota = pool_draw(pool, size.capacity), quota_draw(size, capacity_type)
             faults += self._requirement_faults(claim, owner, size, offering)
             faults += overdrafts(
-                ceilings(self._world, self._market), self._taken(owner), vm.capacity + vm.quota
+                ceilings(self._world, self._market),
+                self._taken(owner) - self._replaced(claim),
+                vm.capacity + vm.quota,
             )
         self._report(now, (f"VM {name}: {fault}" for fault in faults))
         self._vms[name] = vm
@@ -344,6 +347,11 @@ class Referee:
         yield from pool_faults(self._market, pool, labels)
         for requirement in unmet(labels, claim.requirements if claim else ()):
             yield f"it does not meet {requirement} of its claim"
+
+    def _replaced(self, claim: NodeClaim | None) -> Draw:
+        """The one node that a claim replaces does not count against its pool's limits for that claim."""
+        old = self._world.nodes.get(claim.annotations.get("tonnage.sh/replaces", "")) if claim else None
+        return pool_draw(old.pool, old.capacity) if old and not is_deleting(self._world, old) else Counter()
 
     def _taken(self, pool: NodePool) -> Draw:
         """Returns the quota in use, and what the pool's nodes take that are not being deleted."""
