@@ -339,7 +339,7 @@ async def test_an_unreadable_pool_keeps_its_last_state_and_can_still_go(stage):
     stand_in = await stage.sees(replace(known, name=born_odd["metadata"]["name"]))
     assert (stage.now(known), stand_in.node_class) == (known, "")
     assert set(stage.cluster.unreadable) == {f"NodePool/{known.name}", f"NodePool/{stand_in.name}"}
-    assert stage.cluster.current
+    await until(lambda: stage.cluster.current)  # A server that has just started may turn a first watch away.
     await stage.patch(born_odd, {"spec": {"limits": {"cpu": "1"}}})
     await stage.sees(stand_in, lambda seen: seen.node_class)
     await stage.remove(spoilt)

@@ -26,9 +26,8 @@ class Trust(StrEnum):
     LABELLED = "labelled"  # Those where the webhook writes it.
     ALL = "all"
 
-    def covers(self, namespace_labels: Labels) -> bool:
-        is_labelled = namespace_labels.get(OPT_IN_LABEL) == OPT_IN_VALUE
-        return self is Trust.ALL or (self is Trust.LABELLED and is_labelled)
+    def singles_out(self, namespace_labels: Labels) -> bool:
+        return self is Trust.LABELLED and namespace_labels.get(OPT_IN_LABEL) == OPT_IN_VALUE
 
 
 class Acl(Struct, frozen=True):

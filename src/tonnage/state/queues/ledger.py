@@ -110,7 +110,7 @@ class Ledger(QueueTree):
         namespace, quota = changed.name, changed.quota
         before = self.quotas.pop(namespace, NO_QUOTA), self.believes(namespace)
         self._vouched_for.pop(namespace, None)
-        if self.trust.covers(changed.labels):
+        if self.trust.singles_out(changed.labels):
             self._vouched_for[namespace] = None
         if quota != NO_QUOTA:
             self.quotas[namespace] = quota
