@@ -17,7 +17,7 @@ from tonnage.model.pools import NodeBudget, NodePool
 from tonnage.model.taints import DISRUPTED
 from tonnage.ports.errors import EvictionRefusedError
 
-CHOSEN, READY, DONE = 35, 115, 400  # Seconds from the start, with a node that boots in 90.
+CHOSEN, READY, TAINTED, DONE = 35, 115, 121, 400  # Seconds from the start, with a node that boots in 90.
 
 
 def oversized(count=2, cpu=0.5, **fields):
@@ -60,8 +60,8 @@ async def test_a_successor_lands_on_its_own_room_though_another_node_is_fuller()
 @virtual
 async def test_a_quarter_of_a_workload_is_down_at_most():
     async with World(oversized(8, cpu=0.2)) as world:
-        evicted_at = []
-        world.cluster.evicting.append(lambda pod: evicted_at.append(world.now()))
+        were_ready = []
+        world.cluster.evicting.append(lambda pod: were_ready.append(pod.ready))
 
         async def never_ready(bind, pod, placement):
             await bind(pod, placement)
@@ -69,7 +69,7 @@ async def test_a_quarter_of_a_workload_is_down_at_most():
 
         world.intercept(world.cluster, "bind", never_ready)
         await asyncio.sleep(DONE + 3600)
-        assert len(evicted_at) == 2
+        assert sum(were_ready) == 2
 
 
 def protected_pod_lands(world):
@@ -92,7 +92,7 @@ def budget_appears(world):
     "change",
     [protected_pod_lands, pod_too_large_for_what_is_left_lands, budget_appears, budgets_drop_to_none],
 )
-@pytest.mark.parametrize("at", [CHOSEN, 123])
+@pytest.mark.parametrize("at", [CHOSEN, TAINTED])
 @virtual
 async def test_a_change_before_the_first_eviction_undoes_the_move(change, at):
     async with World(oversized()) as world:
@@ -140,7 +140,8 @@ async def test_a_drain_that_gets_nowhere_is_given_up():
 @virtual
 async def test_nothing_is_evicted_on_a_stale_view():
     async with World(oversized()) as world:
-        await asyncio.sleep(123)
+        await asyncio.sleep(TAINTED)
+        assert DISRUPTED in world.cluster.all(Node)["old"].taints
         world.cluster.current = False
         await asyncio.sleep(DONE)
         assert world.cluster.evictions == 0

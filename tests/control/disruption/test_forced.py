@@ -135,11 +135,13 @@ async def test_expiry_keeps_to_the_cap_on_deletions():
     objects = pool(expire_after=5000, **STILL), pods("p", 3, 1.5, **WEB)
     async with World(*objects, market=ONE_SIZE, settings=capped) as world:
         await sleep(UP)
-        old = names(world.claims)
-        await sleep(5000 + 3000)
-        assert len(old & names(world.claims)) == 1
-        await sleep(900)
-        assert not old & names(world.claims)
+        old, gone_at = names(world.claims), []
+        while len(gone_at) < 3 and world.now() < 3 * 5000:
+            await sleep(10)
+            gone_at += [world.now()] * (len(old - names(world.claims)) - len(gone_at))
+        first, second, third = gone_at
+        assert second - first < 600
+        assert 3500 < third - first < 4200
 
 
 @with_restarts

@@ -21,7 +21,8 @@ async def test_a_groups_node_that_a_cheaper_one_replaces_goes_by_the_autoscalers
     evictions, removed_at = [], []
 
     async def note_eviction(evict, pod, **options):
-        evictions.append((world.now(), options.get("grace_seconds")))
+        if not options.get("dry_run"):
+            evictions.append((world.now(), options.get("grace_seconds")))
         await evict(pod, **options)
 
     async def note_removal(remove, *arguments, **options):

@@ -265,10 +265,20 @@ async def test_drifted_static_nodes_are_replaced_one_for_one_within_the_budget(r
         assert (min(serving), world.cloud.most_vms, world.cloud.launched) == (3, 4, 6)
 
 
-@pytest.mark.parametrize("keeper", ["budget", "limit", "pdb", "protection"])
+@virtual
+async def test_a_static_pool_at_its_limit_replaces_a_drifted_node():
+    static = pool(replicas=1, limits={"nodes": 1})
+    async with World(static, pod("p", **WEB)) as world:
+        await sleep(UP)
+        world.change(static, expire_after=None)
+        await sleep(1000)
+        assert (world.cloud.launched, len(world.nodes), world.cluster.evictions) == (2, 1, 1)
+
+
+@pytest.mark.parametrize("keeper", ["budget", "pdb", "protection"])
 @virtual
 async def test_a_drifted_static_node_stays_and_the_pool_says_why(keeper):
-    fields = {"budget": {"budgets": [NodeBudget(nodes=0)]}, "limit": {"limits": {"nodes": 1}}}.get(keeper, {})
+    fields = {"budgets": [NodeBudget(nodes=0)]} if keeper == "budget" else {}
     marks = {keys.DO_NOT_DISRUPT: "true"} if keeper == "protection" else {}
     static = pool(replicas=1, **fields)
     async with World(static, pod("p", annotations=marks, **WEB), [GUARD] * (keeper == "pdb")) as world:

@@ -205,8 +205,9 @@ class TestDraining:
         world, evicted = World(POOL, daemon_set("logs"), critical, pod("web", **OWNED)), []
 
         async def record(evict, subject, **options):
-            evicted.append(subject.name.split("@")[0])
-            await evict(subject)
+            if not options.get("dry_run"):
+                evicted.append(subject.name.split("@")[0])
+            await evict(subject, **options)
 
         world.intercept(world.cluster, "evict", record)
         async with world:
