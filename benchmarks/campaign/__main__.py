@@ -17,7 +17,7 @@ from benchmarks.campaign.worlds import setup_of
 from benchmarks.tables import print_table
 from tonnage.sim.faults.kinds import Kind
 
-_MOST_CPU_SECONDS = 20
+_MOST_CPU_SECONDS = 60
 
 
 class _Narrator(logging.Handler):

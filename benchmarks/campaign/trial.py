@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks.campaign.worlds import FOREIGN_POOL, Setup, setup_of
+from benchmarks.campaign.worlds import FOREIGN_POOL, STORMY_FOR, Setup, setup_of
 from tonnage.azure.instances.names import CLUSTER_TAG
 from tonnage.model.buffers import Buffer
 from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.objects import Event, Object
-from tonnage.model.pods import Pod
+from tonnage.model.pods import Controller, Pod
 from tonnage.sim.checkers.unserved import unserved
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cloud import UNKNOWN_SIZE
@@ -55,8 +55,9 @@ async def _trial(seed: int, narrate: bool) -> Verdict:
             found += _misconceptions(world)
             for pod in [pod for pod in world.cluster.all(Pod).values() if not pod.is_daemon]:
                 world.cluster.remove(Pod, pod.key)
-            for key in list(world.cluster.all(Buffer)):
-                world.cluster.remove(Buffer, key)
+            for kind in (Buffer, Controller):
+                for key in list(world.cluster.all(kind)):
+                    world.cluster.remove(kind, key)
             world.outcome(settled=settled and await world.settle())
             found += [*_misconceptions(world), *_leaks(world, foreign)]
     except ExceptionGroup as error:
@@ -77,7 +78,13 @@ def _operate(world: Simulation, setup: Setup) -> None:
         if node := next((node for node in nodes if node.deleted_at is None), None):
             world.cluster.put(replace(node, deleted_at=world.now()))
 
+    def expire_together(at: float) -> None:
+        for claim in list(world.cluster.all(NodeClaim).values()):
+            world.cluster.put(replace(claim, expire_after=at - (claim.created_at or 0)))
+
     loop = asyncio.get_running_loop()
+    if setup.expiry:
+        loop.call_at(STORMY_FOR, expire_together, setup.expiry)
     for at, obj in setup.edits:
         loop.call_at(at, world.cluster.put, obj)
     for at in setup.deletions:

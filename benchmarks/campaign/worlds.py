@@ -23,6 +23,7 @@ from tonnage.model.nodes import Node
 from tonnage.model.objects import Object
 from tonnage.model.pods import (
     AffinityTerm,
+    Controller,
     Exclusive,
     GangRequest,
     GroupRef,
@@ -41,12 +42,13 @@ from tonnage.model.resources import CPU, GIB, MEMORY, PODS
 from tonnage.model.selectors import Operator, Requirement, equal_to
 from tonnage.model.trace import TracedPod
 from tonnage.model.volumes import AZURE_DISK, READ_WRITE_ONCE, StorageClass, VolumeClaim
-from tonnage.sim.faults.kinds import USUAL, Fault, Kind, usual
+from tonnage.sim.faults.kinds import OF_AGENTS, USUAL, Fault, Kind, usual
 from tonnage.sim.simulation import SIMULATED, Scenario
 
 T = TypeVar("T")
 
 STORMY_FOR = 1500
+_LONG_STORM = 8 * 3600  # Only a fault that lasts shows whether purchases back off.
 FOREIGN_POOL = "theirs"
 _CLASS = NodeClass(name="default")
 _DISKS = StorageClass(name="disk", provisioner=AZURE_DISK, waits_for_consumer=True)
@@ -56,6 +58,9 @@ _SPARE_ROOM = Buffer(
 _SIZES = ("Standard_D2s_v5", "Standard_D4s_v5", "Standard_D8s_v5")
 _ZONES = ("eastus-1", "eastus-2", "eastus-3")
 _TIMES = (0, 0, 5, 100, 200, 400, 700, 1000)
+_OF_NODES = (Kind.NO_JOIN, Kind.NO_INIT, Kind.STRAY_TAINT)
+_REPLICAS = (1, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 8, 12, 40)
+_COORDINATORS = ({"spark-role": "driver"}, {"ray.io/node-type": "head"})
 _BUDGETS = (NodeBudget(nodes=10, percent=True), NodeBudget(nodes=50, percent=True), NodeBudget(nodes=2))
 # Each of these writes is rare among all calls, and is where a fault does the most harm.
 _AIMS = {
@@ -72,6 +77,7 @@ class Setup(NamedTuple):
     scenario: Scenario
     edits: list[tuple[float, Object]]  # What an operator applies, and when.
     deletions: list[float]  # When an operator deletes the oldest node of a pool.
+    expiry: float | None  # When all the nodes expire that the pools have at the end of the storm.
 
 
 def setup_of(seed: int) -> Setup:
@@ -97,7 +103,8 @@ class _Maker:
     def setup(self) -> Setup:
         scenario, rng = self._scenario(), self._rng
         deletions = [rng.uniform(100, STORMY_FOR) for _ in range(rng.choice((0, 0, 1, 2)))]
-        return Setup(scenario, [(rng.uniform(100, 1100), obj) for obj in self._edits()], deletions)
+        edits = [(rng.uniform(100, 1100), obj) for obj in self._edits()]
+        return Setup(scenario, edits, deletions, self._maybe(0.25, STORMY_FOR + rng.choice((60, 3000)), None))
 
     def _edits(self) -> Iterator[Object]:
         """Returns an operator's edits: a label that drifts a pool, and a max that a queue is over."""
@@ -115,7 +122,9 @@ class _Maker:
         self._objects += self._pools() if supply != "groups" else ()
         self._objects += self._groups() if supply != "pools" else ()
         for index in range(rng.randint(3, 6)):
-            rng.choice((self._service, self._service, self._batch, self._gang))(f"w{index}")
+            rng.choice((self._service, self._service, self._service, self._batch, self._batch, self._gang))(
+                f"w{index}"
+            )
         self._objects += self._maybe(0.1, [_SPARE_ROOM], [])
         quotas = self._maybe(0.2, {"cores": Quota("cores", 0, rng.choice((16, 32)))}, {})
         policy = GroupPolicy(
@@ -127,7 +136,8 @@ class _Maker:
             market=replace(_market(), quotas=FrozenMap(quotas)),
             trace=self._trace,
             config=replace(SIMULATED, seed=self._seed, settings=settings, rounds_every=600),
-            graceful=rng.random() < 0.7,
+            graceful=True,
+            ready_after=rng.choice((0, 20, 75, 200)),
             faults=[self._fault(kind) for kind in self._kinds(supply)],
         )
 
@@ -216,24 +226,53 @@ class _Maker:
 
     def _service(self, name: str) -> None:
         rng = self._rng
-        model = self._pod(name, rng.choice(("ReplicaSet", "StatefulSet")), self._rules(name))
-        count = rng.randint(2, 5)
+        kind, count = rng.choice(("ReplicaSet", "StatefulSet")), rng.choice(_REPLICAS)
+        count = count if self._seed % 5 == 2 else min(count, 12)  # Large services make a seed slow.
+        disks = (
+            rng.choice(("", "", "", "own" if kind == "StatefulSet" else "shared", "ephemeral"))
+            if count <= 5
+            else ""
+        )
+        model = self._pod(name, kind, {} if disks == "shared" or count > 8 else self._rules(name))
+        if count > 5 or disks == "shared":  # Small, so that a queue's max or one node has room for them.
+            model = replace(model, spec=replace(model.spec, requests=FrozenMap({CPU: 200, MEMORY: GIB // 4})))
+        spec = replace(
+            model.spec, grace_seconds=rng.choice((30, 30, 5, 120)), readiness_delay=rng.choice((0, 0, 200))
+        )
+        model = replace(model, spec=replace(spec, ephemeral_volumes=("tmp",) if disks == "ephemeral" else ()))
         self._submit(model, count, None)
-        if model.owner and model.owner.kind == "StatefulSet" and rng.random() < 0.4:
-            self._trace[-count:] = map(self._with_disk, self._trace[-count:])
+        surges = kind == "ReplicaSet" and rng.random() < 0.8
+        self._objects.append(
+            Controller(
+                namespace="default",
+                kind=kind,
+                name=name,
+                replicas=count,
+                may_surge=surges,
+                requests=spec.requests,
+            )
+        )
+        if disks:
+            self._trace[-count:] = (
+                self._with_disk(each, name if disks == "shared" else "") for each in self._trace[-count:]
+            )
         if rng.random() < 0.6:
             budget = PodDisruptionBudget(namespace="default", name=name, selector=equal_to(model.labels))
             self._objects.append(replace(budget, max_unavailable=rng.choice((1, "50%"))))
 
-    def _with_disk(self, entry: TracedPod) -> TracedPod:
-        claim = VolumeClaim(namespace="default", name=entry.pod.name, storage_class=_DISKS.name)
+    def _with_disk(self, entry: TracedPod, shared: str) -> TracedPod:
+        name = shared or next(iter(entry.pod.ephemeral_claims), entry.pod.name)
+        claim = VolumeClaim(namespace="default", name=name, storage_class=_DISKS.name)
         self._objects.append(replace(claim, access_modes=(READ_WRITE_ONCE,)))
         return replace(entry, pod=replace(entry.pod, volume_claims=(claim.name,)))
 
     def _batch(self, name: str) -> None:
         """Makes batch work, which ends and leaves nodes to be consolidated."""
         model = self._pod(name, "Job", self._rules(name))
-        self._submit(model, self._rng.randint(2, 6), self._rng.choice((60, 200, 600)), trickles=True)
+        self._submit(model, self._rng.randint(2, 6), self._rng.choice((60, 200, 600, 4000)), trickles=True)
+        if self._rng.random() < 0.3:
+            head = self._pod(f"{name}-head", "Application", {})
+            self._submit(replace(head, labels=FrozenMap(self._rng.choice(_COORDINATORS))), 1, 4000)
 
     def _gang(self, name: str) -> None:
         rng, size = self._rng, self._rng.randint(2, 4)
@@ -248,13 +287,16 @@ class _Maker:
         self._submit(model, size, rng.choice((200, 600, None)), trickles=True)
 
     def _kinds(self, supply: str) -> list[Kind]:
-        possible = [kind for kind in list(Kind)[:-4] if kind is not Kind.VANISH or supply != "pools"]
+        possible = [kind for kind in Kind if kind is not Kind.VANISH or supply != "pools"]
         return self._rng.sample(possible, self._rng.choice((1, 2, 4, 6, 10)))
 
     def _fault(self, kind: Kind) -> Fault:
         rng, fault = self._rng, usual(kind)
         start = rng.choice((0, 0, 0, 95, 300, 600))
         fault = replace(fault, start=start, end=rng.choice((start + 300, STORMY_FOR, STORMY_FOR)))
+        if kind in OF_AGENTS:
+            lasting = replace(fault, rate=1, end=_LONG_STORM if kind in _OF_NODES else 3 * STORMY_FOR)
+            return self._maybe(0.15, lasting, replace(fault, rate=max(fault.rate, rng.choice((0.2, 0.6)))))
         if kind is Kind.QUOTA:
             return replace(
                 fault, on=rng.choice(("cores", "lowPriorityCores")), limit=rng.choice((None, 0, 8))

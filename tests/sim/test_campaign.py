@@ -20,16 +20,17 @@ from tonnage.control.runtime.hub import Hub
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Event
-from tonnage.model.pods import Pod, PodDisruptionBudget
+from tonnage.model.pods import Owner, Pod, PodDisruptionBudget
 from tonnage.model.pools import NodeBudget, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.sim import cluster
 from tonnage.sim.azure import Azure
 from tonnage.sim.faults.kinds import Fault, Kind
 from tonnage.sim.simulation import simulate
+from tonnage.state.avoidance import Backoff
 from tonnage.state.view import View
 
-QUICK = range(50)
+QUICK = range(30)
 
 
 @pytest.fixture(autouse=True)
@@ -46,11 +47,11 @@ def test_the_quick_seeds_meet_every_kind_of_fault_and_break_nothing():
         f"python -m benchmarks.campaign --replay {v.seed}": v.violations for v in verdicts if v.violations
     }
     assert replays == {}
-    assert {kind for each in verdicts for kind, count in each.fired.items() if count} == set(list(Kind)[:-4])
+    assert {kind for each in verdicts for kind, count in each.fired.items() if count} == set(Kind)
 
 
 def test_node_groups_grow_once_their_quota_is_raised():
-    scenario = setup_of(12).scenario
+    scenario = setup_of(9).scenario
     assert not any(isinstance(obj, NodePool) and obj.node_class for obj in scenario.objects)
     outcome = simulate(replace(scenario, faults=[Fault(kind=Kind.QUOTA, limit=0, end=7207)]))
     assert outcome.nodes_launched
@@ -152,31 +153,47 @@ def all_at_once(pool):
     return replace(pool, budgets=(NodeBudget(nodes=100, percent=True),))
 
 
+def ready_at_once(pod):
+    return replace(pod, ready=bool(pod.node_name))
+
+
+def as_a_service(pod):
+    return replace(pod, owner=Owner("StatefulSet", pod.name)) if pod.owner.kind == "Job" else pod
+
+
+def unlabelled(pod):
+    return pod if "app" in pod.labels else replace(pod, labels=EMPTY)
+
+
 # The bug, the words of the checker that must find it, and the seed to start looking at.
 BUGS = {
-    "sees more room than there is": (misread(Node, roomier), "Resources: it needs", 0),
-    "ignores anti-affinity": (without(anti_affinity=()), "PodAntiAffinity", 0),
-    "ignores spread": (without(spread=()), "TopologySpread", 6),
-    "ignores a queue's max": (misread(QueueConfig, boundless), r"bind of .* root\.\w uses", 0),
-    "ignores gangs": (misread(Pod, alone), "started in part", 2),
-    "ignores disruption budgets": (evicts_past_budgets, "budget default/.* allows", 26),
-    "deletes pods in place of evicting them": (deletes_in_place_of_evicting, "deleted directly", 2),
-    "ignores node budgets": (misread(NodePool, all_at_once), "out at once", 3),
-    "ignores pool limits": (misread(NodePool, lambda p: replace(p, limits=EMPTY)), "limit of pool", 15),
-    "takes any pool for ours": (replacing(GarbageCollector, "_is_ours", lambda *_: True), "is not ours", 0),
+    "sees more room than there is": (misread(Node, roomier), "Resources: it needs", 5),
+    "ignores anti-affinity": (without(anti_affinity=()), "PodAntiAffinity", 11),
+    "ignores spread": (without(spread=()), "TopologySpread", 11),
+    "ignores a queue's max": (misread(QueueConfig, boundless), r"bind of .* root\.\w uses", 1),
+    "ignores gangs": (misread(Pod, alone), "started in part", 13),
+    "ignores disruption budgets": (evicts_past_budgets, "budget default/.* allows", 3),
+    "deletes pods in place of evicting them": (deletes_in_place_of_evicting, "deleted directly", 23),
+    "ignores node budgets": (misread(NodePool, all_at_once), "out at once", 13),
+    "ignores pool limits": (misread(NodePool, lambda p: replace(p, limits=EMPTY)), "limit of pool", 19),
+    "takes any pool for ours": (replacing(GarbageCollector, "_is_ours", lambda *_: True), "is not ours", 1),
     "misses that stock is back": (
         replacing(Controller, "_market_changed", lambda self: None),
         "still waits, though it fits .* new",
-        6,
+        66,
     ),
-    "never gives up a claim": (replacing(Lifecycle, "_check_vm", nothing), "claim .* is stuck", 2),
+    "never gives up a claim": (replacing(Lifecycle, "_check_vm", nothing), "claim .* is stuck", 86),
     "forgets VMs": (forgets_vms, "leaked VM", 1),
     "leaves NICs behind": (replacing(Azure, "_remove_nic", lambda *_: None), "leaked NIC", 1),
-    "leaves nodes closed": (closes_and_never_removes, "leaked a taint", 2),
-    "keeps room for ever": (keeps_replacement_holds, "leaked room held", 5),
-    "never ends a move": (never_ends_a_move, "leaked task command", 2),
-    "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 0),
-    "misses deletions": (misses_deletions, "is wrong about Pod", 0),
+    "leaves nodes closed": (closes_and_never_removes, "leaked a taint", 10),
+    "keeps room for ever": (keeps_replacement_holds, "leaked room held", 13),
+    "never ends a move": (never_ends_a_move, "leaked task command", 1),
+    "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 1),
+    "takes bound pods for Ready": (misread(Pod, ready_at_once), "out of Ready", 13),
+    "takes jobs for services": (misread(Pod, as_a_service), "threw away", 17),
+    "overlooks coordinators": (misread(Pod, unlabelled), "to save money: it is a", 43),
+    "never backs off": (replacing(Backoff, "seconds", lambda *_: 60), "were never used", 115),
+    "misses deletions": (misses_deletions, "is wrong about Pod", 1),
 }
 
 

@@ -10,6 +10,7 @@ from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Owner, Phase, Pod
 from tonnage.sim.checkers.availability import Availability
+from tonnage.sim.checkers.world import World
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cluster import MemoryCluster
 
@@ -36,8 +37,7 @@ def test_a_bound_pod_is_ready_after_the_default_or_as_its_probe_says(probe, seco
 @pytest.mark.parametrize(("was_whole", "share"), [(True, 0.5), (False, 1)])
 def test_the_least_ready_share_is_of_services_that_were_wholly_ready(was_whole, share):
     first, second, *others = pods("web", 4, ready=True, **RUNNING)
-    watch = Availability()
-    watch.seed([replace(first, ready=was_whole), second, *others])
-    watch.observe(Event(replace(first, ready=False)))
+    watch = Availability(World([replace(first, ready=was_whole), second, *others]))
+    watch.observe(Event(replace(first, ready=False)), 0)
     watch.evicting(second)
     assert watch.least_ready_share == share

@@ -119,6 +119,7 @@ class MemoryGroups:
         check_growth(group, fresh, target)
         self._require_idle(fresh)
         self._put_on_sale(fresh)
+        before = {vm.provider_id for vm in self.vms}
         try:
             self._grows[group.name] = self.azure.resize(group.name, target)
         except AzureError as error:
@@ -126,7 +127,9 @@ class MemoryGroups:
         self.launched += self.azure.group(group.name).capacity - (fresh.target or 0)
         self.most_vms = max(self.most_vms, len(self.azure.vms))
         if self._referee:
-            self._referee.group_grown(fresh, target, asyncio.get_running_loop().time())
+            self._referee.group_grown(fresh, target, now := asyncio.get_running_loop().time())
+            for provider_id in {vm.provider_id for vm in self.vms} - before:
+                self._referee.instance_created(group.name, provider_id, now)
 
     async def remove(self, group: NodeGroup, provider_ids: Sequence[str], *, floor: int) -> None:
         fresh = await self.group(group.name)

@@ -110,7 +110,11 @@ class Simulation:
             self.cluster.start_daemons(node)
         settings = scenario.config.settings
         self.referee = Referee(
-            scenario.market, start=scenario.start, blind=settings.blind, caps=settings.caps
+            scenario.market,
+            start=scenario.start,
+            blind=settings.blind,
+            first_fit=settings.first_fit,
+            caps=settings.caps,
         )
         self.referee.seed([*self.cluster.objects(), *self._declared_groups])
         self._tally = Tally(self.referee, self.cluster.all(Pod).values())

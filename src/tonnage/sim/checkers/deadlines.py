@@ -8,6 +8,7 @@ from tonnage.model.pods import Pod
 from tonnage.sim.checkers.world import World
 
 _ROUNDING = 1.0  # Deadlines are stored in whole seconds.
+_DAY = 86400
 _ALLOWS_AFTER = {
     (READY, False): 600,
     (READY, None): 600,
@@ -26,6 +27,18 @@ class Deadlines:
 
     def is_past(self, node: Node, now: float) -> bool:
         return self._start + now >= self._of(node) - _ROUNDING
+
+    def is_really_going(self, node: Node) -> bool:
+        """Whether it goes whatever Tonnage does: after a spot notice, a failure or its owner's deadline."""
+        return not node.ready or self._of(node) < math.inf
+
+    def is_expiring(self, node: Node, now: float) -> bool:
+        """Whether its date is near enough to replace it: within a day, and in the second half of its life."""
+        claim = self._claim(node)
+        if claim is None or claim.expire_after is None:
+            return False
+        left = (claim.created_at or 0) + claim.expire_after - self._start - now
+        return left <= min(claim.expire_after / 2, _DAY) + _ROUNDING
 
     def must_go(self, node: Node, now: float) -> bool:
         """Whether a node may be removed even if it has do-not-disrupt."""

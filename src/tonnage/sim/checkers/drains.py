@@ -19,7 +19,7 @@ from tonnage.sim.checkers.world import World
 _PASSING = (Reason.POD_AFFINITY, Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME_IN_USE)
 
 
-def _is_closed(node: Node) -> bool:
+def is_closed(node: Node) -> bool:
     return any(taint.key in (DISRUPTED.key, TO_BE_DELETED) for taint in node.taints)
 
 
@@ -38,9 +38,9 @@ class DrainWatch:
         world, obj = self._world, event.obj
         if isinstance(obj, Node):
             before = world.nodes.get(obj.name)
-            if event.gone or not _is_closed(obj):
+            if event.gone or not is_closed(obj):
                 self._over_budget.discard(obj.name)
-            elif before and not _is_closed(before) and self._overrun(obj, now):
+            elif before and not is_closed(before) and self._overrun(obj, now):
                 self._over_budget.add(obj.name)
         elif isinstance(obj, Pod) and self._unused and not obj.is_daemon and obj.node_name in world.nodes:
             if claim := claim_of(world, world.nodes[obj.node_name]):
@@ -57,7 +57,7 @@ class DrainWatch:
 
     def evicting(self, pod: Pod, now: float) -> Iterator[str]:
         world, node = self._world, self._world.nodes.get(pod.node_name)
-        if not node or not node.ready or not _is_closed(node) or is_deleting(world, node) or pod.is_daemon:
+        if not node or not node.ready or not is_closed(node) or is_deleting(world, node) or pod.is_daemon:
             return
         if pod.deleted_at is not None:  # A second try has landed too.
             return
@@ -88,7 +88,7 @@ class DrainWatch:
         reasons = [] if world.tenants(node.name) else [EMPTY]
         if claim and any(each.type == DRIFTED and each.status for each in claim.conditions):
             reasons.append(DRIFTED)
-        going = {node.name, *(each.name for each in world.nodes.values() if _is_closed(each))}
+        going = {node.name, *(each.name for each in world.nodes.values() if is_closed(each))}
         return min(
             overrun(world, pool, going, each, self._start + now) for each in reasons or [UNDERUTILIZED]
         )
@@ -109,6 +109,8 @@ class DrainWatch:
 
     def _could_take(self, node: Node, pod: Pod) -> bool:
         opened = replace(node, taints=tuple(taint for taint in node.taints if taint.key != STEERING.key))
-        return not _is_closed(node) and all(
-            each.rule in _PASSING for each in breaches(self._world, pod, opened)
+        lasting = tuple(name for name in pod.volume_claims if name not in pod.ephemeral_claims)
+        successor = replace(pod, volume_claims=lasting)
+        return not is_closed(node) and all(
+            each.rule in _PASSING for each in breaches(self._world, successor, opened)
         )

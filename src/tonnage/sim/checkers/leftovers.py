@@ -8,6 +8,7 @@ from tonnage.model.nodes import Node
 from tonnage.model.pods import REPLACEMENT_HOLD
 from tonnage.model.pools import NodePool
 from tonnage.model.taints import DISRUPTED
+from tonnage.sim.checkers.availability import Availability, Sender
 from tonnage.sim.checkers.budgets import budget_faults
 from tonnage.sim.checkers.gangs import gang_of, gangs, has_room
 from tonnage.sim.checkers.groups import TO_BE_DELETED
@@ -22,6 +23,9 @@ def leftovers(world: World, *, blind: bool = False) -> Iterator[str]:
     """Yields what should be gone. A `blind` controller may keep nodes for pods that cannot be bound."""
     yield from _stuck_claims(world)
     yield from _stuck_nodes(world)
+    for key, pod in sorted(world.pods.items()):
+        if pod.is_detached and not _is_kept_by_a_budget(world, world.nodes.get(pod.node_name)):
+            yield f"pod {key} is left detached from its ReplicaSet"
     if not (blind and world.pending()):
         yield from _idle_nodes(world)
         yield from overlooked(world)
@@ -57,12 +61,15 @@ def _stuck_nodes(world: World) -> Iterator[str]:
             yield f"node {name} is stuck in deletion"
 
 
-def _is_kept_by_a_budget(world: World, node: Node) -> bool:
-    """Whether a PodDisruptionBudget holds up a deletion, which it may unless there is a deadline."""
-    claim = claim_of(world, node)
-    if not is_deleting(world, node) or (claim and claim.termination_grace is not None):
+def _is_kept_by_a_budget(world: World, node: Node | None) -> bool:
+    """Whether a budget or a service that is short of Ready holds up a deletion that has no deadline."""
+    claim = claim_of(world, node) if node else None
+    if not node or not is_deleting(world, node) or (claim and claim.termination_grace is not None):
         return False
-    return any(any(budget_faults(world, [world.pods[key]])) for key in world.tenants(node.name))
+    services, pods = Availability(world), (world.pods[key] for key in world.tenants(node.name))
+    return any(
+        any(budget_faults(world, [pod])) or services.outage(pod, Sender(), together=False) for pod in pods
+    )
 
 
 def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:

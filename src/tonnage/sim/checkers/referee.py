@@ -10,14 +10,14 @@ from tonnage.model.disruption import Caps
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.market import InstanceType, Market, Offering
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import DRIFTED, Node, NodeClaim
 from tonnage.model.objects import Event, Object
-from tonnage.model.plan import Plan
+from tonnage.model.plan import BROKEN_GANG, GUARANTEE, OVER_MAX, PRIORITY, Plan
 from tonnage.model.pods import Pod
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.sim.checkers.admission import AdmissionWatch
-from tonnage.sim.checkers.availability import Availability
+from tonnage.sim.checkers.availability import Availability, Sender
 from tonnage.sim.checkers.caps import NO_CAPS, CapWatch
 from tonnage.sim.checkers.ceilings import (
     Draw,
@@ -28,19 +28,23 @@ from tonnage.sim.checkers.ceilings import (
     quota_draw,
 )
 from tonnage.sim.checkers.deadlines import Deadlines
-from tonnage.sim.checkers.drains import DrainWatch
+from tonnage.sim.checkers.drains import DrainWatch, is_closed
 from tonnage.sim.checkers.flights import Flights
 from tonnage.sim.checkers.gangs import gang_of
 from tonnage.sim.checkers.groups import SCALE_DOWN_DISABLED, growth_faults, shrink_faults
 from tonnage.sim.checkers.leftovers import leftovers
+from tonnage.sim.checkers.lost_work import LostWork
 from tonnage.sim.checkers.matching import unmet
-from tonnage.sim.checkers.restraints import is_deleting
+from tonnage.sim.checkers.purchases import Purchases
+from tonnage.sim.checkers.restraints import claim_of, is_deleting
 from tonnage.sim.checkers.rules import breaches
 from tonnage.sim.checkers.sight import SentBind
 from tonnage.sim.checkers.supply import Supply, find_offering, fixed_labels, pool_faults
 from tonnage.sim.checkers.world import World
 
 MAX_VIOLATIONS = 100
+_PREEMPTIONS = (GUARANTEE, PRIORITY, OVER_MAX, BROKEN_GANG)
+_TO_PREEMPT = 120.0  # From a plan until the last try of its eviction has landed.
 
 
 class _Vm(Struct):
@@ -52,20 +56,31 @@ class _Vm(Struct):
 
 class Referee:
     def __init__(
-        self, market: Market, *, start: float = 0, blind: bool = False, caps: Caps = NO_CAPS
+        self,
+        market: Market,
+        *,
+        start: float = 0,
+        blind: bool = False,
+        first_fit: bool = False,
+        caps: Caps = NO_CAPS,
     ) -> None:
-        """`start` is the Unix time of second 0. A `blind` controller may buy for any pod."""
+        """`start` is the Unix time of second 0. A `blind` controller may buy for any pod.
+
+        A `first_fit` one stands for Karpenter, so it may throw work away.
+        """
         self.violations: list[str] = []
         # Rules that were broken by the binds of two replicas together, neither of which knew of the other's.
         self.crossings: list[str] = []
-        self.availability = Availability()
         self._market = market
         self._world = World()
-        self._blind = blind
+        self._blind, self._first_fit = blind, first_fit
+        self.availability, self._work, self._purchases = Availability(self._world), LostWork(), Purchases()
+        self.sender = Sender()  # Of the eviction that is landing.
         self._admission = AdmissionWatch(self._world, start, blind=blind)
         self._caps = CapWatch(self._world, market, caps)
         self._deadlines = Deadlines(self._world, start)
         self._drains = DrainWatch(self._world, start)
+        self._victims: dict[str, float] = {}  # By pod: when a plan last preempted it.
         self._instant = 0.0
         self._flights = Flights()
         self._admission.gangs.is_being_bound = lambda pod: self._flights.is_being_bound(pod, self._instant)
@@ -83,7 +98,9 @@ class Referee:
         self._world.load(objects)
         self._note_supply()
         self._admission.seeded()
-        self.availability.seed(self._world.pods.values())
+        self.availability = Availability(self._world)
+        for pod in self._world.pods.values():
+            self._work.observe(Event(pod), 0)
         # Groups' VMs come and go unseen, so the quota that they start with is not held against the pools.
         for group in self._world.groups.values():
             if (size := group.template) and size.offerings:
@@ -125,7 +142,10 @@ class Referee:
             self._report(now, self._node_deletion_faults(event.obj, event.gone, now))
             if event.gone:
                 self._deadlines.note_gone(event.obj, now)
-        self.availability.observe(event)
+        self.availability.observe(event, now)
+        self._work.observe(event, now)
+        if isinstance(pod := event.obj, Pod) and not pod.is_daemon and pod.node_name in self._world.nodes:
+            self._purchases.used(self._world.nodes[pod.node_name].provider_id)
         self._record(event)
 
     def sent(self, bind: SentBind) -> None:
@@ -136,6 +156,8 @@ class Referee:
     def planned(self, plan: Plan, now: float) -> None:
         self._advance(now)
         self._admission.planned(plan)
+        self._victims = {key: at for key, at in self._victims.items() if now < at + _TO_PREEMPT}
+        self._victims |= {each.pod: now for each in plan.evictions if each.reason in _PREEMPTIONS}
 
     def claiming(self, queues: QueueConfig, now: float) -> None:
         """Records the queues as a NodeClaim's sender knows them, which may be out of date."""
@@ -153,7 +175,12 @@ class Referee:
         self._advance(now)
         self._report(now, self._admission.evicting(pod))
         self._report(now, self._drains.evicting(pod, now))
-        self.availability.evicting(pod)
+        node = self._world.nodes.get(pod.node_name)
+        is_victim = now < self._victims.get(pod.key, -math.inf) + _TO_PREEMPT
+        is_drained = node and not is_victim and (is_closed(node) or is_deleting(self._world, node))
+        if node and is_drained and not self._deadlines.is_really_going(node):
+            self._report(now, self._harms(pod, node, now))
+        self.availability.evicting(pod, self.sender.life if is_drained else None)
 
     def interrupted(self, now: float) -> None:
         """Records that the controller stopped or a write failed, leaving work half done to repair."""
@@ -175,11 +202,15 @@ class Referee:
         """Checks a group's growth. Here and below, `group` is its true state just before."""
         self._report(now, growth_faults(group, target))
 
+    def instance_created(self, group: str, provider_id: str, now: float) -> None:
+        self._purchases.bought(provider_id, [f"node group {group}"], now)
+
     def group_shrunk(self, group: NodeGroup, provider_ids: Sequence[str], now: float) -> None:
         self._report(now, shrink_faults(group, provider_ids))
         self._report(now, self._caps.shrunk(provider_ids, now))
         named = {each.lower() for each in provider_ids}
         self._released |= named
+        self._report(now, (fault for each in sorted(named) for fault in self._purchases.deleted(each)))
         for node in self._world.nodes.values():
             if node.provider_id.lower() not in named:
                 continue
@@ -223,6 +254,7 @@ class Referee:
         self._report(now, (f"VM {name}: {fault}" for fault in faults))
         self._vms[name] = vm
         self._launched.add(vm.provider_id)
+        self._purchases.bought(vm.provider_id, claim.planned_pods if claim and not self._blind else (), now)
         self._quota_taken.update(vm.quota)
         if claim:
             self._served_claims.add(name)
@@ -230,6 +262,7 @@ class Referee:
     def vm_deleted(self, name: str, now: float) -> None:
         if vm := self._vms.pop(name, None):
             node = self._node_of(vm)
+            self._report(now, self._purchases.deleted(vm.provider_id))
             self._quota_taken.subtract(vm.quota)
         elif node := self._world.nodes.get(name):  # A seeded node that has no claim.
             self._quota_taken.subtract(labelled_quota_draw(self._market, node))
@@ -254,6 +287,7 @@ class Referee:
     def finish(self, now: float, settled: bool) -> None:
         """Runs the final checks. Leftovers count only if the controllers had `settled`."""
         self._advance(math.inf)
+        self._report(now, self._work.faults(now))
         if settled:
             orphans = [name for name, vm in sorted(self._vms.items()) if not self._node_of(vm)]
             self._report(now, (f"VM {name} has no Node" for name in orphans))
@@ -296,6 +330,20 @@ class Referee:
     def _node_of(self, vm: _Vm) -> Node | None:
         nodes = self._world.nodes.values()
         return next((node for node in nodes if vm.provider_id and node.provider_id == vm.provider_id), None)
+
+    def _harms(self, pod: Pod, node: Node, now: float) -> Iterator[str]:
+        """Yields the harm of evicting a pod from a node that Tonnage could have kept for longer."""
+        claim, pool = claim_of(self._world, node), self._world.pools.get(node.pool)
+        saves_money = not (
+            is_deleting(self._world, node)
+            or self._deadlines.is_expiring(node, now)
+            or (claim and any(each.type == DRIFTED and each.status for each in claim.conditions))
+            or (pool and pool.replicas is not None)
+        )
+        if outage := self.availability.outage(pod, self.sender, together=not saves_money):
+            yield f"eviction of {pod.key} to remove {node.name}: {outage}"
+        if saves_money and not self._first_fit:
+            yield from self._work.evicting(pod, now)
 
     def _binding_faults(self, pod: Pod, sent: SentBind | None) -> Iterator[str]:
         before = self._world.pods.get(pod.key)

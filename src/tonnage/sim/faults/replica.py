@@ -12,6 +12,7 @@ from tonnage.model.pods import Pod
 from tonnage.ports.cluster import Cluster, Written
 from tonnage.ports.errors import PortError, UnansweredError
 from tonnage.sim.checkers import Referee
+from tonnage.sim.checkers.availability import Sender
 from tonnage.sim.checkers.sight import Sight
 from tonnage.sim.cluster import MemoryCluster
 from tonnage.sim.faults.dice import Dice
@@ -69,7 +70,7 @@ class Replica:
 
 
 class _Client:
-    """The cluster over the wire. It tells the referee what the replica could know when it binds."""
+    """The cluster over the wire. It tells the referee what the replica could know when it acts."""
 
     def __init__(self, cluster: MemoryCluster, wire: Wire, watch: Watch, referee: Referee) -> None:
         self._cluster, self._wire, self._watch, self._referee = cluster, wire, watch, referee
@@ -101,6 +102,15 @@ class _Client:
         stored = await self._port.update(old, new)
         self._sight.see(Event(stored), self._now())
         return stored
+
+    async def evict(self, pod: Pod, **options: Any) -> None:
+        sender = Sender(self, min(self._now(), self._watch.complete_until))
+
+        async def send() -> None:
+            self._referee.sender = sender
+            await self._cluster.evict(pod, **options)
+
+        await self._wire.carry(CLUSTER, "evict", send)
 
     async def bind(self, pod: Pod, placement: Placement) -> None:
         sent = self._sight.sending(pod, placement.node, self._now(), self._watch.complete_until)
