@@ -15,6 +15,7 @@ from tonnage.sim.checkers.groups import TO_BE_DELETED
 from tonnage.sim.checkers.headroom import may_keep
 from tonnage.sim.checkers.restraints import claim_of, is_deleting
 from tonnage.sim.checkers.rules import breaches
+from tonnage.sim.checkers.storage import disk_holders
 from tonnage.sim.checkers.supply import is_buying
 from tonnage.sim.checkers.world import World
 
@@ -107,7 +108,9 @@ def _overlooked_pods(world: World) -> Iterator[str]:
         gang = gang_of(world, world.ledger.application(pod))
         if (gang and gang.lacks(gang.running())) or any(world.ledger.refusals([pod])):
             continue
-        if home := next((node for node in nodes if not breaches(world, pod, node)), None):
+        held_on = disk_holders(world, pod)
+        homes = (node for node in nodes if held_on <= {node.name} and not breaches(world, pod, node))
+        if home := next(homes, None):
             yield f"pod {pod.key} still waits, though it fits on {home.name}"
 
 

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tonnage.model.nodes import Node
 from tonnage.model.pods import Pod
-from tonnage.model.volumes import NO_PROVISIONER, READ_WRITE_ONCE_POD, Attachment, Volume, VolumeClaim
+from tonnage.model.volumes import (
+    NO_PROVISIONER,
+    READ_WRITE_ONCE,
+    READ_WRITE_ONCE_POD,
+    Attachment,
+    Volume,
+    VolumeClaim,
+)
 from tonnage.sim.checkers.matching import node_is_among, unmet
 from tonnage.sim.checkers.world import World
 
@@ -114,6 +121,15 @@ def single_user_faults(world: World, pod: Pod) -> Iterator[str]:
             ]
             if users:
                 yield f"claim {claim.name} is ReadWriteOncePod, and {min(users)} has it"
+
+
+def disk_holders(world: World, pod: Pod) -> set[str]:
+    """Returns the nodes on which other pods use its ReadWriteOnce claims. It could start on no other."""
+    disks = {claim.name for claim in claims_of(world, pod) if claim.access_modes == (READ_WRITE_ONCE,)}
+    others = (other for node in (world.nodes if disks else ()) for other in world.residents(node))
+    return {
+        each.node_name for each in others if each.namespace == pod.namespace and disks & {*each.volume_claims}
+    }
 
 
 def attachments_of(world: World, pods: Iterable[Pod]) -> set[Attachment]:
