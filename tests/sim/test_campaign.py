@@ -189,7 +189,7 @@ BUGS = {
     "keeps room for ever": (keeps_replacement_holds, "leaked room held", 13),
     "never ends a move": (never_ends_a_move, "leaked task command", 1),
     "starts a task without an owner": (starts_a_task_without_an_owner, "stray outlives", 1),
-    "takes bound pods for Ready": (misread(Pod, ready_at_once), "out of Ready", 13),
+    "takes bound pods for Ready": (misread(Pod, ready_at_once), "out of Ready", 5),
     "takes jobs for services": (misread(Pod, as_a_service), "threw away", 17),
     "overlooks coordinators": (misread(Pod, unlabelled), "to save money: it is a", 43),
     "never backs off": (replacing(Backoff, "seconds", lambda *_: 60), "were never used", 115),
