@@ -255,6 +255,8 @@ class Controller(Struct, frozen=True, kw_only=True):
     kind: str
     name: str
     replicas: int = 1  # Desired.
+    deployment: str = ""  # Of a ReplicaSet: the Deployment that it is a revision of.
+    deployment_replicas: int = 0  # What that desires of all its revisions together, or 0 if not known.
     may_surge: bool = False  # It is a Deployment, or a Deployment's, that may run more pods than that.
     requests: Resources = EMPTY  # Of its template, before admission adds to it.
     containers: FrozenMap[Resources] = EMPTY  # The same, for each container that keeps running.

@@ -134,6 +134,7 @@ class View:
         self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
         self._pods_by_claim: Multimap[str, str] = Multimap()
         self._replacements_by_workload: Multimap[Workload, str] = Multimap()
+        self._revisions: Multimap[tuple[str, str], str] = Multimap()  # ReplicaSets, by their Deployment.
         self._pdbs: QueryIndex[str] = QueryIndex()
         self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
@@ -198,6 +199,11 @@ class View:
                 return self.controllers.get(f"{pod.namespace}/Deployment/{name}")
         return found
 
+    def revisions_of(self, controller: Controller) -> list[Controller]:
+        """Returns the controller, with its Deployment's other ReplicaSets while a rollout is under way."""
+        keys = self._revisions[controller.namespace, controller.deployment]
+        return [self.controllers[key] for key in keys] or [controller]
+
     def successor_of(self, pod: Pod) -> Pod:
         """Returns the pod with the requests and the volume claims that its successor would have."""
         return as_successor(pod, self.controller_of(pod)) if pod.resized or pod.volume_claims else pod
@@ -259,6 +265,8 @@ class View:
                 self._machine_changed(obj, old, gone=gone)
             case CsiNode():
                 self._refresh(obj.name)
+            case Controller():
+                self._controller_changed(old, None if gone else obj)
             case DaemonSet():
                 self._survey_daemons(self.fleet.table)
             case NodePool():
@@ -301,6 +309,12 @@ class View:
             for counter, counts in ((self.replicas, not pod.is_detached), (self.ready_replicas, pod.ready)):
                 if counts and (count := counter.pop(workload, 0) + change):
                     counter[workload] = count
+
+    def _controller_changed(self, old: Controller | None, new: Controller | None) -> None:
+        if old and old.deployment:
+            self._revisions.remove((old.namespace, old.deployment), old.key)
+        if new and new.deployment:
+            self._revisions.add((new.namespace, new.deployment), new.key)
 
     def _pdb_changed(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old:

@@ -17,6 +17,7 @@ from tonnage.model.labels import DO_NOT_DISRUPT
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pods import Controller, Exclusive, Owner, Pod
+from tonnage.model.quotas import ResourceQuota
 from tonnage.ports.errors import EvictionRefusedError
 from tonnage.state.view import View
 
@@ -85,6 +86,66 @@ async def test_a_drift_whose_successors_never_get_ready_stops_is_undone_and_says
         assert (world.cluster.evictions, world.cloud.launched) == (1, 1)
         assert not any(node.taints for node in world.nodes)
         assert "ReplicaSet default/web has 3 of 4 replicas Ready" in said(world, "DisruptionBlocked")
+
+
+def revision(name, replicas, ready):
+    fields = {"replicas": replicas, "deployment": "web", "deployment_replicas": 4, "may_surge": True}
+    members = [replica(f"{name}-{n}", "old", 0.2, name, ready=n < ready) for n in range(replicas)]
+    return [Controller(namespace="default", kind="ReplicaSet", name=name, **fields), *members]
+
+
+@pytest.mark.parametrize("cause", [drift, delete_claim])
+@virtual
+async def test_the_revisions_of_a_deployment_in_mid_rollout_are_one_workload(cause):
+    async with World(
+        KEEPING, bought("old"), revision("a", 2, 2), revision("b", 2, 2), ready_after=200
+    ) as world:
+        ready = count_ready(world)
+        await cause(world)
+        await sleep(HOUR)
+        assert (min(ready), "old" in names(world)) == (3, False)
+
+
+def test_a_rollout_that_has_its_quarter_down_already_holds_up_a_move():
+    view = View([generous(), bought("old"), *revision("a", 3, 3), *revision("b", 2, 0)])
+    stay = preview(view, MARKET, HOUR, Settings()).stays.get("old")
+    assert stay == ("ReplicasNotReady", "Deployment default/web has 3 of 4 replicas Ready")
+
+
+@virtual
+async def test_a_drift_with_a_grace_period_does_not_take_node_after_node_from_an_unwell_service():
+    nodes = [(bought(f"n{n}"), replica(f"p{n}", f"n{n}", 0.2, "web")) for n in range(4)]
+    async with World(KEEPING, *(part for each in nodes for part in each), ready_after=100 * HOUR) as world:
+        for claim in world.claims:
+            world.change(claim, termination_grace=HOUR)
+        ready = count_ready(world)
+        await drift(world)
+        await sleep(6 * HOUR)
+        assert min(ready) == 3
+
+
+@virtual
+async def test_a_drift_starts_no_grace_period_on_a_node_whose_pods_may_all_leave():
+    async with World(KEEPING, bought("old"), web(4), ready_after=200) as world:
+        world.change(world.cluster.all(NodeClaim)["old"], termination_grace=300)
+        ready = count_ready(world)
+        await drift(world)
+        await sleep(HOUR)
+        assert (min(ready), "old" in names(world)) == (3, False)
+
+
+@pytest.mark.parametrize("grace", [300, HOUR])
+@virtual
+async def test_a_grace_period_ends_a_drift_that_a_webhook_holds_up(grace):
+    async def webhook(evict, pod, **options):
+        raise EvictionRefusedError("denied by policy")
+
+    async with World(KEEPING, bought("old"), web(2)) as world:
+        world.intercept(world.cluster, "evict", webhook)
+        world.change(world.cluster.all(NodeClaim)["old"], termination_grace=grace)
+        await drift(world)
+        await sleep(2 * HOUR)
+        assert ("old" in names(world), world.cloud.launched) == (False, 1)
 
 
 @virtual
@@ -173,6 +234,10 @@ DOWN = {
     "Recreate": ([deployment(may_surge=False), *web(1)], "not of a Deployment that allows a surge"),
     "a disk": ([*disk("d", 1), deployment(), *web(1, volume_claims=["d"])], "its disk attaches to one node"),
     "a host port": ([deployment(), *web(1, exclusives=[Exclusive("port 80/TCP")])], "port 80/TCP"),
+    "a full ResourceQuota": (
+        [ResourceQuota(namespace="default", name="q", hard=FrozenMap(pods=1)), deployment(), *web(1)],
+        "ResourceQuota",
+    ),
     "a shared disk": (SHARING, "shares a disk or a node with default/p1"),
 }
 
@@ -199,6 +264,25 @@ async def test_pods_that_share_a_disk_are_evicted_together():
         await drift(world)
         await sleep(HOUR)
         assert (len(evicted_at), len(set(evicted_at)), "old" in names(world)) == (2, 1, False)
+
+
+@pytest.mark.parametrize("keeper", ["annotation", "webhook"])
+@virtual
+async def test_no_pod_is_evicted_from_a_disk_that_another_pod_keeps_on_the_node(keeper):
+    async def webhook(evict, pod, **options):
+        if keeper == "webhook" and pod.name == "kept" and world.now() < HOUR:
+            raise EvictionRefusedError("denied by policy")
+        await evict(pod, **options)
+
+    marks = {DO_NOT_DISRUPT: "1h"} if keeper == "annotation" else {}
+    kept = replica("kept", "old", 0.1, volume_claims=["d"], annotations=marks, started_at=0)
+    async with World(KEEPING, bought("old"), disk("d", 1), kept, web(1, volume_claims=["d"])) as world:
+        world.intercept(world.cluster, "evict", webhook)
+        await delete_claim(world)
+        await sleep(HOUR - 60)
+        assert (world.cluster.evictions, "default/kept" in said(world, "FailedDraining")) == (0, True)
+        await sleep(HOUR)
+        assert (world.cluster.evictions, "old" in names(world)) == (2, False)
 
 
 @pytest.mark.parametrize("cause", [drift, delete_claim])

@@ -46,6 +46,14 @@ def test_a_snapshot_tells_whether_a_controller_may_surge(tmp_path, controller, m
     assert (found.replicas, found.may_surge, found.requests) == (2, may_surge, {"cpu": 2000})
 
 
+def test_a_replica_set_knows_its_deployment_and_what_that_desires(tmp_path):
+    revision = workload("ReplicaSet", "web-1", {DESIRED_REPLICAS: "5"})
+    revision["metadata"]["ownerReferences"] = [{"kind": "Deployment", "name": "web", "controller": True}]
+    view, pod = view_and_pod(tmp_path, redacted(KINDS["ReplicaSet"], revision))
+    [found] = view.revisions_of(view.controller_of(pod))
+    assert (found.deployment, found.deployment_replicas) == ("web", 5)
+
+
 def test_an_old_revision_is_not_kept(tmp_path):
     assert view_and_pod(tmp_path, workload("ReplicaSet", "web-1", replicas=0))[0].controllers == {}
 

@@ -75,7 +75,9 @@ class Drain:
             if node and node.ready:
                 if awaits_room and any(map(view.awaits_room, together)):
                     continue
-                if paced and (await self._surges(pod) or self._must_wait(together)):
+                if paced and (
+                    await self._surges(pod) or self._must_wait(together) or await self._is_anchored(together)
+                ):
                     continue
             for each in together:
                 await self._ask(each)
@@ -124,11 +126,29 @@ class Drain:
             self.progress_at = max(self.progress_at, self._pacer.last_eviction(pods[0]) + start_up(pods[0]))
         return bool(why)
 
+    async def _is_anchored(self, together: list[Pod]) -> bool:
+        """Whether one of pods that go together must stay, so that the others' successors could not start."""
+        for pod in together if len(together) > 1 else ():
+            if self._is_protected(pod):
+                return True
+            try:
+                await self._hub.cluster.evict(pod, dry_run=True)
+            except PortError as error:
+                self._note_refusal(pod, error)
+                refusal = self._refused[pod.key, pod.uid]
+                self._refused |= {(each.key, each.uid): refusal for each in together}
+                return True
+        return False
+
+    def _is_protected(self, pod: Pod) -> bool:
+        if is_protected := is_protected_pod(pod, self._hub.now()):
+            self._report(pod, f"is marked {DO_NOT_DISRUPT}")
+        return is_protected
+
     async def _ask(self, pod: Pod) -> None:
         """Tries to evict one pod. A refusal is reported, not raised, so that other evictions go on."""
         hub, key = self._hub, (pod.key, pod.uid)
-        if is_protected_pod(pod, hub.now()):
-            self._report(pod, f"is marked {DO_NOT_DISRUPT}")
+        if self._is_protected(pod):
             return
         self._check(pod)
         self._pacer.reserve(pod)

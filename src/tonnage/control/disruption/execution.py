@@ -17,13 +17,13 @@ from tonnage.control.disruption.drain import Drain
 from tonnage.control.runtime.journal import Kind
 from tonnage.control.runtime.supervisor import report, retried
 from tonnage.decide.disruption import validation
-from tonnage.decide.disruption.candidates import identity_of, overrides_pods
+from tonnage.decide.disruption.candidates import Eligibility, identity_of, overrides_pods
 from tonnage.decide.disruption.emptiness import is_empty
 from tonnage.decide.disruption.pods import goes_with_node, is_expendable, tenants
 from tonnage.decide.disruption.work import lost_work
 from tonnage.decide.fit.fit import Fit
 from tonnage.model.autoscaler_marks import TO_BE_DELETED, has_taint
-from tonnage.model.disruption import FORCED, REPLACING, UNDERUTILIZED, UNDONE
+from tonnage.model.disruption import EXPIRING, FORCED, REPLACING, UNDERUTILIZED, UNDONE
 from tonnage.model.plan import Command
 from tonnage.model.pods import Pod
 from tonnage.ports.errors import PortError
@@ -127,7 +127,7 @@ class Execution:
     async def _drain(self) -> None:
         """Evicts the nodes' pods, and deletes each node as soon as it is empty."""
         hub, view = self._hub, self._hub.view
-        for name in [name for name in self._left if overrides_pods(self._machine(name), self.command.reason)]:
+        for name in [name for name in self._left if self._needs_deadline(name)]:
             await self._delete(name)  # Its termination drains it, against the deadline.
         self._unevicted = Counter(workload_of(pod) for name in self._left for pod in tenants(view, name))
         pacer, progress_at = self._executor.pacer, hub.now()
@@ -144,13 +144,26 @@ class Execution:
             if emptied or not at_work or any(pod.deleted_at is not None for pod in pods):
                 progress_at = hub.now()
             if self._left:
-                self._give_up_if_stuck(drain, max(progress_at, drain.progress_at))
+                await self._give_up_if_stuck(drain, max(progress_at, drain.progress_at))
                 await asyncio.sleep(_DRAIN_POLL)
 
-    def _give_up_if_stuck(self, drain: Drain, progress_at: float) -> None:
+    def _needs_deadline(self, name: str) -> bool:
+        """Whether only its terminationGracePeriod gets its pods off. That drain could not be undone."""
+        hub, view, machine = self._hub, self._hub.view, self._machine(name)
+        return overrides_pods(machine, self.command.reason) and (
+            any(replacement_key(pod) not in view.holds and not pod.is_detached for pod in tenants(view, name))
+            or Eligibility(view, hub.now(), hub.config.settings).to_pods(machine, EXPIRING) is not None
+        )
+
+    async def _give_up_if_stuck(self, drain: Drain, progress_at: float) -> None:
         hub, refusal = self._hub, drain.refusal
         patience = self._backend(self._left[0]).patience if refusal else hub.config.drain_timeout
-        if hub.now() > progress_at + patience:
+        if hub.now() <= progress_at + patience:
+            return
+        for name in list(self._left) if refusal and not drain.waits_for else ():
+            if overrides_pods(self._machine(name), self.command.reason):
+                await self._delete(name)
+        if self._left:
             raise PortError(f"the drain is stuck: {refusal or drain.waits_for or 'its pods have not left'}")
 
     def _at_work(self) -> list[str]:

@@ -69,13 +69,16 @@ class Executor:
         hub, refused = self.hub, set()
         for pod in command.pods if command.launches else ():
             machine = hub.view.machine(pod.node_name)
+            is_going = machine and (command.reason == DELETED or overrides_pods(machine, command.reason))
+            if machine and is_going and is_soon_forced(pod, machine, hub.now()):
+                continue  # It needs its room whatever the answer, and after a spot notice at once.
             try:
                 await hub.cluster.evict(pod, dry_run=True)
             except PortError as error:
                 message = f"pod {pod.key} cannot be evicted: {error}"
-                if machine and (command.reason == DELETED or overrides_pods(machine, command.reason)):
+                if is_going:
                     hub.view.avoided.add(Avoid.VICTIM, pod.key, hub.now(), AFTER_FAILURE)
-                    refused |= set() if is_soon_forced(pod, machine, hub.now()) else {replacement_key(pod)}
+                    refused.add(replacement_key(pod))
                     continue
                 hub.view.avoided.add(
                     Avoid.NODE_REMOVAL, pod.node_name, hub.now(), AFTER_FAILURE, message=message
@@ -88,9 +91,7 @@ class Executor:
         )
 
     def can_afford(self, command: Command, market: Market, claims_seen: Set[str]) -> bool:
-        if (
-            command.over_limit
-        ):  # Its pool has no room by design, so any other purchase may have been the last.
+        if command.over_limit:  # Its pool has no room, so any other purchase may have been the last.
             return self.hub.view.claims.keys() <= claims_seen
         return not command.launches or self._buyer.can_afford(command.launches, market, claims_seen)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tonnage.control.runtime.hub import Hub
-from tonnage.decide.disruption.availability import must_wait, size_of
+from tonnage.decide.disruption.availability import must_wait, service_of, size_of
 from tonnage.model.pods import Pod
-from tonnage.state.history import Workload, workload_of
+from tonnage.state.history import Workload
 
 _REMEMBERED_FOR = 60 * 60.0
 _TO_REPLACE = 60.0  # After its pod has gone, for a controller to make the successor.
@@ -30,7 +30,7 @@ class Pacer:
         """Says why these pods may not be evicted together now, or returns ""."""
         view, now = self._hub.view, self._hub.now()
         leaving, sizes, asked = Counter[Workload](), dict[Workload, int](), {pod.uid for pod in pods}
-        for workload in set(map(workload_of, pods)):
+        for workload in {service_of(view, pod) for pod in pods}:
             for pod, at, size in self._evictions.get(workload, {}).values():
                 shown = view.pods.get(pod.key)
                 if pod.uid in asked:  # Its eviction got no answer, and is being asked for again.
@@ -44,11 +44,12 @@ class Pacer:
 
     def last_eviction(self, pod: Pod) -> float:
         """Returns when any drain last evicted a pod of the same workload."""
-        return max((each.at for each in self._evictions.get(workload_of(pod), {}).values()), default=0)
+        evictions = self._evictions.get(service_of(self._hub.view, pod), {})
+        return max((each.at for each in evictions.values()), default=0)
 
     def reserve(self, pod: Pod) -> None:
         """Counts the pod as down before it is evicted, as other drains go on meanwhile."""
-        view, now, workload = self._hub.view, self._hub.now(), workload_of(pod)
+        view, now, workload = self._hub.view, self._hub.now(), service_of(self._hub.view, pod)
         if workload not in self._evictions:
             self._evictions = {
                 each: evictions
@@ -62,4 +63,4 @@ class Pacer:
 
     def refund(self, pod: Pod) -> None:
         """Undoes `reserve` after a refused eviction."""
-        self._evictions.get(workload_of(pod), {}).pop(pod.uid, None)
+        self._evictions.get(service_of(self._hub.view, pod), {}).pop(pod.uid, None)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from tonnage.decide.admission.stand_ins import Batch, StandInTally
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.disruption.pods import inseparable
 from tonnage.decide.fit.ties import Rule
@@ -21,10 +22,32 @@ def is_replica(pod: Pod) -> bool:
     return pod.owner is not None and not pod.is_daemon and pod.owner.kind not in _BATCH_OWNERS
 
 
+def service_of(view: View, pod: Pod) -> Workload:
+    """Returns the workload that the pod serves in. All of a Deployment's ReplicaSets are one."""
+    controller = view.controller_of(pod)
+    if controller and controller.deployment:
+        return pod.namespace, "Deployment", controller.deployment
+    return workload_of(pod)
+
+
+def count_by_service(view: View, pods: Iterable[Pod]) -> Counter[Workload]:
+    return Counter(service_of(view, pod) for pod in pods)
+
+
 def size_of(view: View, pod: Pod) -> int:
     """Returns how many replicas the pod's workload should have."""
+    if (controller := view.controller_of(pod)) is None:
+        return view.replicas[workload_of(pod)]
+    desired = controller.deployment_replicas or sum(each.replicas for each in view.revisions_of(controller))
+    return max(desired, controller.replicas)
+
+
+def _ready(view: View, pod: Pod) -> int:
+    """Returns how many replicas of the pod's workload are Ready."""
     controller = view.controller_of(pod)
-    return controller.replicas if controller else view.replicas[workload_of(pod)]
+    if not (controller and controller.deployment):
+        return view.ready_replicas[workload_of(pod)]
+    return sum(view.ready_replicas[r.namespace, r.kind, r.name] for r in view.revisions_of(controller))
 
 
 def most_down(replicas: int) -> int:
@@ -34,8 +57,9 @@ def most_down(replicas: int) -> int:
 def waves_of(view: View, pods: Iterable[Pod]) -> int:
     """Returns how many rounds of evictions these pods take, each waiting for the successors of the last."""
     replicas = [pod for pod in pods if is_replica(pod)]
-    counts = Counter(map(workload_of, replicas))
-    return max((-(-counts[workload_of(pod)] // most_down(size_of(view, pod))) for pod in replicas), default=0)
+    counts = count_by_service(view, replicas)
+    waves = (-(-counts[service_of(view, pod)] // most_down(size_of(view, pod))) for pod in replicas)
+    return max(waves, default=0)
 
 
 def start_up(pod: Pod) -> float:
@@ -56,13 +80,13 @@ def must_wait(
     workload whose controller may not have replaced an evicted pod yet.
     """
     serving = [pod for pod in pods if pod.ready and is_replica(pod)]
-    counts = Counter(map(workload_of, serving))
+    counts = count_by_service(view, serving)
     for pod in serving:
-        workload = workload_of(pod)
+        workload = service_of(view, pod)
         size = (
             size_of(view, pod) if view.controller_of(pod) else max(size_of(view, pod), sizes.get(workload, 0))
         )
-        ready = view.ready_replicas[workload] - leaving.get(workload, 0)
+        ready = _ready(view, pod) - leaving.get(workload, 0)
         # Pods that cannot be parted go once nothing else of their workload is down.
         allowed = 0 if pod.is_detached else max(most_down(size), counts[workload])
         if size - (ready - counts[workload]) > allowed:
@@ -75,19 +99,13 @@ def goes_down_with(view: View, pod: Pod) -> list[Pod]:
     """Returns the pods that must go with this one, if that takes too many of some workload out of Ready."""
     group = inseparable(view, pod)
     serving = [each for each in group if each.ready and is_replica(each)] if len(group) > 1 else []
-    counts = Counter(map(workload_of, serving))
-    return (
-        group if any(counts[workload_of(each)] > most_down(size_of(view, each)) for each in serving) else []
-    )
+    counts = count_by_service(view, serving)
+    is_too_many = any(counts[service_of(view, each)] > most_down(size_of(view, each)) for each in serving)
+    return group if is_too_many else []
 
 
 def is_lone(view: View, pod: Pod) -> bool:
-    return (
-        pod.ready
-        and is_replica(pod)
-        and size_of(view, pod) == 1
-        and view.ready_replicas[workload_of(pod)] == 1
-    )
+    return pod.ready and is_replica(pod) and size_of(view, pod) == 1 and _ready(view, pod) == 1
 
 
 def forbids_surge(view: View, pod: Pod) -> str:
@@ -105,6 +123,8 @@ def forbids_surge(view: View, pod: Pod) -> str:
         return "its affinity or spread leaves no place for a second pod"
     if Tally(view.ledger).block(view.ledger.application(pod), needs_of([pod])):
         return "its queue has no quota for a second pod"
+    if not StandInTally(view).most(pod.namespace, Batch(view.successor_of(pod).spec, 1)):
+        return "its namespace's ResourceQuota admits no second pod"
     return ""
 
 
@@ -113,5 +133,5 @@ def outages(view: View, evicted: Iterable[Pod]) -> Iterator[Outage]:
     for pod in evicted:
         if others := [each.key for each in goes_down_with(view, pod) if each.key != pod.key]:
             yield Outage(pod.key, f"it shares a disk or a node with {others[0]}, and they must go together")
-        elif is_lone(view, pod) and (why := forbids_surge(view, pod)):
+        elif is_lone(view, pod) and not pod.is_detached and (why := forbids_surge(view, pod)):
             yield Outage(pod.key, f"it is the only replica, and {why}")

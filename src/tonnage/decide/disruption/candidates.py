@@ -258,8 +258,8 @@ class Eligibility:
 
     def _to_services(self, machine: Machine, reason: str) -> Stay | None:
         """Nothing is begun, and so nothing bought, while its drain would only wait or take a service down."""
-        view, is_serving = self._view, reason != UNREADY and not overrides_pods(machine, reason)
-        for pod in tenants(view, machine.name) if is_serving else ():
+        view = self._view
+        for pod in tenants(view, machine.name) if reason != UNREADY else ():
             if reason not in REPLACING and (group := goes_down_with(view, pod)):
                 names = ", ".join(each.key for each in group[:3])
                 return Stay("WouldGoDown", f"pods {names} can only move together, and would all be down")

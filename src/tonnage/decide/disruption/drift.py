@@ -1,12 +1,17 @@
 """The methods that replace a node at any price: when it has drifted, and before it expires."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
 from tonnage.decide.capacity.static import REPLACES, StaticSupply, roster
-from tonnage.decide.disruption.availability import is_replica, most_down, size_of
+from tonnage.decide.disruption.availability import (
+    count_by_service,
+    is_replica,
+    most_down,
+    service_of,
+    size_of,
+)
 from tonnage.decide.disruption.budgets import MoveRation
 from tonnage.decide.disruption.candidates import Candidate, overrides_pods
 from tonnage.decide.disruption.commands import apply, commands_of
@@ -22,7 +27,6 @@ from tonnage.model.frozen import FrozenMap
 from tonnage.model.objects import Event
 from tonnage.model.plan import Command, Launch, Reason, Stay
 from tonnage.model.resources import NODES
-from tonnage.state.history import workload_of
 from tonnage.state.view import View
 
 _ROUNDS = 3
@@ -67,11 +71,11 @@ def _replace(survey: Survey, reason: str, due: Mapping[str, str]) -> list[Comman
 def _in_step(view: View, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
     """Leaves out the nodes whose pods would wait for other drains, while their replacements stood idle."""
     holds = (view.holds[key] for key in view.replacement_holds)
-    waiting = Counter(workload_of(pod) for hold in holds for pod in view.awaited(hold))
+    waiting = count_by_service(view, (pod for hold in holds for pod in view.awaited(hold)))
     for each in candidates:
         replicas = [pod for pod in each.pods if is_replica(pod)]
-        if all(waiting[workload_of(pod)] <= most_down(size_of(view, pod)) for pod in replicas):
-            waiting.update(map(workload_of, replicas))
+        if all(waiting[service_of(view, pod)] <= most_down(size_of(view, pod)) for pod in replicas):
+            waiting += count_by_service(view, replicas)
             yield each
 
 

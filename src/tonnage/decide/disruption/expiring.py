@@ -1,9 +1,16 @@
 """Works out when to begin replacing each node, so that it is gone by the time that it expires."""
 
 import math
-from collections import Counter
 
-from tonnage.decide.disruption.availability import is_replica, most_down, size_of, start_up, waves_of
+from tonnage.decide.disruption.availability import (
+    count_by_service,
+    is_replica,
+    most_down,
+    service_of,
+    size_of,
+    start_up,
+    waves_of,
+)
 from tonnage.decide.disruption.budgets import most_at_once
 from tonnage.decide.disruption.deadlines import expires_at
 from tonnage.decide.disruption.pods import tenants
@@ -11,7 +18,6 @@ from tonnage.model.disruption import EXPIRING
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.state.fleet import Stage
-from tonnage.state.history import workload_of
 from tonnage.state.machines import Machine
 from tonnage.state.view import View
 
@@ -62,6 +68,8 @@ def _seconds_to_replace(view: View, pods: list[Pod]) -> float:
 
 def _nodes_at_once(view: View, pods: list[Pod]) -> float:
     """Returns how many such nodes can be drained side by side without holding each other up."""
-    counts = Counter(map(workload_of, pods))
-    widths = (most_down(size_of(view, pod)) // counts[workload_of(pod)] for pod in pods if is_replica(pod))
+    counts = count_by_service(view, pods)
+    widths = (
+        most_down(size_of(view, pod)) // counts[service_of(view, pod)] for pod in pods if is_replica(pod)
+    )
     return max(min(widths, default=math.inf), 1)

@@ -27,11 +27,14 @@ def controller(
             )
     except InputError:
         pass  # Its pods report the fault, and are taken at their own size.
+    owner = metadata.controller
     return Controller(
         namespace=metadata.home,
         kind=kind_of(manifest).name,
         name=metadata.name,
         replicas=replicas,
+        deployment=owner.name if owner and owner.kind == "Deployment" else "",
+        deployment_replicas=_count(metadata.annotations.get(DESIRED_REPLICAS, "")),
         may_surge=_may_surge(parent or manifest),
         requests=requests,
         containers=containers,
