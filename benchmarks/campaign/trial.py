@@ -17,6 +17,7 @@ from tonnage.model.pods import Controller, Pod
 from tonnage.sim.checkers.unserved import unserved
 from tonnage.sim.clock import VirtualLoop
 from tonnage.sim.cloud import UNKNOWN_SIZE
+from tonnage.sim.faults.agents import UNDECLARED
 from tonnage.sim.faults.kinds import Kind
 from tonnage.sim.simulation import Simulation
 
@@ -135,7 +136,9 @@ def _leaks(world: Simulation, foreign: set[str]) -> Iterator[str]:
             and all(vm.provider_id != node.provider_id for vm in azure.vms.values())
         ],
         "a taint on": [
-            name for name, node in world.cluster.all(Node).items() if node.taints or node.cordoned
+            name
+            for name, node in world.cluster.all(Node).items()
+            if set(node.taints) - {UNDECLARED} or node.cordoned
         ],
         "room held for": [*view.holds, *view.assumed, *hub.resting],
         "a removal of": list(view.disrupting),

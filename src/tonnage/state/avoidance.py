@@ -34,6 +34,7 @@ class Avoid(StrEnum):
     UNMOVABLE = auto()  # A node whose pods were found to have no other place. Key: its name.
     GROUP = auto()  # A node group that failed to grow. Key: its name.
     GROUP_ZONE = auto()  # A zone that Azure did not put a group's VMs in. Key: (group, zone).
+    GROUP_TAINTS = auto()  # A group whose undeclared taints were put to the test lately. Key: its name.
     GROUP_COOLDOWN = auto()  # A node group that is not to shrink yet. Key: (group, cause).
     BUFFER = auto()  # A buffer for which nothing is bought. Key: its key.
     CRASHING_PODS = auto()  # A kind of pod that makes plans fail. Key: its hash.

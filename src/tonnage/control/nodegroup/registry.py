@@ -7,6 +7,7 @@ from msgspec import structs
 
 from tonnage.control.nodegroup.metrics import Metrics
 from tonnage.control.provisioning.failures import forget_purchases, group_backoff
+from tonnage.control.provisioning.probes import futile
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm
 from tonnage.decide.capacity.group_claims import (
@@ -18,6 +19,7 @@ from tonnage.decide.capacity.group_claims import (
     zone_of,
 )
 from tonnage.decide.capacity.group_health import group_fault, members, tally
+from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.fit.ties import rules_of
 from tonnage.decide.offerings.nodegroups.sources import is_active, why_inactive
 from tonnage.decide.offerings.nodegroups.templates import Sample, corrected, sample, withheld
@@ -28,8 +30,10 @@ from tonnage.model.nodes import INITIALIZATION_TIMEOUT, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.plan import Placement
 from tonnage.model.pods import Pod
+from tonnage.model.taints import Taint, untolerated
 from tonnage.model.wording import show_time
 from tonnage.state.avoidance import Avoid, Backoff, Entry
+from tonnage.state.machines import Machine
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +48,7 @@ class Registry:
         self._backoff = group_backoff(self._policy)
         self.halted = ""  # Why the cluster is too unhealthy for any group to grow.
         self._samples: dict[str, tuple[object, Sample]] = {}  # They outlive the nodes, until the set changes.
+        self._meant: dict[str, tuple[Taint, ...]] = {}  # The taints that a group's pods have run under.
         self._group_of: dict[str, str] = {}  # By provider ID, in lower case.
         self._outdated: dict[str, None] = {}
         self._alarm = Alarm()
@@ -130,7 +135,9 @@ class Registry:
         zones = (key for key in self._avoided.keys(Avoid.GROUP_ZONE) if key[0] == name)
         self._avoided.forget(Avoid.GROUP_ZONE, *zones)
         forget_purchases(self._avoided, [name])
+        self._avoided.forget(Avoid.GROUP_TAINTS, name)
         self._samples.pop(name, None)
+        self._meant.pop(name, None)
 
     def _on_event(self, event: Event) -> None:
         node = event.obj
@@ -145,10 +152,38 @@ class Registry:
         source, seen = self._samples.get(name, (None, None))
         return corrected(group, seen if source == _source(group) else None)
 
-    def _on_sale(self, name: str) -> NodeGroup:
-        now, machines = self._hub.now(), members(self._hub.view, name)
+    def _learn(self, name: str, machines: list[Machine]) -> None:
+        view, doubt = self._hub.view, self._avoided.entries(Avoid.GROUP_TAINTS).get(name)
+        if doubt:
+            machines = [
+                m
+                for m in machines
+                if m.node and ((m.node.created_at or 0) > doubt.since or tenants(view, m.name))
+            ]
         if seen := sample(self.groups[name], machines, self._policy):
             self._samples[name] = _source(self.groups[name]), seen
+            if seen.taints and any(tenants(view, machine.name) for machine in machines):
+                self._meant[name] = seen.taints
+
+    def _doubt_taints(self, name: str) -> None:
+        """Forgets undeclared taints that no pod has run under and that keep one waiting, to buy a probe."""
+        hub, (source, seen) = self._hub, self._samples.get(name, (None, None))
+        if not seen or self._avoided.get(Avoid.GROUP_TAINTS, name, hub.now()):
+            return
+        known = {*self.groups[name].taints, *self._meant.get(name, ())}
+        strays, backoff = [taint for taint in seen.taints if taint not in known], futile(hub.config)
+        waiting = (
+            pod for pod in hub.view.unplaced.values() if (pod.created_at or 0) < hub.now() - backoff.first
+        )
+        if strays and any(untolerated(strays, pod.spec.tolerations) for pod in waiting):
+            self._avoided.add(Avoid.GROUP_TAINTS, name, hub.now(), backoff)
+            taints = tuple(taint for taint in seen.taints if taint in known)
+            self._samples[name] = source, structs.replace(seen, taints=taints)
+
+    def _on_sale(self, name: str) -> NodeGroup:
+        now, machines = self._hub.now(), members(self._hub.view, name)
+        self._doubt_taints(name)
+        self._learn(name, machines)
         group = self._corrected(name)
         if not is_active(group):
             return group

@@ -1,5 +1,6 @@
 """Nodes that no pod asks for: those that bring a group up to its minimum."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,11 +17,15 @@ from tonnage.state.view import View
 
 
 def short_groups(view: View, settings: Settings) -> dict[str, int]:
-    """How many nodes each group lacks, if minimums are enforced."""
-    if not settings.groups.enforce_node_group_min_size:
-        return {}
-    size = sizes(view)
-    return {name: lack for name, group in view.groups.items() if (lack := group.min_size - size[name]) > 0}
+    """How many nodes each group lacks: if minimums are enforced, or a node that never came up is to go."""
+    claims = view.claims.values() if any(group.min_size for group in view.groups.values()) else ()
+    stalled = Counter(claim.group for claim in claims if claim.is_stalled and claim.deleted_at is None)
+    names = (
+        view.groups.keys() if settings.groups.enforce_node_group_min_size else view.groups.keys() & stalled
+    )
+    size = sizes(view) if names else {}
+    lacks = {name: view.groups[name].min_size - size[name] + stalled[name] for name in sorted(names)}
+    return {name: lack for name, lack in lacks.items() if lack > 0}
 
 
 def top_ups(view: View, market: Market, settings: Settings, cache: OfferCache) -> Iterator[Launch]:

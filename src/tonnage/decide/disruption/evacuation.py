@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from tonnage.decide.disruption.availability import must_wait
 from tonnage.decide.disruption.commands import commands_of
 from tonnage.decide.disruption.deadlines import is_soon_forced
 from tonnage.decide.disruption.pdbs import PdbTally
@@ -50,6 +51,10 @@ def orphans(view: View, machine: Machine, now: float, pdbs: PdbTally) -> list[Po
         # A pod that may stay for days would keep its new node idle for as long.
         if is_soon_forced(pod, machine, now)
         or not (
-            now < protected_until(pod) or view.avoided.get(Avoid.VICTIM, pod.key, now) or pdbs.blocker([pod])
+            now < protected_until(pod)
+            or view.avoided.get(Avoid.VICTIM, pod.key, now)
+            or pdbs.blocker([pod])
+            # Its hold would also take the room that the missing replica needs.
+            or (pod.deleted_at is None and machine.node and machine.node.ready and must_wait(view, [pod]))
         )
     ]

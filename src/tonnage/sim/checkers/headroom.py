@@ -1,11 +1,12 @@
 """Room that is said to be spare must be there, and must be the only reason why an empty node stays."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tonnage.model.buffers import Buffer
 from tonnage.model.frozen import EMPTY
 from tonnage.model.nodes import Node
 from tonnage.model.plan import Plan, Reason
+from tonnage.sim.checkers.restraints import is_deleting
 from tonnage.sim.checkers.rules import bind, breaches
 from tonnage.sim.checkers.world import World
 
@@ -46,7 +47,7 @@ def headroom_faults(world: World, plan: Plan) -> Iterator[str]:
         left = failed
 
 
-def may_keep(world: World, node: Node) -> bool:
+def may_keep(world: World, node: Node, taken: Collection[str]) -> bool:
     """Whether buffers justify an empty node. For one plain buffer, other nodes must lack the room."""
     buffers = [buffer for buffer in world.buffers.values() if buffer.replicas]
     if not any(_room(world, buffer, node) or buffer.spec.spread for buffer in buffers):
@@ -55,6 +56,7 @@ def may_keep(world: World, node: Node) -> bool:
     if len(buffers) > 1 or spec.spread or spec.affinity or spec.anti_affinity:
         return True
     others = (each for each in world.nodes.values() if each is not node and each.ready)
+    others = (each for each in others if each.name not in taken and not is_deleting(world, each))
     return sum(_room(world, buffers[0], each) for each in others) < buffers[0].replicas
 
 

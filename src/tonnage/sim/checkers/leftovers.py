@@ -94,11 +94,14 @@ def _idle_nodes(world: World) -> Iterator[str]:
         if _is_kept_by_a_budget(world, node)
         for pod in world.residents(node.name)
     }
+    taken = {
+        name
+        for name, node in world.nodes.items()
+        if (claim := claim_of(world, node)) and not awaited.isdisjoint(claim.planned_pods)
+    }
     for name, node in sorted(world.nodes.items()):
-        if (claim := claim_of(world, node)) and not awaited.isdisjoint(claim.planned_pods):
-            continue
-        protected = node.annotations.get(DO_NOT_DISRUPT) == "true"
-        if node.pool in willing and not protected and not world.tenants(name) and not may_keep(world, node):
+        is_kept = name in taken or node.annotations.get(DO_NOT_DISRUPT) == "true" or world.tenants(name)
+        if node.pool in willing and not is_kept and not may_keep(world, node, taken):
             yield f"node {name} is empty, and pool {node.pool} would let it go"
 
 
