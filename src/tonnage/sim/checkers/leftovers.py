@@ -77,7 +77,7 @@ def _lets_empty_nodes_go(world: World, pool: NodePool) -> bool:
     if not is_buying(pool) or pool.consolidate_after is None:
         return False
     nodes = [node for node in world.nodes.values() if node.pool == pool.name]
-    unavailable = sum(not node.ready or node.deleted_at is not None for node in nodes)
+    unavailable = sum(not node.ready or is_deleting(world, node) for node in nodes)
     # A budget with a schedule counts as active: the question is whether it could be holding a node back.
     return all(
         (math.ceil(budget.nodes * len(nodes) / 100) if budget.percent else budget.nodes) > unavailable
