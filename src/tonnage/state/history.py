@@ -7,7 +7,10 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
+from tonnage.model.labels import Labels
 from tonnage.model.pods import Pod
+from tonnage.model.resources import Resources
+from tonnage.model.taints import Taint
 
 HOUR = 3600.0
 Workload = tuple[str, str, str]
@@ -34,6 +37,16 @@ class Replacement(NamedTuple):
     planned_pods: tuple[str, ...]
 
 
+class Sample(Struct, frozen=True):
+    """What a group's healthy nodes share, so that one that was edited by hand misleads no plan."""
+
+    source: str
+    labels: Labels
+    taints: tuple[Taint, ...]
+    capacity: Resources
+    allocatable: Resources
+
+
 # They need an unbroken watch, so each process begins them anew. That only makes a node stay longer.
 CLOCKS = "since", "pod_events", "used_at", "unneeded"
 
@@ -50,6 +63,7 @@ class History(Struct):
     hurried: set[str] = set()  # Deleted claims whose drain is to wait for nothing.
     spot_moved_at: float = -math.inf  # When nodes last went back to spot, or a spot node was lost.
     replacements: dict[str, list[Replacement]] = {}  # By node group, in the last hour.
+    samples: dict[str, Sample] = {}  # By node group. They outlive the nodes, until the set changes.
 
     @property
     def is_live(self) -> bool:

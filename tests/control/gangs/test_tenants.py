@@ -213,6 +213,23 @@ async def test_a_namespace_that_runs_little_and_keeps_making_empty_gangs_rests(r
         assert world.pod("g4").node_name
 
 
+@virtual
+async def test_a_namespaces_count_and_its_rest_outlast_restarts():
+    world = World(OPEN, node("n", 32))
+    for number in range(4):
+        async with world:
+            world.cluster.put(driver(f"g{number}", 20))
+            await sleep(60)
+            world.cluster.remove(Pod, f"default/g{number}")
+            await sleep(10)
+    async with world:
+        world.cluster.put(driver("last", 20))
+        await sleep(15 * 60)
+        assert held(world) == 0
+        await sleep(2 * 60)
+        assert held(world) == 19
+
+
 class Slow(World):
     """A plan takes a minute if it has the gang to see to."""
 

@@ -18,6 +18,7 @@ from tonnage.model.pools import NodeClass
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.taints import NOT_READY, Effect, Taint, Toleration
 from tonnage.ports.pause import Pause
+from tonnage.state.avoidance import Avoid, Backoff
 
 MINUTE, HOUR = 60, 3600
 CNI = Taint("cni", Effect.NO_SCHEDULE)
@@ -207,3 +208,58 @@ async def test_a_static_pool_replaces_a_stalled_node_before_it_drains_it():
         await sleep(HOUR)
         [new] = world.nodes
         assert (new.name != sick.name, world.cloud.launched) == (True, 2)
+
+
+@pytest.mark.long
+@virtual
+async def test_each_stalled_node_that_stays_doubles_the_wait_until_they_go():
+    def kept(joining):
+        return structs.replace(without_gpu(joining), annotations=FrozenMap({DO_NOT_DISRUPT: "true"}))
+
+    async with broken(pool(), pod("gpu", **GPU), fault=kept) as world:
+        await sleep(7 * HOUR)
+        assert world.cloud.launched == 4
+        assert "3 such nodes cannot be removed" in waiting(world)["default/gpu"].message
+        world.is_mended = True
+        for each in world.nodes:
+            world.change(each, annotations=FrozenMap())
+        await sleep(10 * MINUTE)
+        assert (len(world.cloud.vms), bool(world.pod("gpu").node_name)) == (1, True)
+
+
+@pytest.mark.long
+@virtual
+async def test_a_gang_whose_nodes_never_join_is_bought_for_ever_more_seldom():
+    gang = pods("p", 3, 6, submission=Submission(pod_group=GroupRef("g")))
+    quorum = PodGroup(namespace="default", name="g", min_member=3)
+    async with broken(pool(), quorum, gang, fault=never_joins) as world:
+        await sleep(3 * HOUR)
+        early = world.cloud.launched
+        await sleep(3 * HOUR)
+        assert 3 <= world.cloud.launched - early <= 2 * 3
+        world.is_mended = True
+        await sleep(2.2 * HOUR)
+        assert all(world.pod(each.name).node_name for each in gang)
+
+
+@virtual
+async def test_a_group_whose_nodes_came_with_a_taint_is_tried_again():
+    async with broken(fault=tainted, world=GroupWorld(group("a"), pod("p", 3))) as world:
+        await sleep(HOUR)
+        assert world.grows == [("a", 1)] * 3
+        world.is_mended = True
+        await sleep(1.5 * HOUR)
+        assert world.pending() == []
+
+
+@virtual
+async def test_a_missing_group_ends_no_other_back_off():
+    async with GroupWorld(group("a"), group("b")) as world:
+        await sleep(MINUTE)
+        world.azure.groups.clear()
+        await sleep(2 * MINUTE)
+        view = world.controller.hub.view
+        assert view.groups["a"].missing
+        view.avoided.add(Avoid.BUFFER, "default/spare", world.now(), Backoff(HOUR))
+        await sleep(2 * MINUTE)
+        assert view.avoided.get(Avoid.BUFFER, "default/spare", world.now())

@@ -5,7 +5,7 @@ import zlib
 from asyncio import sleep
 
 import pytest
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from tests.build import pod, pods, pool
 from tests.control.disruption.test_forced import ONE_SIZE, STILL, UP, WEB, names, restart, settings
@@ -14,6 +14,7 @@ from tests.control.harness import World, virtual
 from tests.nodegroups import GroupWorld, group, on, running
 from tonnage.kube.yunikorn.maps import ConfigData, read_maps
 from tonnage.model.disruption import Caps
+from tonnage.model.frozen import FrozenMap
 from tonnage.ports.errors import PortError
 from tonnage.state import record
 from tonnage.state.avoidance import Avoid, Backoff
@@ -78,6 +79,31 @@ async def test_the_cap_on_deletions_holds():
             await sleep(300)
         assert len(old & names(world.claims)) == 1
         assert len(world.controller.hub.view.history.deletions) == 2
+
+
+@virtual
+async def test_a_groups_deletion_that_is_under_way_is_counted_once():
+    async with GroupWorld(running(group("a"), 1)) as world:
+        world.azure.timing = structs.replace(world.azure.timing, delete=120)
+        await until(lambda: world.controller.hub.view.history.deletions)
+        await sleep(6)
+        await restart(world)
+        await sleep(5)
+        view = world.controller.hub.view
+        assert [claim.deleted_at is not None for claim in view.claims.values()] == [True]
+        assert len(view.history.deletions) == 1
+
+
+@virtual
+async def test_what_a_groups_nodes_taught_is_kept():
+    async with GroupWorld(group("a"), pod("p", 3.5)) as world:
+        world.alter_joining_nodes(
+            lambda node: structs.replace(node, allocatable=FrozenMap({**node.allocatable, "cpu": 3000}))
+        )
+        await sleep(HOUR / 2)
+        await restart(world)
+        await sleep(HOUR / 2)
+        assert (world.grows, world.sizes()) == ([("a", 1)], {"a": 0})
 
 
 @pytest.mark.parametrize("after", [2, 30])

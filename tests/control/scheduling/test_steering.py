@@ -3,20 +3,22 @@ from asyncio import sleep
 import pytest
 from msgspec import structs
 
-from tests.build import daemon_set, pod, pods, pool, spread
+from tests.build import daemon_set, node, pod, pods, pool, spread
 from tests.control.harness import World, virtual
 from tests.random_cluster import Size, small_market
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
+from tonnage.model.nodes import NodeClaim
 from tonnage.model.pods import Pod
 from tonnage.model.resources import NVIDIA_GPU
-from tonnage.model.taints import NOT_READY, STEERING
+from tonnage.model.taints import NOT_READY, STEERING, steering_taint
 from tonnage.ports.errors import PortError
 
 POOL = pool()
 UP = 95  # A batch, a boot, and a little more.
 TIMEOUT = 120
 REFUSED = {"scheduler_name": "default-scheduler", "unschedulable": True}
+THEIR_CLAIM = NodeClaim(name="c", provider_id="vm", registered_at=0, initialized_at=0)
 
 
 def big_and_small():
@@ -44,6 +46,16 @@ async def forbidden(*args):
 
 
 class TestSteering:
+    @pytest.mark.parametrize("claims", [[], [THEIR_CLAIM]])
+    @virtual
+    async def test_another_installations_node_keeps_its_taint_until_its_time_is_up(self, claims):
+        theirs = node("n", taints=[steering_taint("c")], provider_id="vm", created_at=0)
+        async with World(theirs, claims) as world:
+            await sleep(TIMEOUT - 5)
+            assert world.nodes[0].taints
+            await sleep(10)
+            assert not world.nodes[0].taints
+
     @virtual
     async def test_a_new_node_admits_only_its_own_pods_and_opens_once_they_are_bound(self):
         async with big_and_small() as world:

@@ -13,7 +13,7 @@ class HistoryRecorder:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._seated: dict[str, str] = {}  # Pod -> its node.
-        self._deleted: set[str] = set()
+        self._is_deleted: dict[str, bool] = {}  # By claim.
         hub.view.history.since = hub.now()
         hub.listeners.append(self._on_event)
 
@@ -42,11 +42,20 @@ class HistoryRecorder:
             (history.unneeded or {}).pop(obj.name, None)
             hub.view.avoided.forget(Avoid.NODE, obj.name)
         elif isinstance(obj, NodeClaim) and event.gone:
-            self._deleted.discard(obj.name)
-        elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and obj.name not in self._deleted:
-            self._deleted.add(obj.name)
-            # One that was under way at the start has been counted, unless it began after the last that was.
-            is_new = hub.synced.is_set() or obj.deleted_at > max(history.deletions, default=-math.inf)
-            # A launch that failed took nothing away, and a standby will read the owner's count.
-            if is_new and obj.initialized_at is not None and not hub.ownership.ceded.everything:
-                history.deleted(hub.now())
+            self._is_deleted.pop(obj.name, None)
+        elif isinstance(obj, NodeClaim):
+            self._on_claim(obj)
+
+    def _on_claim(self, claim: NodeClaim) -> None:
+        hub, history, was_deleted = self._hub, self._hub.view.history, self._is_deleted.get(claim.name)
+        self._is_deleted[claim.name] = bool(was_deleted) or claim.deleted_at is not None
+        if claim.deleted_at is None or was_deleted:
+            return
+        # One that was under way at the start has been counted, unless it began after the last that was.
+        if claim.group:  # Azure does not say when it began.
+            is_new = was_deleted is not None
+        else:
+            is_new = hub.synced.is_set() or claim.deleted_at > max(history.deletions, default=-math.inf)
+        # A launch that failed took nothing away, and a standby will read the owner's count.
+        if is_new and claim.initialized_at is not None and not hub.ownership.ceded.everything:
+            history.deleted(hub.now())

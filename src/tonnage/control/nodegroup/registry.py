@@ -22,7 +22,7 @@ from tonnage.decide.capacity.group_health import group_fault, members, tally
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.fit.ties import rules_of
 from tonnage.decide.offerings.nodegroups.sources import is_active, why_inactive
-from tonnage.decide.offerings.nodegroups.templates import Sample, corrected, sample, withheld
+from tonnage.decide.offerings.nodegroups.templates import corrected, sample, source_of, withheld
 from tonnage.decide.placement.holds import suits_when_empty
 from tonnage.model.groups import InstanceState, NodeGroup, StatusMap
 from tonnage.model.labels import ZONE_KEYS
@@ -47,7 +47,6 @@ class Registry:
         self._avoided = hub.view.avoided
         self._backoff = group_backoff(self._policy)
         self.halted = ""  # Why the cluster is too unhealthy for any group to grow.
-        self._samples: dict[str, tuple[object, Sample]] = {}  # They outlive the nodes, until the set changes.
         self._meant: dict[str, tuple[Taint, ...]] = {}  # The taints that a group's pods have run under.
         self._group_of: dict[str, str] = {}  # By provider ID, in lower case.
         self._outdated: dict[str, None] = {}
@@ -77,8 +76,8 @@ class Registry:
                 if claim.provider_id.lower() in others:
                     self._hub.deliver(Event(claim, gone=True))
         # Whatever comes back under this name is another set. One that was changed may have been mended.
-        is_changed = before and before.template and group.template and _source(before) != _source(group)
-        if group.missing or is_changed:
+        is_changed = before and before.template and group.template and source_of(before) != source_of(group)
+        if is_changed or (before and before.missing != group.missing):
             self._forget(group.name)
         elif group.grow_error and before and not before.grow_error:
             self.fail(group.name, group.grow_reason, group.grow_error)
@@ -136,7 +135,7 @@ class Registry:
         self._avoided.forget(Avoid.GROUP_ZONE, *zones)
         forget_purchases(self._avoided, [name])
         self._avoided.forget(Avoid.GROUP_TAINTS, name)
-        self._samples.pop(name, None)
+        self._hub.view.history.samples.pop(name, None)
         self._meant.pop(name, None)
 
     def _on_event(self, event: Event) -> None:
@@ -148,9 +147,7 @@ class Registry:
                 self._alarm.ring()
 
     def _corrected(self, name: str) -> NodeGroup:
-        group = self.groups[name]
-        source, seen = self._samples.get(name, (None, None))
-        return corrected(group, seen if source == _source(group) else None)
+        return corrected(self.groups[name], self._hub.view.history.samples.get(name))
 
     def _learn(self, name: str, machines: list[Machine]) -> None:
         view, doubt = self._hub.view, self._avoided.entries(Avoid.GROUP_TAINTS).get(name)
@@ -161,13 +158,13 @@ class Registry:
                 if m.node and ((m.node.created_at or 0) > doubt.since or tenants(view, m.name))
             ]
         if seen := sample(self.groups[name], machines, self._policy):
-            self._samples[name] = _source(self.groups[name]), seen
+            view.history.samples[name] = seen
             if seen.taints and any(tenants(view, machine.name) for machine in machines):
                 self._meant[name] = seen.taints
 
     def _doubt_taints(self, name: str) -> None:
         """Forgets undeclared taints that no pod has run under and that keep one waiting, to buy a probe."""
-        hub, (source, seen) = self._hub, self._samples.get(name, (None, None))
+        hub, seen = self._hub, self._hub.view.history.samples.get(name)
         if not seen or self._avoided.get(Avoid.GROUP_TAINTS, name, hub.now()):
             return
         known = {*self.groups[name].taints, *self._meant.get(name, ())}
@@ -178,7 +175,7 @@ class Registry:
         if strays and any(untolerated(strays, pod.spec.tolerations) for pod in waiting):
             self._avoided.add(Avoid.GROUP_TAINTS, name, hub.now(), backoff)
             taints = tuple(taint for taint in seen.taints if taint in known)
-            self._samples[name] = source, structs.replace(seen, taints=taints)
+            hub.view.history.samples[name] = structs.replace(seen, taints=taints)
 
     def _on_sale(self, name: str) -> NodeGroup:
         now, machines = self._hub.now(), members(self._hub.view, name)
@@ -265,11 +262,6 @@ def reused_ids(before: NodeGroup | None, group: NodeGroup) -> set[str]:
 def _backed_off(entry: Entry) -> str:
     why = f"{entry.reason}: {entry.message}"
     return f"is backed off for {entry.until - entry.since:g} s: {why} (until {show_time(entry.until)})"
-
-
-def _source(group: NodeGroup) -> object:
-    template = group.template
-    return template and (template.name, template.labels, template.allocatable, group.taints)
 
 
 def _minds_zones(pod: Pod) -> bool:

@@ -12,7 +12,7 @@ from tonnage.model.autoscaler_marks import TO_BE_DELETED
 from tonnage.model.disruption import UNHEALTHY, UNREADY
 from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.labels import ARCH, CAPACITY_TYPE, SPOT, ZONE
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import INITIALIZATION_TIMEOUT, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass, NodePool
 from tonnage.model.taints import DISRUPTED, Effect, Taint, is_transient
@@ -24,11 +24,11 @@ from tonnage.state.machines import Machine
 log = logging.getLogger(__name__)
 
 STRAY_TAINT = "UndeclaredTaint"
-_LOST = "NodeLost"
+_LOST, _KEPT = "NodeLost", "StalledNodesStay"
 _LOSSES = (UNHEALTHY, UNREADY, "InstanceNotFound")
 _OF_SIZE = Backoff(2 * 60, 30 * 60, reset_after=3 * HOUR)
 _OF_POOL = Backoff(2 * 60, 30 * 60, reset_after=3 * HOUR, tolerated=1)
-_SAME_BATCH = 60.0
+_SAME_BATCH, _SAME_ROUND = 60.0, 10 * 60.0
 _YOUNG, _SURVIVED = HOUR, HOUR / 2  # A node lost this young has failed. One that is this old has lasted.
 _LOOK_AGAIN = 30.0
 
@@ -66,7 +66,7 @@ class PurchaseFailures:
 
     def _failed(self, claim: NodeClaim, reason: str, why: str) -> None:
         hub, avoided, bought_at = self._hub, self._hub.view.avoided, claim.created_at or 0
-        now = avoided.as_of = hub.now()
+        avoided.as_of = hub.now()
         scope, found = scope_of(claim)._replace(zone=""), failures(avoided)
         peers = (
             each
@@ -81,11 +81,9 @@ class PurchaseFailures:
         ):
             return
         message = f"{claim.node_name or claim.name} failed: {why}"
-        entries = {
-            scope: avoided.add(Avoid.PURCHASE, tuple(scope), now, self._backoff(claim), reason, message)
-        }
+        entries = {scope: self._count(scope, claim, self._backoff(claim), reason, message)}
         if not claim.group:
-            entries |= self._widened(claim, entries[scope], found)
+            entries |= self._widened(claim, found, reason, message)
             self._give_others_a_turn(claim, entries)
         self._alarm.ring()
         if pool := None if claim.group else hub.view.pools.get(claim.pool):
@@ -94,17 +92,30 @@ class PurchaseFailures:
             log.warning("NodePool %s: %s", pool.name, words)
             hub.cluster.announce(pool, "BackedOff", words, warning=True)
 
-    def _widened(self, claim: NodeClaim, failure: Entry, found: dict[Scope, Entry]) -> dict[Scope, Entry]:
+    def _count(self, scope: Scope, claim: NodeClaim, backoff: Backoff, reason: str, message: str) -> Entry:
+        """Adds a failure. Stalled nodes that stay are paid for, so each round of them doubles the wait."""
+        avoided = self._hub.view.avoided
+        last = failures(avoided).get(scope)
+        kept = [each for each in self._stalled(scope) if each.name != claim.name]
+        rounds = len({(each.created_at or 0) // _SAME_ROUND for each in kept})
+        if reason == INITIALIZATION_TIMEOUT and (rounds := min(rounds, last.failures if last else 0)) > 1:
+            wait = HOUR * 2 ** (rounds - 1)
+            backoff = Backoff(wait, wait, reset_after=wait + backoff.reset_after)
+            reason, message = _KEPT, f"{message}, and {len(kept)} such nodes cannot be removed"
+        return avoided.add(Avoid.PURCHASE, tuple(scope), avoided.as_of, backoff, reason, message)
+
+    def _widened(
+        self, claim: NodeClaim, found: dict[Scope, Entry], reason: str, message: str
+    ) -> dict[Scope, Entry]:
         """Counts a size's failure against its pool. One that is known to be bad says nothing of the rest."""
         own, entries = Scope(*scope_of(claim)[:2]), {}
+        is_first = scope_of(claim)._replace(zone="") not in found
         for wide in dict.fromkeys([own, Scope(own.owner, "")]):
             last = found.get(wide)
             is_probe = last is not None and (claim.created_at or 0) > last.since
-            is_news = failure.failures == 1 and (wide == own or is_probe)
+            is_news = is_first and (wide == own or is_probe)
             if is_probe if last and last.failures > 1 else is_news:
-                entries[wide] = self._hub.view.avoided.add(
-                    Avoid.PURCHASE, tuple(wide), failure.since, _OF_POOL, failure.reason, failure.message
-                )
+                entries[wide] = self._count(wide, claim, _OF_POOL, reason, message)
         return entries
 
     def _give_others_a_turn(self, claim: NodeClaim, entries: dict[Scope, Entry]) -> None:
@@ -136,7 +147,9 @@ class PurchaseFailures:
                 avoided.add(Avoid.LOSS, owner, now, DOUBTED)
 
     def _is_mended(self, scope: Scope, entry: Entry) -> bool:
-        """Whether a node has come up since the failure, and is free of it."""
+        """Whether a node has come up since the failure, and is free of it, or the kept ones have gone."""
+        if entry.reason == _KEPT and not any(self._stalled(scope)):
+            return True
         latest = self._hub.now() - (_SURVIVED if entry.reason == _LOST else 0)
         return any(
             entry.since < (each.initialized_at or 0) <= latest and self._is_well(each, entry.reason)
@@ -153,6 +166,9 @@ class PurchaseFailures:
 
     def _claims(self, scope: Scope) -> Iterator[NodeClaim]:
         return filter(scope.covers, self._hub.view.claims.values())
+
+    def _stalled(self, scope: Scope) -> Iterator[NodeClaim]:
+        return (each for each in self._claims(scope) if each.is_stalled and each.deleted_at is None)
 
     def _on_event(self, event: Event) -> None:
         obj, view = event.obj, self._hub.view

@@ -79,7 +79,7 @@ class Steering:
         if (steering := _steering_taint(machine.node)) is None:
             await self._nominate_all(name)
             return None
-        if machine.claim and (wait := await self._keep_tainted(machine.node, machine.claim, steering)) > 0:
+        if (wait := await self._keep_tainted(machine.node, machine.claim, steering)) > 0:
             return wait
         try:
             for _ in range(_MOST_ROUNDS):
@@ -92,9 +92,12 @@ class Steering:
             await hub.update(node, taints=tuple(taint for taint in node.taints if taint != steering))
         return None
 
-    async def _keep_tainted(self, node: Node, claim: NodeClaim, steering: Taint) -> float:
+    async def _keep_tainted(self, node: Node, claim: NodeClaim | None, steering: Taint) -> float:
         """Lets the node's planned pods in once it is up. Returns when to look again, or 0 to untaint."""
         hub = self._hub
+        if not (claim and claim.node_class):  # Another installation's, which lifts it unless it has gone.
+            since = node.created_at if claim is None or claim.registered_at is None else claim.registered_at
+            return (since or 0) + hub.config.steering_timeout - hub.now()
         joined_at = hub.now() if claim.registered_at is None else claim.registered_at
         if (left := joined_at + hub.config.steering_timeout - hub.now()) <= 0:
             return 0

@@ -14,14 +14,15 @@ from tonnage.model.labels import ARCH, INSTANCE_TYPE, ZONE
 from tonnage.model.nodes import NodeClaim
 from tonnage.model.resources import GPUS
 from tonnage.model.wording import show_time
-from tonnage.state.avoidance import Avoid, Avoidance, Entry
+from tonnage.state.avoidance import Avoid, Avoidance, Backoff, Entry
 from tonnage.state.table import Mask
 from tonnage.state.view import View
 
 GROUP, _GPU = "group", "GPU"
 HEAD_START = 60.0  # For this long, only sizes and zones that have not failed may be the probe.
 # A gang cannot use a single node. If one waits, and no probe is bought in this time, any number may be.
-_PROBE_WITHIN = 10 * 60.0
+# The longest leaves time for those to fail before the series of failures is forgotten.
+_PROBE_WITHIN = Backoff(10 * 60.0, longest=80 * 60.0)
 
 
 class Scope(NamedTuple):
@@ -50,7 +51,8 @@ def failures(avoided: Avoidance) -> dict[Scope, Entry]:
 
 def next_change(avoided: Avoidance) -> float | None:
     """When time alone could next let more be bought."""
-    ends = (e.until + wait for e in failures(avoided).values() for wait in (0, HEAD_START, _PROBE_WITHIN))
+    entries = failures(avoided).values()
+    ends = (e.until + wait for e in entries for wait in (0, HEAD_START, _PROBE_WITHIN.seconds(e.failures)))
     return min((end for end in ends if end > avoided.as_of), default=None)
 
 
@@ -68,7 +70,7 @@ def backoffs(view: View, offers: Offers) -> Iterator[tuple[str, Mask, int, str]]
             most, what = 0, f"is backed off until {show_time(until)}"
         elif probe := next(_probes(view, scope, entry, apart), None):
             most, what = 0, f"buys no more until {probe.name} has turned out well"
-        elif now < entry.until + _PROBE_WITHIN or not view.ledger.has_short_gang():
+        elif now < entry.until + _PROBE_WITHIN.seconds(entry.failures) or not view.ledger.has_short_gang():
             most, what = 1, "buys one node first"
         else:
             continue

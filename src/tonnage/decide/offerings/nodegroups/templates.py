@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from tonnage.decide.capacity.group_health import Standing, standing
 from tonnage.model.autoscaler_marks import is_lasting
@@ -12,17 +12,9 @@ from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, NODE_POOL, Labels
 from tonnage.model.market import InstanceType
 from tonnage.model.resources import Resources
-from tonnage.model.taints import Taint
+from tonnage.model.stamps import kind_hash
+from tonnage.state.history import Sample
 from tonnage.state.machines import Machine
-
-
-class Sample(Struct, frozen=True):
-    """What all the healthy nodes have in common, so that one that was edited by hand misleads no plan."""
-
-    labels: Labels
-    taints: tuple[Taint, ...]
-    capacity: Resources
-    allocatable: Resources
 
 
 def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -> Sample | None:
@@ -40,6 +32,7 @@ def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -
         return None
     shared = set(nodes[0].labels.items()).intersection(*(node.labels.items() for node in nodes))
     return Sample(
+        source_of(group),
         FrozenMap(sorted((key, value) for key, value in shared if key not in (HOSTNAME, NODE_POOL))),
         tuple(t for t in nodes[0].taints if is_lasting(t, policy) and all(t in n.taints for n in nodes)),
         _least([node.capacity for node in nodes]),
@@ -47,8 +40,14 @@ def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -
     )
 
 
+def source_of(group: NodeGroup) -> str:
+    """Hashes what the set says of its nodes. A sample holds only while that stays the same."""
+    template = group.template
+    return kind_hash(template.name, template.labels, template.allocatable, group.taints) if template else ""
+
+
 def corrected(group: NodeGroup, seen: Sample | None) -> NodeGroup:
-    if group.template is None or seen is None:
+    if group.template is None or seen is None or seen.source != source_of(group):
         return group
     by_zone = {key for offering in group.template.offerings for key in offering.labels}
     template = structs.replace(
