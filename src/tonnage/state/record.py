@@ -20,6 +20,16 @@ _MOST_UNPACKED = 32 * 1024 * 1024
 _MOST_ENTRIES = 4096
 _COUNTED_FOR = 24 * HOUR  # After its back-off has ended. The object may have gone while nobody watched.
 _KINDS = [kind for kind in Avoid if kind is not Avoid.UNMOVABLE]  # That one only saves a search.
+# A tenant can bring about any number of these, so they are the first to be left out.
+_OF_PODS = {
+    Avoid.BIND,
+    Avoid.PREEMPTOR,
+    Avoid.VICTIM,
+    Avoid.UNBINDABLE,
+    Avoid.UNHELPED,
+    Avoid.OFFERING_FOR_POD,
+    Avoid.CRASHING_PODS,
+}
 
 
 class UnusableRecordError(Exception):
@@ -32,13 +42,13 @@ class _Header(Struct):
 
 class Record(Struct, kw_only=True):
     version: int = VERSION
-    avoided: list[tuple[str, Key, Entry]] = []  # The latest failure last.
+    avoided: list[tuple[str, Key, Entry]] = []  # Those about pods first, and of each sort the oldest first.
     history: History = msgspec.field(default_factory=History)
     queues: QueueConfig | None = None  # The last good ones.
 
 
 def record_of(view: View, queues: QueueConfig | None, now: float) -> Record:
-    avoided = sorted(_avoided(view, now), key=lambda each: each[2].since)
+    avoided = sorted(_avoided(view, now), key=lambda each: (each[0] not in _OF_PODS, each[2].since))
     blank = History()
     history = structs.replace(view.history, **{name: getattr(blank, name) for name in CLOCKS})
     return Record(avoided=avoided[-_MOST_ENTRIES:], history=history, queues=queues)
@@ -60,7 +70,7 @@ def encode(record: Record) -> bytes:
 
 
 def pack(record: Record) -> tuple[bytes, bool]:
-    """Returns at most MOST_BYTES, and whether all fitted. The oldest entries go first, the queues last."""
+    """Returns at most MOST_BYTES, and whether all fitted. The first entries go first, the queues last."""
     whole = True
     while len(packed := zlib.compress(encode(record))) > MOST_BYTES:
         whole = False

@@ -15,9 +15,11 @@ from tests.nodegroups import GroupWorld, group, on, running
 from tonnage.kube.yunikorn.maps import ConfigData, read_maps
 from tonnage.model.disruption import Caps
 from tonnage.model.frozen import FrozenMap
+from tonnage.model.taints import NOT_READY
 from tonnage.ports.errors import PortError
 from tonnage.state import record
 from tonnage.state.avoidance import Avoid, Backoff
+from tonnage.state.history import Sample
 from tonnage.state.view import View
 
 HOUR = 3600
@@ -183,6 +185,8 @@ def test_every_kind_and_the_queues_come_back_and_unknown_ones_are_passed_over():
         for key in ("name", ("a", "b"), ()):
             before.avoided.add(kind, key, 5, Backoff(60, 600), "Why", "in words")
     before.history.evicted(pods("p", 2, **WEB), 5)
+    room = FrozenMap({"cpu": 1})
+    before.history.samples["a"] = Sample("hash", FrozenMap({"k": "v"}), (NOT_READY,), room, room)
     queues, _ = read_maps(None, ConfigData({"queues.yaml": QUEUES}))
     made = record.record_of(before, queues, 6)
     made.avoided.append(("of a later release", *made.avoided[0][1:]))
@@ -191,6 +195,7 @@ def test_every_kind_and_the_queues_come_back_and_unknown_ones_are_passed_over():
         record.restore(after, read)
     assert all(after.avoided.entries(kind) == before.avoided.entries(kind) for kind in kinds)
     assert after.history.evictions == before.history.evictions
+    assert {*after.history.samples.values()} == {before.history.samples["a"]}
     assert (read.queues, hash(read.queues)) == (queues, hash(queues))
 
 
@@ -201,3 +206,11 @@ def test_a_record_that_is_too_large_keeps_the_latest():
     data, whole = record.pack(record.record_of(view, None, 2000))
     assert (len(data) <= record.MOST_BYTES, whole) == (True, False)
     assert record.unpack(data).avoided[-1][1] == "p1999"
+
+
+def test_a_flood_of_failing_pods_pushes_out_no_back_off_of_purchases():
+    view = View()
+    view.avoided.add(Avoid.GROUP, "a", 0, Backoff(HOUR))
+    for number in range(5000):
+        view.avoided.add(Avoid.BIND, f"p{number}", 1, Backoff(HOUR))
+    assert ("group", "a") in [each[:2] for each in record.record_of(view, None, 2).avoided]
