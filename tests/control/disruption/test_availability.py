@@ -328,3 +328,15 @@ async def test_a_pool_at_its_limit_replaces_drifted_nodes_one_at_a_time(static):
         await drift(world)
         await sleep(HOUR)
         assert (first & set(names(world)), len(world.nodes), max(claimed)) == (set(), 3, 4)
+
+
+@virtual
+async def test_a_deleted_node_gets_no_replacement_while_its_service_lacks_a_replica():
+    async with World(KEEPING, bought("old", "D2"), deployment(3), web(2)) as world:
+        await delete_claim(world)
+        await sleep(HOUR)
+        assert (world.cloud.launched, world.cluster.evictions) == (0, 0)
+        world.cluster.put(deployment(2))
+        await sleep(HOUR)
+        assert "old" not in names(world)
+        assert [each.ready for each in world.cluster.all(Pod).values()] == [True, True]

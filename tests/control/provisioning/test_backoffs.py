@@ -13,7 +13,7 @@ from tonnage.model.frozen import FrozenMap
 from tonnage.model.gangs import PodGroup
 from tonnage.model.labels import DO_NOT_DISRUPT, INSTANCE_TYPE, ZONE
 from tonnage.model.nodes import READY, NodeCondition
-from tonnage.model.pods import GroupRef, Owner, Submission
+from tonnage.model.pods import GroupRef, Owner, Pod, Submission
 from tonnage.model.pools import NodeClass
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.taints import NOT_READY, Effect, Taint, Toleration
@@ -185,6 +185,41 @@ async def test_a_group_whose_nodes_all_fail_to_start_loses_them_and_probes():
         world.is_mended = True
         await sleep(HOUR)
         assert world.pending() == []
+
+
+@pytest.mark.parametrize("least", [0, 1])
+@virtual
+async def test_a_taint_that_a_groups_nodes_once_came_with_does_not_shut_it_for_good(least):
+    world = GroupWorld(group("a", min_size=least), pods("p", 2, 3))
+    async with broken(fault=tainted, world=world):
+        await sleep(3 * HOUR)
+        assert 3 <= world.groups.launched <= 8
+        world.is_mended = True
+        await sleep(1.5 * HOUR)
+        assert world.pending() == []
+
+
+@virtual
+async def test_a_taint_that_pods_have_run_under_is_never_doubted():
+    job = pod("job", 3, tolerations=[Toleration(CNI.key)])
+    async with broken(fault=tainted, world=GroupWorld(group("a"), job)) as world:
+        await sleep(10 * MINUTE)
+        world.finish()
+        world.cluster.put(pod("plain", 3))
+        await sleep(2 * HOUR)
+        assert world.groups.launched == 1
+
+
+@virtual
+async def test_a_group_at_its_minimum_replaces_a_node_that_never_came_up():
+    startup = Taint("startup-taint.cluster-autoscaler.kubernetes.io/cni", Effect.NO_SCHEDULE)
+    world = GroupWorld(group("a", min_size=1), pod("p", 3))
+    async with broken(fault=lambda joining: tainted(joining, startup), world=world):
+        await sleep(10 * MINUTE)
+        world.cluster.remove(Pod, "default/p")
+        world.is_mended = True
+        await sleep(2 * HOUR)
+        assert [each.taints for each in world.nodes] == [()]
 
 
 @virtual
