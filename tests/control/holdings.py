@@ -7,6 +7,7 @@ import types
 from collections import Counter, deque
 
 import numpy as np
+from msgspec import Struct
 
 _SHARED = (type, types.ModuleType, types.CodeType, asyncio.AbstractEventLoop, logging.Logger)
 
@@ -28,6 +29,8 @@ def holdings(*roots, outside=()):
             left += ((cell, holder) for cell in obj.__closure__ or ())
         elif type(obj).__module__.startswith("tonnage.") and hasattr(obj, "__dict__"):
             left += ((value, f"{type(obj).__name__}.{name}") for name, value in vars(obj).items())
+        elif isinstance(obj, Struct) and not obj.__struct_config__.frozen:
+            left += ((getattr(obj, name), f"{type(obj).__name__}.{name}") for name in obj.__struct_fields__)
         else:
             holder = obj.__qualname__ if isinstance(obj, types.CoroutineType) else holder
             left += ((each, holder) for each in gc.get_referents(obj))

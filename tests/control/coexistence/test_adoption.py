@@ -166,7 +166,7 @@ async def test_without_scale_down_every_node_stays(cause):
         await sleep(UP)
         claims = names(world.claims)
         for each in load:
-            if cause == "empty" or (cause == "underused" and each.name.startswith("big")):
+            if cause == "empty" or (cause in ("underused", "surplus") and each.name.startswith("big")):
                 world.cluster.remove(Pod, each.key)
         changes = {"drifted": {"labels": FrozenMap({"team": "b"})}, "surplus": {"replicas": 1}}
         world.change(main, **changes.get(cause, {}))

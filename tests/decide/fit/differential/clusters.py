@@ -127,12 +127,14 @@ def _free_volume(rng, index):
 
 
 def _claim(namespace, name, storage_class, size="10Gi", **spec):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, **spec}
+    # kube-scheduler parts the pods of a disk that attaches to one node, and we do not. So none is.
+    modes = ["ReadWriteOnce" if storage_class == "local" else "ReadWriteMany"]
+    spec = {"accessModes": modes, "resources": {"requests": {"storage": size}}, **spec}
     fields = {"metadata": {"namespace": namespace}, "spec": {"storageClassName": storage_class, **spec}}
     return manifest("PersistentVolumeClaim", fields, name)
 
 
-def _bound(namespace, name, labels=None, mode="ReadWriteOnce", **spec):
+def _bound(namespace, name, labels=None, mode="ReadWriteMany", **spec):
     handle = f"{namespace}-{name}"
     claim = _claim(namespace, name, "anywhere", volumeName=handle, accessModes=[mode])
     claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
