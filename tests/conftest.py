@@ -1,5 +1,6 @@
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ def loggers_as_they_were():
 
 
 def pytest_collection_modifyitems(items):
-    """Files that wait on real servers start first, so that the quick ones fill the gaps at the end."""
+    """Files that wait on real servers start first, then long ones, so that quick ones fill the gaps."""
     waiting = {item.path for item in items if "binaries" in getattr(item, "fixturenames", ())}
-    items.sort(key=lambda item: item.path not in waiting)
+    long = Counter(item.path for item in items if item.get_closest_marker("long"))
+    items.sort(key=lambda item: (item.path not in waiting, -long[item.path]))

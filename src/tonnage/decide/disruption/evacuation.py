@@ -54,7 +54,6 @@ def orphans(view: View, machine: Machine, now: float, pdbs: PdbTally) -> list[Po
             now < protected_until(pod)
             or view.avoided.get(Avoid.VICTIM, pod.key, now)
             or pdbs.blocker([pod])
-            # Its hold would also take the room that the missing replica needs.
             or (pod.deleted_at is None and machine.node and machine.node.ready and must_wait(view, [pod]))
         )
     ]

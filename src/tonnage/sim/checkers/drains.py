@@ -1,5 +1,6 @@
 """Watches a run for nodes that are drained by choice: too many, too soon, or against a pod's wishes."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from tonnage.sim.checkers.world import World
 
 # These depend on where the pod itself and its fellows are, which is about to change.
 _PASSING = (Reason.POD_AFFINITY, Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME_IN_USE)
+_LATEST_CALL = 30.0  # Seconds after its sender has gone.
 
 
 def is_closed(node: Node) -> bool:
@@ -32,7 +34,7 @@ class DrainWatch:
         self._replacements: dict[str, str] = {}  # Replacement hold -> the latest claim bought for it.
         # Replacement nodes that no pod has reached. Removing one uses no disruption budget.
         self._unused: set[str] = set()
-        self._interrupted_at: float | None = None
+        self._interrupted_at = -math.inf
 
     def observe(self, event: Event, now: float) -> Iterator[str]:
         world, obj = self._world, event.obj
@@ -49,8 +51,8 @@ class DrainWatch:
             self._unused.discard(obj.name)
         elif isinstance(obj, NodeClaim) and obj.name not in world.node_claims:
             replacement_holds = {key: obj.name for key in obj.planned_pods if REPLACEMENT_HOLD in key}
-            # It may be a former leader's.
-            self._replacements |= {} if now == self._interrupted_at else replacement_holds
+            # It may be a former leader's, and have landed late.
+            self._replacements |= {} if now <= self._interrupted_at + _LATEST_CALL else replacement_holds
             self._unused.update(replacement_holds.values())
         elif isinstance(obj, NodeClaim) and obj.deleted_at is not None and (node := world.node_of(obj)):
             yield from self._budget_faults(node, now)
