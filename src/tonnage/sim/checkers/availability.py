@@ -34,6 +34,7 @@ class Availability:
         self._replicas: dict[tuple[str, str], _Replica] = {}  # By key and uid.
         self._wanted, self._ready = Counter[str](), Counter[str]()
         self._drained_by: dict[str, object] = {}  # By uid: the life that evicted it to remove its node.
+        self._ready_since: dict[str, float] = {}  # By uid.
         # By service: when each replica ceased to be Ready, and which life's drain did that, if any.
         self._losses: defaultdict[str, list[tuple[float, object]]] = defaultdict(list)
         for pod in world.pods.values():
@@ -45,9 +46,12 @@ class Availability:
             return
         before, after = self._replicas.get((pod.key, pod.uid)), self._count(pod, event.gone)
         if after and after.ready:
+            if not (before and before.ready):
+                self._ready_since[pod.uid] = now
             if self._ready[after.service] >= self._wanted[after.service]:
                 self._were_whole.add(after.service)
         elif before and before.ready:
+            self._ready_since.pop(pod.uid, None)
             self._losses[before.service].append((now, self._drained_by.pop(pod.uid, None)))
 
     def evicting(self, pod: Pod, drained_by: object = None) -> None:
@@ -67,6 +71,8 @@ class Availability:
         replica = self._replicas.get((pod.key, pod.uid))
         if not replica or not replica.ready:
             return ""
+        if self._ready_since.get(pod.uid, -math.inf) >= sender.known_until:
+            return ""  # It was not Ready when it was chosen.
         service, wanted = replica.service, self._wanted[replica.service]
         out = wanted - self._ready[service] + 1
         most = 0 if pod.is_detached else max(wanted // 4, 1)
