@@ -187,10 +187,12 @@ class MemoryCluster:
     async def bind_volumes(self, claims: Sequence[VolumeClaim], placement: Placement) -> None:
         for claim in claims:
             stored, node = self.all(VolumeClaim).get(claim.key), self.all(Node).get(placement.node)
-            if stored is None or node is None:
+            volume = placement.volumes.get(claim.key)
+            is_gone = volume is not None and volume not in self.all(Volume)
+            if stored is None or node is None or (is_gone and not stored.volume):
                 raise ConflictError(f"volume claim {claim.key} cannot be bound for {placement.node}")
             if not stored.volume:
-                self._bind_volume(stored, placement.volumes.get(claim.key), node)
+                self._bind_volume(stored, volume, node)
 
     async def mark_waiting(self, pod: Pod, wait: Wait) -> None:
         if not pod.spec.gates:

@@ -1,5 +1,7 @@
 """Untaints the nodes that stay, and records on each since when it has been unneeded."""
 
+import asyncio
+
 from tonnage.control.disruption.backends import Backend, Backends
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Reconciler
@@ -15,11 +17,15 @@ class Marks:
         self._hub, self._backends = hub, backends
         self.reconciler = Reconciler(hub, "marking node", self._reconcile, hub.config.writes_in_flight)
         self._tainted: dict[str, Backend] = {}
+        self._marking: dict[str, asyncio.Event] = {}  # Set once the write has ended.
         self.enqueue = self.reconciler.enqueue
         hub.listeners.append(self._on_event)
 
     async def taint(self, machine: Machine) -> None:
         """Taints the node, and remembers to untaint it even if its pool is ceded meanwhile."""
+        if marking := self._marking.get(machine.name):  # Or that write would lift the taint afterwards.
+            await marking.wait()
+            machine = self._hub.view.machine(machine.name) or machine
         backend = self._tainted[machine.name] = self._backends.of(machine)
         await backend.taint(machine)
 
@@ -54,8 +60,12 @@ class Marks:
             if not hub.cluster.current:
                 return hub.config.vm_poll
             backend = self._tainted.get(name) or self._backends.find(machine)
-            if backend and (again := await backend.mark(machine, self._since(name))):
-                return again
+            self._marking[name] = asyncio.Event()
+            try:
+                if backend and (again := await backend.mark(machine, self._since(name))):
+                    return again
+            finally:
+                self._marking.pop(name).set()
         if name not in hub.view.disrupting:
             self._tainted.pop(name, None)
         return None
