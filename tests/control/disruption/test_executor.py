@@ -220,3 +220,15 @@ async def test_a_bug_in_one_command_undoes_it_and_the_node_goes_later(monkeypatc
         assert (is_as_before(world), world.cluster.evictions) == (True, 0)
         await asyncio.sleep(3600)
         assert sizes(world) == ["D2"]
+
+
+@virtual
+async def test_a_node_that_had_to_wait_for_a_budget_is_moved_right_afterwards():
+    web = [replica(f"p{n}", node, 0.7, "web") for n, node in enumerate("aabb")]
+    nodes = [bought(name, created_at=-3600) for name in "ab"]
+    filler = replica("filler", "b", 6, "other", annotations={keys.DO_NOT_DISRUPT: "true"})
+    async with World(generous(), nodes, web, filler, budget("web", max_unavailable=1)) as world:
+        await asyncio.sleep(CHOSEN)
+        world.cluster.remove(Pod, "default/filler")
+        await asyncio.sleep(2 * DONE)
+        assert "D8" not in sizes(world)

@@ -21,6 +21,7 @@ from tonnage.state.history import HOUR
 
 _DELETIONS_TRIED, _SINGLES_TRIED, _ZONES_TRIED, _SHRINKINGS = 100, 3, 3, 2
 _ACCEPTED_FOR = 6 * HOUR  # Limits and quotas change without a word.
+_TRY_AGAIN = HOUR / 6
 _BALANCED = 0.5
 
 
@@ -207,10 +208,14 @@ class Search:
     def _accept(self, seeds: Sequence[Candidate]) -> None:
         tried = {name for names in self._tried for name in names}
         for each in seeds:
-            if each.name in tried or not tried:
+            if each.name in tried:
                 self._survey.memory.accepted[each.name] = each.waste, self._survey.now
-            else:
+            elif tried:
                 self.unfinished = True
+            else:
+                message = "its workloads' disruption budgets or evictions for this hour are used up"
+                self._survey.stays[each.name] = Stay("AwaitingTurn", message)
+                self._survey.wake(self._survey.now + _TRY_AGAIN)
 
     def _no_gain(self, candidate: Candidate, *, others_go: bool) -> Stay:
         hours, price = self._policy.payback / HOUR, candidate.price.effective
