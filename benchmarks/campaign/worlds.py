@@ -177,6 +177,7 @@ class _Maker:
                 limits=_cores(rng.choice((0, 0, 8, 16))),
                 consolidate_after=rng.choice((0, 30, 300)),
                 budgets=(rng.choice(_BUDGETS),),
+                termination_grace=1800 if self._seed % 10 == 8 else None,
             )
 
     def _groups(self) -> Iterator[NodeGroup]:

@@ -7,6 +7,7 @@ import pytest
 from tests.build import pod, pods, pool
 from tests.control.disruption.test_move_mishaps import drift, names, until
 from tests.control.harness import World, virtual
+from tests.control.provisioning.test_backoffs import tainted
 from tests.decide.planning import disk
 from tests.decide.running import MARKET, bought, generous, replica
 from tests.random_cluster import Size, small_market
@@ -340,3 +341,14 @@ async def test_a_deleted_node_gets_no_replacement_while_its_service_lacks_a_repl
         await sleep(HOUR)
         assert "old" not in names(world)
         assert [each.ready for each in world.cluster.all(Pod).values()] == [True, True]
+
+
+@virtual
+async def test_a_grace_period_is_no_reason_to_evict_a_pod_whose_replacement_does_not_suit_it():
+    async with World(KEEPING, bought("old", "D2"), deployment(4), web(4)) as world:
+        world.alter_joining_nodes(tainted)
+        world.change(world.cluster.all(NodeClaim)["old"], termination_grace=HOUR)
+        await drift(world)
+        await sleep(HOUR)
+        assert world.cloud.launched
+        assert world.cluster.evictions == 0

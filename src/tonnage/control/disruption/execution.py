@@ -262,13 +262,21 @@ class Execution:
         for machine in map(self._machine, nodes):
             if not self._executor.backends.of(machine).is_tainted(machine):
                 raise KeptError(f"someone has lifted the taint of node {machine.name}")
-            for pod in () if overrides_pods(machine, self.command.reason) else tenants(view, machine.name):
+            for pod in self._needing_room(machine):
                 needs_none = pod.is_detached or is_expendable(pod, machine, settings.groups)
                 if not (needs_none or validation.has_place(view, pod, fit)):
                     hub.release(replacement_key(pod))
                     if (room := validation.room_for(view, pod, settings, self.command.reason)) is None:
                         raise KeptError(f"pod {pod.key} would have no place")
                     hub.hold(room)
+
+    def _needing_room(self, machine: Machine) -> list[Pod]:
+        """Leaves out the pods that stay until the node's deadline, and get their room shortly before."""
+        pods = tenants(self._hub.view, machine.name)
+        if not overrides_pods(machine, self.command.reason):
+            return pods
+        planned = {pod.key for pod in self.command.pods}
+        return [pod for pod in pods if pod.key in planned]
 
     def _is_clear(self, name: str, drain: Drain) -> bool:
         """Whether the node is still empty. A pod that tolerates every taint can arrive at any time."""

@@ -87,7 +87,9 @@ class Executor:
                     hub.cluster.announce(machine.node, "DisruptionBlocked", f"It stays: {message}")
                 return None
         return structs.replace(
-            command, holds=tuple(hold for hold in command.holds if hold.pod not in refused)
+            command,
+            pods=tuple(pod for pod in command.pods if replacement_key(pod) not in refused),
+            holds=tuple(hold for hold in command.holds if hold.pod not in refused),
         )
 
     def can_afford(self, command: Command, market: Market, claims_seen: Set[str]) -> bool:
