@@ -73,6 +73,8 @@ class Killer:
 
 
 def _steps_shown(request, sent, answer):
+    if sent.get("deleteOptions", {}).get("dryRun"):
+        return []
     if request.path.endswith(("/binding", "/eviction")):
         return [f"pod {request.path.rpartition('/')[2]}"]
     if not request.path.startswith((CLAIMS, NODES)):

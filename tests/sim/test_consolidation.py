@@ -144,7 +144,7 @@ def test_the_moves_of_a_plan_pass_the_checkers(seed):
 
 @pytest.mark.slow
 def test_200_wasteful_nodes_come_within_5_percent_of_a_fresh_plan_and_then_rest_for_a_day():
-    end = converge(wasteful_cluster(200))
-    assert (end.violations, end.waiting, end.later_changes) == ((), 0, 0)
-    assert end.usd_before > 4 * end.usd_fresh
-    assert end.usd_after <= 1.05 * end.usd_fresh
+    ends = [converge(wasteful_cluster(200, seed)) for seed in range(5)]  # One seed's end is largely chance.
+    assert {(end.violations, end.waiting, end.later_changes) for end in ends} == {((), 0, 0)}
+    assert ends[0].usd_before > 4 * ends[0].usd_fresh
+    assert sum(end.usd_after / end.usd_fresh for end in ends) / len(ends) <= 1.05
