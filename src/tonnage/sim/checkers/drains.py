@@ -91,8 +91,15 @@ class DrainWatch:
         if claim and any(each.type == DRIFTED and each.status for each in claim.conditions):
             reasons.append(DRIFTED)
         going = {node.name, *(each.name for each in world.nodes.values() if is_closed(each))}
+        # A controller that sees someone delete a Node deletes its claim. Until then its watch may be late.
+        unseen = {
+            each.name
+            for each in world.nodes.values()
+            if each.deleted_at is not None and (its := claim_of(world, each)) and its.deleted_at is None
+        }
         return min(
-            overrun(world, pool, going, each, self._start + now) for each in reasons or [UNDERUTILIZED]
+            overrun(world, pool, going, each, self._start + now, unseen)
+            for each in reasons or [UNDERUTILIZED]
         )
 
     def _room_faults(self, pod: Pod) -> Iterator[str]:

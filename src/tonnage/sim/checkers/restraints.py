@@ -45,13 +45,23 @@ def pod_objections(world: World, pod: Pod, now: float | None) -> Iterator[str]:
         yield "nothing would replace it"
 
 
-def overrun(world: World, pool: NodePool, going: Collection[str], reason: str, now: float | None) -> str:
+def overrun(
+    world: World,
+    pool: NodePool,
+    going: Collection[str],
+    reason: str,
+    now: float | None,
+    unseen: Collection[str] = (),
+) -> str:
     """Returns why these nodes may not all be going, if so. Without `now`, no schedule is active."""
     nodes = [node for node in world.nodes.values() if node.pool == pool.name]
     nodes = [node for node in nodes if UNREGISTERED not in node.taints]  # Its claim may not name it yet.
     starting = {claim.provider_id for claim in world.node_claims.values() if claim.initialized_at is None}
     nodes = [node for node in nodes if not node.provider_id or node.provider_id not in starting]
-    out = sum(node.name in going or not node.ready or is_deleting(world, node) for node in nodes)
+    out = sum(
+        node.name in going or not node.ready or (is_deleting(world, node) and node.name not in unseen)
+        for node in nodes
+    )
     for budget in pool.budgets:
         most = math.ceil(budget.nodes * len(nodes) / 100) if budget.percent else budget.nodes
         if out > most and (not budget.reasons or reason in budget.reasons) and _is_active(budget, now):
