@@ -1,5 +1,6 @@
 """Taints and tolerations."""
 
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 
@@ -25,13 +26,23 @@ class Toleration(Struct, frozen=True):
     key: str = ""  # Empty: any key.
     value: str | None = None  # None: any value, which is the operator `Exists`.
     effect: Effect | None = None  # None: any effect.
+    comparison: str = ""  # `Gt` or `Lt`: the taint's value must be a number above or below `value`.
 
     def covers(self, taint: Taint) -> bool:
-        return (
-            self.key in ("", taint.key)
-            and self.effect in (None, taint.effect)
-            and self.value in (None, taint.value)
-        )
+        if self.key not in ("", taint.key) or self.effect not in (None, taint.effect):
+            return False
+        if not self.comparison:
+            return self.value in (None, taint.value)
+        bound, number = whole_number(self.value or ""), whole_number(taint.value)
+        if bound is None or number is None:
+            return False
+        return number > bound if self.comparison == "Gt" else number < bound
+
+
+def whole_number(text: str) -> int | None:
+    """Reads a value as `Gt` and `Lt` do: 64 bits, with no plus sign and no leading zero."""
+    is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
+    return int(text) if is_number else None
 
 
 CORDONED = Taint("node.kubernetes.io/unschedulable", Effect.NO_SCHEDULE)

@@ -174,9 +174,9 @@ FIELDS = {
         (Toleration("a", ""), Toleration("", None, Effect.NO_EXECUTE)),
     ),
     "what cannot be honoured is named": (
-        "{resourceClaims: [{name: gpu}], tolerations: [{key: sla, operator: Gt, value: '9'}]}",
+        "{resourceClaims: [{name: gpu}], tolerations: [{key: sla, operator: Near, value: '9'}]}",
         "unsupported",
-        ("spec.resourceClaims", "spec.tolerations[0].operator (Gt)"),
+        ("spec.resourceClaims", "spec.tolerations[0].operator (Near)"),
     ),
     "gates are kept": ("schedulingGates: [{name: quota}]", "gates", ("quota",)),
 }

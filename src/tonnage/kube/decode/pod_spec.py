@@ -15,12 +15,13 @@ from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.pods import Exclusive, NodePreference, PodSpec
 from tonnage.model.selectors import NodeSelector
-from tonnage.model.taints import STEERING, Effect, Toleration
+from tonnage.model.taints import STEERING, Effect, Toleration, whole_number
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_TOLERATION_OPERATORS = ("", "Equal", "Exists")
+_COMPARISONS = ("Gt", "Lt")
+_TOLERATION_OPERATORS = ("", "Equal", "Exists", *_COMPARISONS)
 _LONGEST_LIST = 1000
 _BLANK = wire.PodSpec(containers=())
 
@@ -124,7 +125,11 @@ def _toleration(toleration: wire.Toleration) -> Toleration | None:
             "is empty", "Name a key, or tolerate every key with the operator Exists", field="key"
         )
     effect = Effect(toleration.effect) if toleration.effect else None
-    return Toleration(toleration.key, None if exists else toleration.value, effect)
+    comparison = toleration.operator if toleration.operator in _COMPARISONS else ""
+    if comparison and whole_number(toleration.value) is None:
+        remedy = "Write one in quotes, with no leading zero"
+        raise InputError(f"{comparison} takes a whole number", remedy, field="value")
+    return Toleration(toleration.key, None if exists else toleration.value, effect, comparison)
 
 
 def _host_ports(spec: wire.PodSpec) -> Iterator[Exclusive]:

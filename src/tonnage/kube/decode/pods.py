@@ -82,10 +82,13 @@ def _in_common(pod: wire.Pod) -> tuple[wire.PodSpec, wire.PodStatus, Viewpoint]:
         each for each in spec.volumes if each != wire.Volume(each.name, each.persistent_volume_claim)
     )
     resize = condition(status.conditions, RESIZE_PENDING)
+    is_pod_level = bool(spec.resources.requests or spec.resources.limits)
     return (
         replace(spec, node_name="", volumes=volumes),
         wire.PodStatus(
             conditions=(resize,) if resize else (),
+            resources=status.resources if is_pod_level else None,
+            allocated_resources=status.allocated_resources if is_pod_level else {},
             container_statuses=status.container_statuses,
             init_container_statuses=status.init_container_statuses,
         ),

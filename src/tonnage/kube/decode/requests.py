@@ -1,4 +1,4 @@
-"""What a pod takes from its node, as kube-scheduler 1.34 counts it. Amounts are in thousandths."""
+"""What a pod takes from its node, as kube-scheduler 1.36 counts it. Amounts are in thousandths."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,10 @@ RESIZE_PENDING = "PodResizePending"
 
 def effective_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Resources:
     containers = _container_requests(spec, status)
-    whole = {**containers, **pod_level_requests(spec, containers)}
+    whole = dict(containers)
+    if asked := pod_level_requests(spec, containers):
+        held = _held(asked, status, status)
+        whole |= {resource: held.get(resource, milli) for resource, milli in asked.items()}
     if spec.overhead:
         whole = total((whole, parse_amounts(spec.overhead, "overhead")))
     return in_model_units({resource: milli for resource, milli in whole.items() if milli})
@@ -98,23 +101,27 @@ def pod_level_requests(spec: wire.PodSpec, containers: Amounts) -> Amounts:
 
 def _container_requests(spec: wire.PodSpec, status: wire.PodStatus) -> Amounts:
     reported = {each.name: each for each in status.container_statuses + status.init_container_statuses}
-    resize = condition(status.conditions, RESIZE_PENDING)
-    infeasible = resize is not None and resize.reason == "Infeasible"
 
     def asked(container: wire.Container) -> Amounts:
         return at("resources", requests_and_limits, container.resources)[0]
 
     def held(container: wire.Container) -> Amounts:
-        """Returns what a container holds: in a resize, the larger size unless it is infeasible."""
-        report = reported.get(container.name)
-        if report is None or report.resources is None:
-            return asked(container)
-        actual = parse_amounts(report.resources.requests, "status.resources.requests")
-        allocated = parse_amounts(report.allocated_resources, "status.allocatedResources")
-        return _largest(actual, allocated, {} if infeasible else asked(container))
+        return _held(asked(container), reported.get(container.name), status)
 
     init = each("initContainers", lambda c: held(c) if c.keeps_running else asked(c), spec.init_containers)
     return peak(spec, init, each("containers", held, spec.containers))
+
+
+def _held(
+    asked: Amounts, report: wire.ContainerStatus | wire.PodStatus | None, status: wire.PodStatus
+) -> Amounts:
+    """Returns what a container or a whole pod holds: in a resize, the larger size unless it is infeasible."""
+    if report is None or report.resources is None:
+        return asked
+    actual = parse_amounts(report.resources.requests, "status.resources.requests")
+    allocated = parse_amounts(report.allocated_resources, "status.allocatedResources")
+    resize = condition(status.conditions, RESIZE_PENDING)
+    return _largest(actual, allocated, {} if resize and resize.reason == "Infeasible" else asked)
 
 
 def _largest(first: Amounts, *others: Amounts) -> Amounts:

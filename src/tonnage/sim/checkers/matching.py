@@ -55,6 +55,10 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
         return False
     if toleration.effect is not None and toleration.effect != taint.effect:
         return False
+    if toleration.comparison:
+        if not (_is_int64(taint.value) and str(int(taint.value)) == taint.value):
+            return False
+        return _COMPARISONS[Operator(toleration.comparison)](int(taint.value), int(toleration.value or 0))
     return toleration.value is None or toleration.value == taint.value
 
 
