@@ -400,3 +400,22 @@ def test_a_selector_that_excludes_nothing_does_not_put_small_pods_first():
     hosts = [node(f"n{cores}-{n}", cores, labels=linux) for cores in (4, 2) for n in range(3)]
     waiting = [*pods("l", 3, 3), *pods("m", 3, 2), *pods("s", 3, 1, node_selector=linux)]
     assert len(planned(POOL, hosts, waiting).binds) == 9
+
+
+@BOTH_SCALES
+@pytest.mark.parametrize(("preferences", "bought"), [(True, "light"), (False, "heavy")])
+def test_the_least_preference_outranks_a_pools_weight(scale, preferences, bought):
+    wish = NodePreference((need(keys.NODE_POOL, "In", "light"),), 1)
+    wishful = pods("p", scale, preferred_nodes=[wish])
+    result = planned(pool("heavy", weight=100), pool("light"), wishful, preferences=preferences)
+    assert {launch.pool for launch in result.launches} == {bought}
+
+
+@BOTH_SCALES
+def test_weights_decide_among_the_pools_that_meet_a_preference_until_their_limits(scale):
+    wish = NodePreference((need(keys.NODE_POOL, "NotIn", "heavy"),), 1)
+    middle = pool("middle", weight=50, limits={"cpu": 4000 * scale})
+    result = planned(
+        pool("heavy", weight=100), middle, pool("light"), pods("p", 3 * scale, 3, preferred_nodes=[wish])
+    )
+    assert {launch.pool for launch in result.launches} == {"middle", "light"}

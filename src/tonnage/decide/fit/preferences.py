@@ -14,13 +14,15 @@ from tonnage.state.table import Ints, NodeTable
 
 # Soft taints and soft spread have no weight of their own; they count as much as a term can.
 _FULL_WEIGHT = 100
+# What one unit of weight costs. A lighter pool costs 1 a step, so any preference outweighs any pool.
+MISSED = 2**24
 
 
 def missed_on_node(spec: PodSpec, table: NodeTable) -> Ints:
     missed = _FULL_WEIGHT * (~table.tolerated(spec.tolerations, soft=True)).astype(np.int64)
     for preference in spec.preferred_nodes:
         missed += preference.weight * ~table.meets_all(preference.selector)
-    return missed
+    return missed * MISSED
 
 
 def wishes(ask: Ask, topology: Topology, lens: Lens) -> list[Limit]:
@@ -43,8 +45,8 @@ def wishes(ask: Ask, topology: Topology, lens: Lens) -> list[Limit]:
 
 def missed_among_pods(limits: Iterable[Limit], rows: int) -> Ints:
     """Returns the weight missed by row. It counts per pod, so crowded replicas still spread evenly."""
-    return sum((limit.weight * limit.excess() for limit in limits), np.zeros(rows, dtype=np.int64))
+    return sum((MISSED * limit.weight * limit.excess() for limit in limits), np.zeros(rows, dtype=np.int64))
 
 
 def missed_at(limits: Iterable[Limit], row: int) -> int:
-    return sum(limit.weight * limit.excess_at(row) for limit in limits)
+    return MISSED * sum(limit.weight * limit.excess_at(row) for limit in limits)

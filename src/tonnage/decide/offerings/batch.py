@@ -36,15 +36,12 @@ from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import CEILING, Ints, Mask, Row
 from tonnage.state.view import View
 
-# Penalties rank placements: a lighter pool outweighs any number of missed preferences.
-LIGHTER_POOL = 2**32
-
 
 class Preference(Struct, frozen=True, eq=False):
     """How well each offer suits a pod, whatever its size. Pods that agree share one instance."""
 
     welcome: Mask
-    penalty: Ints  # How much worse than the best buyable one, by pool weight and then preferences.
+    penalty: Ints  # How much worse than the best buyable one, by preferences and then pool weight.
 
 
 class Choices(Struct, frozen=True, kw_only=True, gc=False):
@@ -232,7 +229,7 @@ class Offerings:
         if offers.has_min_values:
             able[able] = offers.flexible(np.flatnonzero(able))
         buyable = able & self.within_limits
-        penalty = self._rank * LIGHTER_POOL
+        penalty = self._rank.copy()
         if self.preferences:
             penalty += missed_on_node(ask.spec, offers.table)
         if buyable.any():

@@ -12,16 +12,16 @@ from msgspec import Struct, structs
 from tonnage.decide.fit.asks import Ask, Shape
 from tonnage.decide.fit.domains import Limit
 from tonnage.decide.fit.fit import Fit
-from tonnage.decide.fit.preferences import missed_among_pods, missed_at, wishes
+from tonnage.decide.fit.preferences import MISSED, missed_among_pods, missed_at, wishes
 from tonnage.decide.fit.rules import all_pass, room_checks
 from tonnage.decide.fit.topology import PLANNED, Lens
-from tonnage.decide.offerings.batch import LIGHTER_POOL, Offerings
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.placement.new_node import NewNode
 from tonnage.state.fleet import Stage
 from tonnage.state.table import Ints, Mask, attach_slots
 
-_NARROW_SPREAD = 256 * LIGHTER_POOL
+_NARROW_SPREAD = 2**24 * MISSED
 
 
 class Move(Struct, frozen=True, gc=False):
@@ -43,7 +43,7 @@ class Score(NamedTuple):
     """The objective. Lower is better, and each part outranks all that follow."""
 
     unplaced: tuple[int, ...]  # By priority, highest first.
-    penalty: int  # Pool weight, then preferences.
+    penalty: int  # Preferences, then pool weight.
     price: int
     nodes: int
 

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec import structs
 
 from tonnage.decide.fit.asks import Ask
+from tonnage.decide.fit.preferences import MISSED
 from tonnage.decide.fit.ties import Rule
-from tonnage.decide.offerings.batch import LIGHTER_POOL, Offerings
+from tonnage.decide.offerings.batch import Offerings
 from tonnage.decide.offerings.offers import MICRO
 from tonnage.decide.packing.copies import NOWHERE, Copies, Seating
 from tonnage.decide.packing.pack import pack
@@ -86,10 +87,11 @@ def _pack(
 
 
 def _penalty_steps(penalty: Ints) -> Floats:
-    """Penalties on a scale that an LP can bear: up to 1 for preferences, 2 for each lighter pool."""
-    pools = (penalty + LIGHTER_POOL // 2) // LIGHTER_POOL
-    missed = penalty - pools * LIGHTER_POOL
-    steps: Floats = 2.0 * pools + missed / max(1, np.abs(missed).max())
+    """Penalties on a scale that an LP can bear: 2 for each lighter pool, and more for any preference."""
+    missed = (penalty + MISSED // 2) // MISSED
+    pools = penalty - missed * MISSED
+    levels = np.searchsorted(np.unique(missed), missed)
+    steps: Floats = 2.0 * (pools + np.ptp(pools) * levels) + missed / max(1, missed.max())
     return steps
 
 

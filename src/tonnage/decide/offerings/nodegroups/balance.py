@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tonnage.decide.capacity.group_claims import sizes
-from tonnage.decide.offerings.batch import LIGHTER_POOL
+from tonnage.decide.fit.preferences import MISSED
 from tonnage.decide.offerings.offers import Offer, Offers
 from tonnage.decide.placement.draft import Draft
 from tonnage.model.group_policy import GroupPolicy
@@ -32,7 +32,7 @@ def balance(draft: Draft, view: View) -> None:
     bought = [(row, node) for row, node in draft.nodes.items() if offers.in_group[node.offer]]
     for row, node in sorted(bought, key=lambda entry: len(entry[1].able)):  # Those with least choice first.
         able = node.able
-        as_good = (node.penalties_on(able) - node.penalty) % LIGHTER_POOL == 0
+        as_good = abs(node.penalties_on(able) - node.penalty) < MISSED // 2
         others = able[as_good & offers.in_group[able] & draft.affordable(node, able)].tolist()
         for offer_id in others:
             if (node.offer, offer_id) not in similar:
