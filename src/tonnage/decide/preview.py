@@ -4,7 +4,7 @@ It asks the controller's own two planners, and plays their answers into a copy o
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import structs
 
@@ -20,6 +20,7 @@ from tonnage.decide.disruption.planner import Disruption, Method
 from tonnage.decide.disruption.pods import tenants
 from tonnage.decide.disruption.survey import Memory, Survey
 from tonnage.decide.disruption.uninitialized import mark_stalled
+from tonnage.decide.preemption.unasked import for_daemons
 from tonnage.decide.settings import Settings
 from tonnage.model.disruption import (
     DELETED,
@@ -128,6 +129,7 @@ class _Rehearsal:
             for pod in left_out
             if not pod.owner
         ]
+        evictions += self._for_daemons([*plan.evictions, *evictions], going)
         stays = search.stays | self._stays
         later = sorted(name for name in search.drifted - going.keys() if stays[name].reason != "Deleting")
         return structs.replace(
@@ -144,6 +146,18 @@ class _Rehearsal:
             ),
             warnings=(*plan.warnings, *_still_drifted(later, stays), *map(_fate, left_out)),
         )
+
+    def _for_daemons(self, evictions: Sequence[Eviction], going: Collection[str]) -> list[Eviction]:
+        """Returns the further evictions that pending daemon pods need, on the nodes that stay."""
+        view = self._before
+        daemons = [
+            pod for pod in view.pods.values() if pod.is_daemon and pod.pending and self._settings.binds(pod)
+        ]
+        if not daemons:
+            return []
+        evicted = [view.pods[each.pod] for each in evictions]
+        found = for_daemons(view, sorted(daemons, key=lambda pod: pod.key), self._now, evicted)
+        return [each for each in found if each.node not in going]
 
     def _would_not_fit(self, drifted: list[str]) -> list[Wait]:
         """Returns the pods of these drifted nodes that would have no place once the nodes go."""

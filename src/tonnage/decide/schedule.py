@@ -211,14 +211,10 @@ class _Server:
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:
     """Binds a daemon pod in the room kept for it, even on a starting node, which may need the pod."""
-    fleet, owner = fit.fleet, ask.pod.owner
+    fleet = fit.fleet
     joined = (fleet.stage == Stage.READY.value) | (fleet.stage == Stage.STARTING.value)
     for row in fit.ranked(ask, all_pass(selection_checks(ask.spec, fleet.table), joined), PLANNED):
-        kept = [
-            r
-            for r in fleet.residents(row)
-            if not r.bound and r.pod.owner == owner and r.pod.namespace == ask.pod.namespace
-        ]
+        kept = fleet.kept_for(ask.pod, row)
         for stand_in in kept:
             fleet.unseat(stand_in.pod.key)
         has_room = all(check.passed[row] for check in room_checks(ask, fleet.table, fleet))

@@ -136,6 +136,11 @@ class Fleet:
     def residents(self, row: int) -> list[Resident]:
         return [self.census.residents[key] for key in self.pods_on[row]]
 
+    def kept_for(self, daemon: Pod, row: int) -> list[Resident]:
+        """The stand-ins that keep room on the row for this pending daemon pod."""
+        unbound = (each for each in self.residents(row) if not each.bound)
+        return [r for r in unbound if (r.pod.owner, r.pod.namespace) == (daemon.owner, daemon.namespace)]
+
     def about_to_go(self) -> Mask:
         rows: Mask = np.logical_not(self._tenants) & self.goes_if_empty
         for name in self.disrupting:

@@ -18,10 +18,14 @@ from tonnage.state.queues.ledger import Ledger
 from tonnage.state.view import View
 
 
-def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Eviction]:
-    """Evicts pods for daemons. The view keeps their room, so a node that lacks it has negative room."""
-    fleet, pdbs = view.fleet, PdbTally(view)
-    victims, done = list(evictable(view, now)), set()
+def for_daemons(
+    view: View, daemons: Sequence[Pod], now: float, evicted: Sequence[Pod] = ()
+) -> Iterator[Eviction]:
+    """Evicts pods for daemons that lack room on their nodes, even once the `evicted` have left."""
+    fleet, pdbs, gone = view.fleet, PdbTally(view), {pod.key for pod in evicted}
+    pdbs.spend(evicted)
+    victims = [each for each in evictable(view, now) if gone.isdisjoint(pod.key for pod in each.pods)]
+    done = set()
     for daemon in daemons:
         rows = all_pass(
             selection_checks(daemon.spec, fleet.table), fleet.stage == Stage.READY.value
@@ -29,8 +33,10 @@ def for_daemons(view: View, daemons: Sequence[Pod], now: float) -> Iterator[Evic
         if len(rows) != 1 or not daemon.spec.preempts or (row := int(rows[0])) in done:
             continue
         here = fleet.pods_on[row]
-        with fleet.without([key for key in here if key in view.holds or _is_leaving(view, key)]):
-            over = {name: -int(fleet.table.free(name)[row]) for name in (*daemon.spec.requests, PODS)}
+        leaving = [key for key in here if key in view.holds or key in gone or _is_leaving(view, key)]
+        with fleet.without([*leaving, *(each.pod.key for each in fleet.kept_for(daemon, row))]):
+            needs = {**daemon.spec.requests, PODS: 1}
+            over = {name: amount - int(fleet.table.free(name)[row]) for name, amount in needs.items()}
         # YuniKorn lets a daemon displace its equals.
         ceiling = daemon.spec.priority + (daemon.spec.scheduler_name == YUNIKORN)
         allowed = [

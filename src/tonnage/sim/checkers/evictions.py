@@ -79,10 +79,7 @@ class EvictionInspector:
         elif pod.deleted_at is not None:
             yield "it is leaving already"
         elif eviction.reason in (GUARANTEE, PRIORITY):
-            if self._units[pod.key] not in self._awaited[self._units.get(eviction.beneficiary, ())]:
-                yield f"its beneficiary {eviction.beneficiary!r} holds no room that waits for it"
-            elif self._is_doomed(world.pods[eviction.beneficiary]):
-                yield f"the gang of its beneficiary {eviction.beneficiary} is evicted too"
+            yield from self._beneficiary_faults(eviction)
         elif eviction.reason == OVER_MAX:
             if not world.ledger.config.quota_preemption or not self._is_over_max(pod):
                 yield "its queue is within its max, or keeps its pods when it is not"
@@ -92,6 +89,15 @@ class EvictionInspector:
                 yield "it is not of a half-bound gang"
         elif eviction.node not in self._drained:
             yield f"{eviction.reason} is no reason, as its node stays"
+
+    def _beneficiary_faults(self, eviction: Eviction) -> Iterator[str]:
+        asker = self._world.pods.get(eviction.beneficiary)
+        if asker and asker.is_daemon and asker.pending and eviction.reason == PRIORITY:
+            return  # It needs no hold, as its node keeps room for it.
+        if self._units[eviction.pod] not in self._awaited[self._units.get(eviction.beneficiary, ())]:
+            yield f"its beneficiary {eviction.beneficiary!r} holds no room that waits for it"
+        elif asker and self._is_doomed(asker):
+            yield f"the gang of its beneficiary {eviction.beneficiary} is evicted too"
 
     def _is_doomed(self, pod: Pod) -> bool:
         gang = gang_of(self._world, self._world.ledger.application(pod))

@@ -58,7 +58,8 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     if toleration.comparison:
         if not (_is_int64(taint.value) and str(int(taint.value)) == taint.value):
             return False
-        return _COMPARISONS[Operator(toleration.comparison)](int(taint.value), int(toleration.value or 0))
+        bound = Requirement(taint.key, Operator(toleration.comparison), (toleration.value or "",))
+        return satisfies({taint.key: taint.value}, bound)
     return toleration.value is None or toleration.value == taint.value
 
 
