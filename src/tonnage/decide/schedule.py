@@ -12,7 +12,7 @@ from tonnage.decide.admission.tally import Block, Tally
 from tonnage.decide.admission.turns import Turn, Turns
 from tonnage.decide.fit.asks import Ask, follows_others, prefilter
 from tonnage.decide.fit.fit import Fit
-from tonnage.decide.fit.rules import all_pass, room_checks, selection_checks
+from tonnage.decide.fit.rules import all_pass, feature_checks, room_checks, selection_checks
 from tonnage.decide.fit.topology import PLANNED
 from tonnage.decide.placement.holds import review_holds, start_binding
 from tonnage.decide.settings import Settings
@@ -213,6 +213,7 @@ def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:
     """Binds a daemon pod in the room kept for it, even on a starting node, which may need the pod."""
     fleet = fit.fleet
     joined = (fleet.stage == Stage.READY.value) | (fleet.stage == Stage.STARTING.value)
+    joined = all_pass(feature_checks(ask.spec, fleet.table), joined)
     for row in fit.ranked(ask, all_pass(selection_checks(ask.spec, fleet.table), joined), PLANNED):
         kept = fleet.kept_for(ask.pod, row)
         for stand_in in kept:

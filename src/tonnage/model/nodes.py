@@ -12,6 +12,9 @@ from tonnage.model.taints import Taint
 READY, NODE_HEALTHY, PREEMPTION = "Ready", "kubernetes.azure.com/NodeHealthy", "PreemptionScheduled"
 DRIFTED, _INITIALIZED = "Drifted", "Initialized"  # Conditions of a claim.
 INITIALIZATION_TIMEOUT = "InitializationTimeout"
+# The features that a kubelet declares and a pod may need. Only the first is on by default.
+RESTART_ALL, HOST_NETWORK_USERS = "RestartAllContainersOnContainerExits", "UserNamespacesHostNetworkSupport"
+FEATURES = (RESTART_ALL, HOST_NETWORK_USERS)
 
 
 class Condition(Struct, frozen=True):
@@ -45,6 +48,7 @@ class Node(Struct, frozen=True, kw_only=True):
     ready: bool = True
     conditions: tuple[NodeCondition, ...] = ()  # Those of the three above that are not as they should be.
     kubelet_version: str = ""
+    features: tuple[str, ...] = ()  # Those of `FEATURES` that it declares.
     provider_id: str = ""
     owner: OwnerRef | None = None  # Its NodeClaim.
     finalized: bool = False  # It carries Karpenter's termination finalizer.

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     NO_SUPPLY = "NoSupply"
     CORDONED = "Cordoned"
     NODE_SELECTOR = "NodeSelector"
+    NODE_FEATURE = "NodeFeature"
     TAINT = "Taint"
     VOLUME_TOPOLOGY = "VolumeTopology"
     RESOURCES = "Resources"

@@ -81,6 +81,7 @@ class PodSpec(Struct, frozen=True, cache_hash=True, kw_only=True):
     node_selector: Labels = EMPTY
     node_affinity: NodeSelector | None = None
     tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()  # What its node must declare.
     exclusives: tuple[Exclusive, ...] = ()
     affinity: tuple[AffinityTerm, ...] = ()
     anti_affinity: tuple[AffinityTerm, ...] = ()

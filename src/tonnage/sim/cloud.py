@@ -15,7 +15,7 @@ from tonnage.azure.instances import names
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.market import InstanceType, Market, Offering, Quota
-from tonnage.model.nodes import Condition, Node, NodeClaim
+from tonnage.model.nodes import FEATURES, Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
@@ -240,6 +240,7 @@ class MemoryCloud:
             capacity=_merged(claim.capacity, size.capacity if size else {}),
             allocatable=_merged(claim.allocatable, size.allocatable if size else {}),
             provider_id=vm.provider_id,
+            features=FEATURES,
             kubelet_version=self.class_status.kubernetes_version,
             created_at=self._now(),
         )

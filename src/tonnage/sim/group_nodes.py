@@ -7,7 +7,7 @@ from msgspec import structs
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME
-from tonnage.model.nodes import Node
+from tonnage.model.nodes import FEATURES, Node
 from tonnage.model.volumes import CsiNode
 from tonnage.sim.azure import Azure, Instance
 from tonnage.sim.azure.groups import SHUT_DOWN, is_startup_taint
@@ -40,6 +40,7 @@ class GroupNodes:
             taints=tuple(taint for taint in group.taints if not is_startup_taint(taint)),
             capacity=template.capacity,
             allocatable=template.allocatable,
+            features=FEATURES,
             provider_id=vm.provider_id,
             created_at=self._now(),
         )

@@ -5,7 +5,7 @@ from msgspec import Struct
 from tonnage.model.autoscaler_marks import SCALE_DOWN_DISABLED
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import HOSTNAME, INITIALIZED, REGISTERED, Labels, is_protected
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import FEATURES, Node, NodeClaim
 from tonnage.model.pods import PodSpec
 from tonnage.model.resources import Resources
 from tonnage.model.selectors import equal_to
@@ -110,7 +110,11 @@ class Machine(Struct, frozen=True):
         allocatable = self._expected(promised, node.allocatable if node else EMPTY)
         room = with_attach_slots(allocatable, attach_limits or (claim.attach_limits if claim else EMPTY))
         cordoned = node is not None and node.cordoned
-        return Row(name=self.name, labels=self.labels, room=room, taints=taints, cordoned=cordoned), passing
+        features = node.features if node else FEATURES  # It may have been bought for any of them.
+        row = Row(
+            name=self.name, labels=self.labels, room=room, taints=taints, cordoned=cordoned, features=features
+        )
+        return row, passing
 
     def _expected(self, promised: Resources, reported: Resources) -> Resources:
         """Returns the node's resources. Until it is Ready, the claim fills gaps such as driverless GPUs."""

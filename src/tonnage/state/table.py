@@ -53,6 +53,7 @@ class Row(Struct, frozen=True, kw_only=True):
     room: Mapping[str, int]  # Allocatable, with attach slots.
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    features: tuple[str, ...] = ()
 
     def label(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
@@ -166,6 +167,9 @@ class NodeTable:
         for term in terms:
             mask |= self.meets_all(term)
         return mask
+
+    def declares(self, feature: str) -> Mask:
+        return np.array([row is not None and feature in row.features for row in self.rows], dtype=np.bool_)
 
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Mask:
         return self.taints.where(lambda taints: not untolerated(taints, tolerations, soft=soft))

@@ -4,8 +4,10 @@ import msgspec
 import pytest
 
 from tests.build import node
-from tonnage.kube.decode import pods
+from tonnage.kube.decode import cluster, pods
 from tonnage.kube.wire import pods as wire
+from tonnage.kube.wire.cluster import Node
+from tonnage.model.nodes import HOST_NETWORK_USERS, RESTART_ALL
 from tonnage.model.taints import Effect, Taint, untolerated
 from tonnage.sim.checkers.matching import repelling_taints
 
@@ -59,3 +61,22 @@ def test_a_pod_that_is_resized_as_a_whole_holds_the_larger_size(asked, allocated
         "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}] if reason else [],
     }
     assert read({"resources": {"requests": {"cpu": str(asked)}}}, status).requests == {"cpu": cores * 1000}
+
+
+@pytest.mark.parametrize(
+    ("spec", "features"),
+    [
+        ({"initContainers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]}, (RESTART_ALL,)),
+        ({"containers": [{"restartPolicyRules": [{"action": "Restart"}]}]}, ()),
+        ({"hostNetwork": True, "hostUsers": False}, (HOST_NETWORK_USERS,)),
+        ({"hostNetwork": True}, ()),
+        ({"hostUsers": False}, ()),
+    ],
+)
+def test_the_features_that_a_pod_needs(spec, features):
+    assert read(spec).features == features
+
+
+def test_a_node_keeps_the_features_that_a_pod_may_need():
+    manifest = {"metadata": {"name": "a"}, "status": {"declaredFeatures": ["Other", RESTART_ALL]}}
+    assert cluster.node(msgspec.convert(manifest, Node)).features == (RESTART_ALL,)

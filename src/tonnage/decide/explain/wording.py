@@ -108,6 +108,11 @@ def _cordoned(_: None, case: Case) -> Words:
     return "every node that suits it is cordoned", f"Uncordon {name}"
 
 
+def _feature(feature: str, case: Case) -> Words:
+    message = f"it needs the feature {feature}, which no suitable {case.where.one} declares"
+    return message, "Upgrade the nodes to a Kubernetes that has it on, or do without it"
+
+
 def _taint(_: None, case: Case) -> Words:
     where, column = case.where, case.where.table.taints
     sets = [
@@ -264,6 +269,7 @@ _WORDINGS: dict[Reason, Callable[[Any, Case], Words]] = {
     Reason.NODE_SELECTOR: _selector,
     Reason.VOLUME_TOPOLOGY: _volume_topology,
     Reason.CORDONED: _cordoned,
+    Reason.NODE_FEATURE: _feature,
     Reason.TAINT: _taint,
     Reason.RESOURCES: _resources,
     Reason.ATTACH_LIMIT: _attach_limit,
@@ -280,6 +286,7 @@ _FAULTS = {
     Reason.NODE_SELECTOR: "not matching its selector",
     Reason.VOLUME_TOPOLOGY: "out of its volume's reach",
     Reason.CORDONED: "cordoned",
+    Reason.NODE_FEATURE: "without a feature that it needs",
     Reason.TAINT: "with a taint that it does not tolerate",
     Reason.ATTACH_LIMIT: "at the attach limit",
     Reason.HOST_PORT: "with its port or disk in use",

@@ -45,7 +45,7 @@ class Shape(Struct, frozen=True, cache_hash=True):
     def selection(self) -> Hashable:
         """Equal for shapes that would take the same nodes if room were no matter."""
         spec = self.spec
-        return spec.node_selector, spec.node_affinity, spec.tolerations, self.reach
+        return spec.node_selector, spec.node_affinity, spec.tolerations, spec.features, self.reach
 
 
 class OpenClaim(Struct, frozen=True):

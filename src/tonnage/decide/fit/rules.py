@@ -42,9 +42,15 @@ def selection_checks(spec: PodSpec, table: NodeTable) -> Iterator[Check]:
         yield Check(Reason.NODE_SELECTOR, spec.node_affinity, table.meets_any(spec.node_affinity))
 
 
+def feature_checks(spec: PodSpec, table: NodeTable) -> Iterator[Check]:
+    for feature in spec.features:
+        yield Check(Reason.NODE_FEATURE, feature, table.declares(feature))
+
+
 def node_checks(shape: Shape, table: NodeTable) -> Iterator[Check]:
     """The rules that depend on the node alone, whatever runs on it."""
     yield from selection_checks(shape.spec, table)
+    yield from feature_checks(shape.spec, table)
     for nodes in shape.reach:
         yield Check(Reason.VOLUME_TOPOLOGY, nodes, table.meets_any(nodes))
     if untolerated([CORDONED], shape.spec.tolerations):

@@ -26,8 +26,10 @@ from tonnage.decide.settings import Settings
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, ZONE_KEYS
 from tonnage.model.market import Market
+from tonnage.model.nodes import RESTART_ALL
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
+from tonnage.model.pools import NodePool
 from tonnage.model.resources import GPUS, PODS, total
 from tonnage.model.stamps import kind_hash
 from tonnage.state.avoidance import Avoid
@@ -87,10 +89,22 @@ class OfferCache:
             settings.surcharge_usd_per_hour,
             settings.groups,
             settings.caps,
+            features=tuple(_features(view, pools)) if any(spec.features for spec in specs) else (),
         )
         if self._last is None or self._last.stock != stock:
             self._last = Offers(stock)
         return self._last
+
+
+def _features(view: View, pools: Sequence[NodePool]) -> Iterator[tuple[NodePool, tuple[str, ...]]]:
+    """Yields what each pool's next node will declare: what its nodes do, and what is on by default."""
+    nodes = [(each.pool, each.group, each.node) for each in view.machines() if each.node]
+    for pool in pools:
+        is_group = isinstance(pool, GroupPool)
+        own = [node for of_pool, group, node in nodes if pool.name == (group if is_group else of_pool)]
+        # A NodePool buys the control plane's version, and a group stays at its own.
+        usual = () if is_group and own else (RESTART_ALL,)
+        yield pool, tuple(sorted({*usual, *(feature for node in own for feature in node.features)}))
 
 
 def unavailable_by_pod(view: View) -> dict[str, list[tuple[str, str, float]]]:

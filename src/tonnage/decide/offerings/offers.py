@@ -39,6 +39,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     labels: Labels
     capacity: Resources
     allocatable: Resources
+    features: tuple[str, ...] = ()
 
 
 class Stock(Struct, frozen=True):
@@ -52,6 +53,7 @@ class Stock(Struct, frozen=True):
     surcharge_usd_per_hour: float
     policy: GroupPolicy = GroupPolicy()
     caps: Caps = Caps()
+    features: tuple[tuple[NodePool, tuple[str, ...]], ...] = ()  # By pool, if any pod needs one.
 
 
 def buys_for_pods(pool: NodePool, market: Market) -> bool:
@@ -230,6 +232,7 @@ class Offers:
 def _offers(pool: NodePool, variants: Sequence[Labels], stock: Stock) -> Iterator[Offer]:
     own = {} if isinstance(pool, GroupPool) else {keys.NODE_POOL: pool.name}
     own[keys.HOSTNAME] = UNNAMED
+    features = next((declared for each, declared in stock.features if each is pool), ())
     wanted = pool.requirements + equal_to(pool.labels)
     added = {key: value for key, value in pool.labels.items() if key not in stock.cloud_keys}
     for size in (pool.size,) if isinstance(pool, GroupPool) else stock.instance_types[pool.node_class]:
@@ -246,6 +249,7 @@ def _offers(pool: NodePool, variants: Sequence[Labels], stock: Stock) -> Iterato
                         offering=offering,
                         variant=variant,
                         labels=labels,
+                        features=features,
                         capacity=size.capacity,
                         allocatable=size.allocatable,
                     )
@@ -253,7 +257,9 @@ def _offers(pool: NodePool, variants: Sequence[Labels], stock: Stock) -> Iterato
 
 def _row(offer: Offer) -> Row:
     room = with_attach_slots(offer.allocatable, offer.size.attach_limits)
-    return Row(name=UNNAMED, labels=offer.labels, room=room, taints=offer.pool.taints)
+    return Row(
+        name=UNNAMED, labels=offer.labels, room=room, taints=offer.pool.taints, features=offer.features
+    )
 
 
 def _extended(offer: Offer, extra: dict[str, int]) -> Offer:

@@ -185,6 +185,7 @@ def launch_of(offers: Offers, index: int, name: str, asks: list[Ask], sizes: lis
             name=name,
             labels=labels,
             taints=pool.taints,
+            features=offer.features,
             capacity=offer.capacity,
             allocatable=offer.allocatable,
         ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tonnage.decide.admission.tally import Tally
 from tonnage.decide.disruption.pdbs import PdbTally
-from tonnage.decide.fit.rules import all_pass, selection_checks
+from tonnage.decide.fit.rules import all_pass, feature_checks, selection_checks
 from tonnage.decide.preemption.laws import is_yunikorn, opted_in, spares_guarantees
 from tonnage.decide.preemption.preemptor import evictable
 from tonnage.decide.preemption.victims import Prices, Victim
@@ -27,9 +27,8 @@ def for_daemons(
     victims = [each for each in evictable(view, now) if gone.isdisjoint(pod.key for pod in each.pods)]
     done = set()
     for daemon in daemons:
-        rows = all_pass(
-            selection_checks(daemon.spec, fleet.table), fleet.stage == Stage.READY.value
-        ).nonzero()[0]
+        checks = *selection_checks(daemon.spec, fleet.table), *feature_checks(daemon.spec, fleet.table)
+        rows = all_pass(checks, fleet.stage == Stage.READY.value).nonzero()[0]
         if len(rows) != 1 or not daemon.spec.preempts or (row := int(rows[0])) in done:
             continue
         here = fleet.pods_on[row]

@@ -13,7 +13,7 @@ from tonnage.kube.wire import cluster as wire
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import NAMESPACE_NAME
-from tonnage.model.nodes import NODE_HEALTHY, PREEMPTION, READY, Node, NodeCondition
+from tonnage.model.nodes import FEATURES, NODE_HEALTHY, PREEMPTION, READY, Node, NodeCondition
 from tonnage.model.pods import Namespace, PodDisruptionBudget, PriorityClass
 from tonnage.model.quantity import Quantity, parse_resources
 from tonnage.model.queues import NamespaceQuota
@@ -49,6 +49,7 @@ def node(manifest: wire.Node) -> Node:
             if each.status != _WHEN_WELL.get(each.type, each.status)
         ),
         kubelet_version=status.node_info.kubelet_version,
+        features=tuple(each for each in FEATURES if each in status.declared_features),
         provider_id=spec.provider_id,
         owner=owner(metadata, "NodeClaim"),
         finalized=finalized(metadata),

@@ -13,6 +13,7 @@ from tonnage.kube.decode.volumes import in_tree_attachment
 from tonnage.kube.wire import pods as wire
 from tonnage.model.errors import InputError
 from tonnage.model.frozen import EMPTY, FrozenMap
+from tonnage.model.nodes import HOST_NETWORK_USERS, RESTART_ALL
 from tonnage.model.pods import Exclusive, NodePreference, PodSpec
 from tonnage.model.selectors import NodeSelector
 from tonnage.model.taints import STEERING, Effect, Toleration, whole_number
@@ -59,6 +60,7 @@ def pod_spec(
         node_selector=FrozenMap(spec.node_selector) or EMPTY,
         node_affinity=nodes[0],
         tolerations=part("tolerations", tolerations, spec.tolerations, ()),
+        features=tuple(_features(spec)),
         exclusives=tuple(dict.fromkeys((*_host_ports(spec), *_exclusive_disks(spec)))),
         affinity=near[0],
         anti_affinity=apart[0],
@@ -130,6 +132,14 @@ def _toleration(toleration: wire.Toleration) -> Toleration | None:
         remedy = "Write one in quotes, with no leading zero"
         raise InputError(f"{comparison} takes a whole number", remedy, field="value")
     return Toleration(toleration.key, None if exists else toleration.value, effect, comparison)
+
+
+def _features(spec: wire.PodSpec) -> Iterator[str]:
+    rules = (rule for each in (*spec.init_containers, *spec.containers) for rule in each.restart_policy_rules)
+    if any(rule.action == "RestartAllContainers" for rule in rules):
+        yield RESTART_ALL
+    if spec.host_network and spec.host_users is False:
+        yield HOST_NETWORK_USERS
 
 
 def _host_ports(spec: wire.PodSpec) -> Iterator[Exclusive]:

@@ -29,12 +29,13 @@ class NodeInfo(Wire, frozen=True):
 
 
 class NodeStatus(Wire, frozen=True):
-    unused = """addresses config daemonEndpoints declaredFeatures features images phase
+    unused = """addresses config daemonEndpoints features images phase
         runtimeHandlers volumesAttached volumesInUse"""
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     node_info: NodeInfo = NodeInfo()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Manifest, frozen=True):

@@ -51,15 +51,21 @@ class Probe(Wire, frozen=True):
     initial_delay_seconds: Int32 = 0
 
 
+class RestartRule(Wire, frozen=True):
+    unused = "exitCodes"
+    action: str = ""
+
+
 class Container(Wire, frozen=True):
     unused = """args command env envFrom image imagePullPolicy lifecycle livenessProbe
-        resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce terminationMessagePath
+        resizePolicy securityContext startupProbe stdin stdinOnce terminationMessagePath
         terminationMessagePolicy tty volumeDevices volumeMounts workingDir"""
     name: str = ""
     resources: Requirements = Requirements()
     ports: tuple[Port, ...] = ()
     readiness_probe: Probe | None = None
     restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def keeps_running(self) -> bool:
@@ -187,7 +193,7 @@ class Named(Wire, frozen=True):
 
 class PodSpec(Wire, frozen=True):
     unused = """automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
-        ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets
+        ephemeralContainers hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets
         os readinessGates securityContext serviceAccount serviceAccountName
         setHostnameAsFQDN shareProcessNamespace subdomain"""
     containers: tuple[Container, ...]
@@ -201,6 +207,7 @@ class PodSpec(Wire, frozen=True):
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
+    host_users: bool | None = None
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: PreemptionPolicy = ""

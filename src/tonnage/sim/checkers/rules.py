@@ -64,6 +64,7 @@ def breaches(world: World, pod: Pod, node: Node, volumes: Mapping[str, str] | No
             Reason.NODE_SELECTOR,
             [] if selects_node(pod.spec, node) else ["the node is not one that it selects"],
         ),
+        (Reason.NODE_FEATURE, [each for each in pod.spec.features if each not in node.features]),
         (Reason.RESOURCES, _resource_faults(pod, node, residents)),
         (Reason.HOST_PORT, exclusive_faults(pod, residents)),
         (Reason.VOLUME_NOT_READY, storage.readiness_faults(world, pod)),

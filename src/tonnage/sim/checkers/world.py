@@ -11,7 +11,7 @@ from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.gangs import PodGroup
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME
-from tonnage.model.nodes import Node, NodeClaim
+from tonnage.model.nodes import FEATURES, Node, NodeClaim
 from tonnage.model.objects import Object
 from tonnage.model.pods import (
     TEMPLATE_HASH,
@@ -272,6 +272,7 @@ class World:
             node,
             labels=FrozenMap({**claim.labels, **node.labels}),
             taints=claim.taints,
+            features=node.features if self.node_of(claim) else FEATURES,
             allocatable=claim.allocatable or node.allocatable,
             ready=True,
         )

@@ -119,5 +119,6 @@ def _pieces(group: PodGroup, first: PodSpec) -> tuple[TaskGroup, ...]:
         node_selector=first.node_selector,
         node_affinity=first.node_affinity,
         tolerations=first.tolerations,
+        features=first.features,
     )
     return (TaskGroup(name=REST, min_member=pieces, spec=spec),)
