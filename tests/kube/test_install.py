@@ -31,7 +31,6 @@ def test_a_mode_asks_only_for_the_rights_that_it_uses():
     assert ("pods/eviction", "create") in asked()
     assert {target for target, _ in asked(autoscaler=AutoscalerObjects()) - asked()} == {
         "nodes",
-        "volumeattachments.storage.k8s.io",
         *("capacitybuffers.autoscaling.x-k8s.io", "capacitybuffers.autoscaling.x-k8s.io/status"),
         *("podtemplates", "deployments.apps", "replicasets.apps", "statefulsets.apps", "jobs.batch"),
         "configmaps/cluster-autoscaler-status in kube-system",

@@ -37,7 +37,11 @@ class VolumeClaims:
         yield from self._claims.values()
         for name in self._assumed:
             yield StorageClass(
-                name=name, provisioner=AZURE_DISK, waits_for_consumer=True, is_default=name == "default"
+                name=name,
+                provisioner=AZURE_DISK,
+                waits_for_consumer=True,
+                is_default=name == "default",
+                sku="Premium_LRS" if "premium" in name else "",
             )
 
     def add(self, template: VolumeClaimTemplate, names: list[str], source: Manifest, path: str) -> None:
@@ -49,7 +53,9 @@ class VolumeClaims:
         metadata = replace(template.metadata, namespace=namespace)
         manifest = storage.PersistentVolumeClaim(template.spec, metadata=metadata)
         first = at(path, lambda manifest: self._admit(manifest, source), manifest)
-        self._claims.update((f"{namespace}/{name}", replace(first, name=name)) for name in missing)
+        self._claims.update(
+            (f"{namespace}/{name}", replace(first, name=name, owner_uid=None)) for name in missing
+        )
 
     def _admit(self, manifest: storage.PersistentVolumeClaim, source: Manifest) -> VolumeClaim:
         claim = volumes.volume_claim(manifest)

@@ -17,7 +17,7 @@ from tonnage.kube.client.http import ApiClient
 from tonnage.kube.client.store import Store, path
 from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.duties import LEASE
-from tonnage.kube.informers.attachments import Attachments
+from tonnage.kube.informers.attachments import attached_to
 from tonnage.kube.informers.buffers import BufferFeed, report_buffer
 from tonnage.kube.informers.feed import Feed
 from tonnage.kube.informers.provisioning_requests import ProvisioningRequestFeed
@@ -51,6 +51,7 @@ _CLAIM, _POOL, _CLASS = KINDS["NodeClaim"], KINDS["NodePool"], KINDS["AKSNodeCla
 # In the order of the first listing.
 _BUILT_IN = (
     *("Namespace", "ResourceQuota", "PriorityClass", "PodGroup", VOLCANO_GROUP),
+    *("CSIDriver", "CSIStorageCapacity", "VolumeAttachment"),
     *("StorageClass", "PersistentVolume", "PersistentVolumeClaim", "DaemonSet"),
     *("ReplicaSet", "StatefulSet", "PodDisruptionBudget", "CSINode", "Node", "Pod"),
 )
@@ -78,7 +79,7 @@ class KubeCluster:
         self._mode = preflight.Mode(karpenter, events, queue_namespace, autoscaler)
         self._store, self._decoder = Store(client), Decoder()
         self._events = EventSender(client) if events else None
-        self._attachments, self._tokens = Attachments(client, pace), BootstrapTokens(client)
+        self._tokens = BootstrapTokens(client)
         self._feeds: dict[str, Feed] = {}
         self._joins: list[QueueFeed | PriorityFeed | ProvisioningRequestFeed | BufferFeed] = []
         self._status = None
@@ -137,8 +138,6 @@ class KubeCluster:
                     owner.create_task(watcher.run(), name="watch for a joined feed")
                 for buffers in (join for join in self._joins if isinstance(join, BufferFeed)):
                     owner.create_task(buffers.run(), name="join buffers")
-                if self._mode.removes_nodes:
-                    owner.create_task(self._attachments.run(), name="watch VolumeAttachment")
                 if self._events:
                     owner.create_task(self._events.run(), name="events")
         finally:
@@ -258,7 +257,7 @@ class KubeCluster:
             await self._client.request("DELETE", where, scheduling.only(obj.uid))
 
     async def attached_volumes(self, node: Node) -> Sequence[str]:
-        return await self._attachments.on(node.name)
+        return await attached_to(node.name, self._client, self._feeds.get("VolumeAttachment"))
 
     async def update_class(self, old: NodeClass, new: NodeClass) -> None:
         await self._store.amend(_CLASS, old, lambda stored: pools.class_patch(stored, old, new))

@@ -9,8 +9,7 @@ from tonnage.kube.wire.kinds import CONFIG_MAP, KINDS
 from tonnage.model.errors import InputError
 
 _VERSIONS = {
-    **{f"{kind.plural}.{kind.group}".rstrip("."): kind.api_version for kind in (*KINDS.values(), CONFIG_MAP)},
-    "volumeattachments.storage.k8s.io": "storage.k8s.io/v1",
+    f"{kind.plural}.{kind.group}".rstrip("."): kind.api_version for kind in (*KINDS.values(), CONFIG_MAP)
 }
 _SILENCE_S = 30.0
 

@@ -24,6 +24,8 @@ DRAIN_DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
 NODE_CLASS = "karpenter.azure.com/aksnodeclass"
 PLACEMENT_SCOPE = "karpenter.azure.com/placement-scope"
 SKU_FAMILY = "karpenter.azure.com/sku-family"
+PREMIUM_STORAGE = "karpenter.azure.com/sku-storage-premium-capable"
+ULTRA_SSD = "karpenter.azure.com/sku-storage-ultra-ssd"
 SCALE_SET_PRIORITY = "kubernetes.azure.com/scalesetpriority"
 
 ON_DEMAND, SPOT = "on-demand", "spot"

@@ -10,7 +10,15 @@ from tonnage.model.pods import Controller, DaemonSet, Namespace, Pod, PodDisrupt
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig
 from tonnage.model.quotas import ResourceQuota
-from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.model.volumes import (
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+)
 
 Object = (
     Pod
@@ -27,6 +35,9 @@ Object = (
     | VolumeClaim
     | StorageClass
     | CsiNode
+    | CsiDriver
+    | StorageCapacity
+    | VolumeAttachment
     | PriorityClass
     | QueueConfig
     | PodGroup

@@ -1,9 +1,11 @@
 """Persistent volumes, their claims and classes, and how many of them a node can attach."""
 
+import re
+
 from msgspec import Struct
 
 from tonnage.model.frozen import EMPTY, FrozenMap
-from tonnage.model.labels import Labels
+from tonnage.model.labels import INSTANCE_TYPE, PREMIUM_STORAGE, Labels
 from tonnage.model.selectors import NodeSelector, Selector
 
 AZURE_DISK = "disk.csi.azure.com"
@@ -19,6 +21,16 @@ FILE_SHARES = frozenset(
     )
 )
 MANY_NODES = frozenset(("ReadWriteMany", "ReadOnlyMany"))
+PREMIUM_V2, ULTRA = "PremiumV2_LRS", "UltraSSD_LRS"
+PREMIUM_SKUS = ("Premium_LRS", "Premium_ZRS", PREMIUM_V2, ULTRA)  # Those that not every VM can attach.
+TAKES_PREMIUM = "<premium storage>"  # In a selector, it stands for `takes_premium` of the node's labels.
+_PLAIN_SIZE = re.compile(r"(?:standard|basic)_(?!ds|gs)[a-z]+[0-9][0-9a-rt-z-]*(?:_.*)?", re.IGNORECASE)
+
+
+def takes_premium(labels: Labels) -> str:
+    """Whether a node has premium storage, as a label's value. Only Karpenter's nodes say so themselves."""
+    is_plain = _PLAIN_SIZE.fullmatch(labels.get(INSTANCE_TYPE, ""))
+    return labels.get(PREMIUM_STORAGE, "false" if is_plain else "true")
 
 
 class Attachment(Struct, frozen=True):
@@ -40,6 +52,9 @@ class Volume(Struct, frozen=True, kw_only=True):
     attachment: Attachment | None = None
     claim: str = ""  # "namespace/name" of the claim that it is bound to or reserved for.
     available: bool = True  # In phase Available (or with no phase yet), and not being deleted.
+    deleting: bool = False
+    attributes_class: str = ""
+    sku: str = ""  # Of an Azure disk, if it says.
 
     @property
     def key(self) -> str:
@@ -59,6 +74,8 @@ class VolumeClaim(Struct, frozen=True, kw_only=True):
     selected_node: str = ""  # Where a scheduler asked for it to be provisioned.
     lost: bool = False
     deleting: bool = False
+    attributes_class: str = ""
+    owner_uid: str | None = None  # Of its controller. None: not known, as for one made from a template.
 
     @property
     def key(self) -> str:
@@ -71,6 +88,7 @@ class StorageClass(Struct, frozen=True, kw_only=True):
     waits_for_consumer: bool = False
     allowed_topologies: NodeSelector | None = None
     is_default: bool = False
+    sku: str = ""  # Of the Azure disks that it makes, if it says.
 
     @property
     def key(self) -> str:
@@ -80,6 +98,42 @@ class StorageClass(Struct, frozen=True, kw_only=True):
 class CsiNode(Struct, frozen=True):
     name: str
     attach_limits: FrozenMap[int] = EMPTY  # By driver. A driver that is absent has no limit.
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class CsiDriver(Struct, frozen=True):
+    name: str
+    reports_capacity: bool = False
+    attaches: bool = True
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class StorageCapacity(Struct, frozen=True, kw_only=True):
+    """The largest volume of a class that can be made for some nodes."""
+
+    namespace: str
+    name: str
+    storage_class: str
+    nodes: Selector | None = None  # None: for no node.
+    largest_bytes: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class VolumeAttachment(Struct, frozen=True):
+    """A volume that is attached to a node, or is being attached or detached. It may outlive its pod."""
+
+    name: str
+    node: str
+    volume: str  # Empty for a pod's inline volume.
 
     @property
     def key(self) -> str:

@@ -370,7 +370,14 @@ class MemoryCluster:
             renamed = {each: name + each.removeprefix(pod.name) for each in pod.ephemeral_claims}
             for claim in claims or self._ephemeral_claims(pod):
                 self.put(
-                    structs.replace(claim, name=renamed[claim.name], volume="", bound=False, selected_node="")
+                    structs.replace(
+                        claim,
+                        name=renamed[claim.name],
+                        volume="",
+                        bound=False,
+                        selected_node="",
+                        owner_uid=None,
+                    )
                 )
             pod = structs.replace(
                 pod, volume_claims=tuple(renamed.get(each, each) for each in pod.volume_claims)

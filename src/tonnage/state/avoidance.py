@@ -42,6 +42,7 @@ class Avoid(StrEnum):
     VICTIM = auto()  # A pod whose eviction was refused. Key: its key.
     PREEMPTOR = auto()  # A pod whose binds keep failing, so nothing is evicted for it. Key: its key.
     BIND = auto()  # A pod whose bind was undone. Key: its key.
+    VOLUME_NODE = auto()  # A node for which a provisioner made no volume. Key: (claim's key, node).
     OFFERING = auto()  # What Azure refused. Key: (family or size, zone, capacity type, least vCPUs).
     OFFERING_FOR_POD = auto()  # A size that did not suit a pod. Key: (spec's hash, pool, size or "" for all).
     SPOT_OFFERING = auto()  # A lost spot node's offering. Key: each "label=value", or none for all of spot.

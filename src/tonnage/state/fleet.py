@@ -65,6 +65,7 @@ class Fleet:
         self.passing_taints: dict[int, tuple[Taint, ...]] = {}
         self.exclusives: Holders[Exclusive] = Holders()
         self.attachments: Holders[Attachment] = Holders()
+        self._attached: dict[int, frozenset[Attachment]] = {}  # By row, whether or not a pod uses them.
         self.volume_claims: Holders[str] = Holders()
         self.promised_volumes: dict[str, str] = {}  # Volume -> the claim that is to get it.
         self.node_sort: NodeSort | None = None  # For the pods that queues govern.
@@ -92,10 +93,19 @@ class Fleet:
         index = self.row_of.pop(name)
         for key in list(self.pods_on[index]):
             self.unseat(key)
+        self.set_attached(index, frozenset())
         self.table.put(index, None)
         self.stage[index], self.goes_if_empty[index] = Stage.VACANT, False
         self.passing_taints.pop(index, None)
         heapq.heappush(self._vacant, index)
+
+    def set_attached(self, row: int, attached: frozenset[Attachment]) -> None:
+        """Says what is attached to a row's node. That takes slots even when its pods have gone."""
+        before = self._attached.pop(row, frozenset())
+        for attachment in before ^ attached:
+            self._attach(attachment, row, 1 if attachment in attached else -1)
+        if attached:
+            self._attached[row] = attached
 
     def seat(self, resident: Resident) -> None:
         self.census.add(resident)
@@ -171,7 +181,7 @@ class Fleet:
         twin.goes_if_empty, twin._tenants = self.goes_if_empty.copy(), self._tenants.copy()
         twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
         twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
-        twin.volume_claims = self.volume_claims.copy()
+        twin.volume_claims, twin._attached = self.volume_claims.copy(), self._attached.copy()
         return twin
 
     def _account(self, resident: Resident, change: int) -> None:
@@ -184,8 +194,11 @@ class Fleet:
         for claim in pod.volume_claims:
             self.volume_claims.change(f"{pod.namespace}/{claim}", row, change)
         for attachment in resident.attachments:
-            if self.attachments.change(attachment, row, change):  # Pods on one node share an attachment.
-                self.table.use(row, {attach_slots(attachment.driver): 1}, change)
+            self._attach(attachment, row, change)
+
+    def _attach(self, attachment: Attachment, row: int, change: int) -> None:
+        if self.attachments.change(attachment, row, change):  # Pods on one node share an attachment.
+            self.table.use(row, {attach_slots(attachment.driver): 1}, change)
 
     def _grow(self) -> None:
         size = len(self.table)

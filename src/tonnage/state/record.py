@@ -23,6 +23,7 @@ _KINDS = [kind for kind in Avoid if kind is not Avoid.UNMOVABLE]  # That one onl
 # A tenant can bring about any number of these, so they are the first to be left out.
 _OF_PODS = {
     Avoid.BIND,
+    Avoid.VOLUME_NODE,
     Avoid.PREEMPTOR,
     Avoid.VICTIM,
     Avoid.UNBINDABLE,

@@ -8,16 +8,24 @@ from tonnage.model.volumes import (
     MANY_NODES,
     NO_PROVISIONER,
     Attachment,
+    CsiDriver,
+    StorageCapacity,
     StorageClass,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
 )
+from tonnage.state.avoidance import Avoid, Avoidance
 
 
 class Storage(Struct):
     volume_claims: dict[str, VolumeClaim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     classes: dict[str, StorageClass] = field(default_factory=dict)
+    drivers: dict[str, CsiDriver] = field(default_factory=dict)
+    capacities: dict[str, StorageCapacity] = field(default_factory=dict)
+    volume_attachments: dict[str, VolumeAttachment] = field(default_factory=dict)
+    avoided: Avoidance = field(default_factory=Avoidance)  # The view's own.
 
     def claims_of(self, pod: Pod) -> dict[str, VolumeClaim | None]:
         """The pod's claims by name. A successor's ephemeral ones are unbound copies of its forerunner's."""
@@ -49,6 +57,28 @@ class Storage(Struct):
         claims = (self.volume_claims.get(f"{pod.namespace}/{name}") for name in pod.lasting_claims)
         return tuple(claim.key for claim in claims if claim and self._is_single_node(claim))
 
+    def sku_of(self, volume: Volume) -> str:
+        """The SKU of an Azure disk. One that does not say has its class's."""
+        storage_class = self.classes.get(volume.storage_class)
+        return volume.sku or (storage_class.sku if storage_class else "")
+
+    def must_attach(self, volume: Volume) -> bool:
+        if volume.attachment is None or (name := volume.attachment.driver) in FILE_SHARES:
+            return False
+        return name not in self.drivers or self.drivers[name].attaches
+
+    def capacities_of(self, storage_class: StorageClass) -> list[StorageCapacity] | None:
+        """What the class's driver reports, or None if it is not one that does."""
+        driver = self.drivers.get(storage_class.provisioner)
+        if not (driver and driver.reports_capacity):
+            return None
+        return [each for each in self.capacities.values() if each.storage_class == storage_class.name]
+
+    def refused_nodes(self, claim: VolumeClaim) -> tuple[str, ...]:
+        """The nodes for which the claim's provisioner has lately refused to make its volume."""
+        refusals = self.avoided.active(Avoid.VOLUME_NODE, self.avoided.as_of)
+        return tuple(node for key, node in refusals if key == claim.key)
+
     def _is_single_node(self, claim: VolumeClaim) -> bool:
         volume, attachment = self.volumes.get(claim.volume), self._attachment(claim)
         if attachment.driver in FILE_SHARES if attachment else volume:
@@ -66,4 +96,4 @@ class Storage(Struct):
         return Attachment(storage_class.provisioner, f"claim {claim.key}")
 
     def copy(self) -> "Storage":
-        return Storage(self.volume_claims.copy(), self.volumes.copy(), self.classes.copy())
+        return Storage(*(part.copy() for part in structs.astuple(self)))

@@ -16,6 +16,7 @@ from tonnage.model.labels import Labels
 from tonnage.model.resources import PODS
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, Selector
 from tonnage.model.taints import Taint, Toleration, untolerated
+from tonnage.model.volumes import TAKES_PREMIUM, takes_premium
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -24,6 +25,7 @@ D = TypeVar("D", bound=np.generic)
 
 # NumPy's integers wrap silently. Four petabytes is beyond any node, and thousands of them still sum safely.
 CEILING = 2**52
+UNNAMED = "<new>"  # A hostname that no selector can spell.
 _MOST_COLUMNS = 256  # Of labels, and of resources. Pods can name ever-new ones that no node has.
 _SPARE_VALUES = 64
 _ATTACH_PREFIX = "attachable-volumes-"
@@ -56,6 +58,8 @@ class Row(Struct, frozen=True, kw_only=True):
     features: tuple[str, ...] = ()
 
     def label(self, key: str) -> str | None:
+        if key == TAKES_PREMIUM:
+            return takes_premium(self.labels)
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def has(self, resource: str) -> int:

@@ -34,8 +34,15 @@ from tonnage.model.pods import (
 from tonnage.model.pools import NodeClass, NodeOverlay, NodePool
 from tonnage.model.queues import QueueConfig, Trust
 from tonnage.model.quotas import ResourceQuota
-from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
-from tonnage.state.avoidance import Avoidance
+from tonnage.model.volumes import (
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+)
 from tonnage.state.census import QueryIndex, Resident
 from tonnage.state.daemon_room import DaemonRoom
 from tonnage.state.fleet import Fleet, Stage
@@ -80,6 +87,9 @@ _SHELVES = {
     VolumeClaim: attrgetter("storage.volume_claims"),
     Volume: attrgetter("storage.volumes"),
     StorageClass: attrgetter("storage.classes"),
+    CsiDriver: attrgetter("storage.drivers"),
+    StorageCapacity: attrgetter("storage.capacities"),
+    VolumeAttachment: attrgetter("storage.volume_attachments"),
 }
 
 
@@ -124,7 +134,7 @@ class View:
         self.replicas: Counter[Workload] = Counter()  # Pods that have neither finished nor been deleted.
         self.ready_replicas: Counter[Workload] = Counter()  # Those that are Ready, and detached ones too.
         self.history = History()
-        self.avoided = Avoidance()
+        self.avoided = self.storage.avoided
         self.replacement_holds: dict[str, None] = {}  # The holds for successors of running pods.
         self.headroom: dict[str, tuple[Pod, ...]] = {}  # By node: spare room that any real pod may take.
         self.vacated: dict[str, None] = {}  # Nodes that a pod may have left. Whoever reads it clears it.
@@ -133,6 +143,8 @@ class View:
         self._claim_by_provider: dict[str, str] = {}
         self._pods_by_node: Multimap[str, str] = Multimap()  # Bound pods, whether or not the node is known.
         self._pods_by_claim: Multimap[str, str] = Multimap()
+        self._attachments_by_node: Multimap[str, str] = Multimap()
+        self._attachments_by_volume: Multimap[str, str] = Multimap()
         self._replacements_by_workload: Multimap[Workload, str] = Multimap()
         self._revisions: Multimap[tuple[str, str], str] = Multimap()  # ReplicaSets, by their Deployment.
         self._pdbs: QueryIndex[str] = QueryIndex()
@@ -257,6 +269,7 @@ class View:
         twin = copy.copy(self)
         for name, value in vars(self).items():
             setattr(twin, name, value if isinstance(value, bool) else value.copy())
+        twin.avoided = twin.storage.avoided
         return twin
 
     def _other_changed(self, obj: Object, old: Any, *, gone: bool) -> None:
@@ -278,6 +291,8 @@ class View:
                 self.ledger.set_namespace(Namespace(obj.name) if gone else obj)
             case VolumeClaim() | Volume() | StorageClass():
                 self._storage_changed(obj)
+            case VolumeAttachment():
+                self._attachment_changed(old, None if gone else obj)
             case QueueConfig() | PodGroup() | ProvisioningRequest():
                 self._terms_changed(obj, gone=gone)
 
@@ -455,6 +470,7 @@ class View:
         index = self.fleet.set_node(row, machine.stage, passing)
         self.fleet.goes_if_empty[index] = bool(pool and pool.sheds_empty_nodes) and not machine.is_protected
         if is_new:
+            self._count_attached(name)
             for key in self._pods_by_node[name]:
                 self._reseat(key)
         if machine.stage is Stage.LEAVING:
@@ -486,7 +502,24 @@ class View:
         for name in self._daemon_room.survey(nodes, self.daemon_sets.values()):
             self._daemon_room.keep(self.fleet, name, self.pods_on(name))
 
+    def _attachment_changed(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
+        for each, enter in ((old, Multimap.remove), (new, Multimap.add)):
+            if each:
+                enter(self._attachments_by_node, each.node, each.key)
+                enter(self._attachments_by_volume, each.volume, each.key)
+        for each in filter(None, (old, new)):
+            self._count_attached(each.node)
+
+    def _count_attached(self, node: str) -> None:
+        if (row := self.fleet.row_of.get(node)) is not None:
+            known = self.storage.volume_attachments
+            volumes = (self.storage.volumes.get(known[key].volume) for key in self._attachments_by_node[node])
+            attached = frozenset(each.attachment for each in volumes if each and each.attachment)
+            self.fleet.set_attached(row, attached)
+
     def _storage_changed(self, obj: VolumeClaim | Volume | StorageClass) -> None:
+        for key in self._attachments_by_volume[obj.name] if isinstance(obj, Volume) else ():
+            self._count_attached(self.storage.volume_attachments[key].node)
         if isinstance(obj, VolumeClaim):
             claims = [obj.key]
         elif isinstance(obj, Volume) and obj.claim:

@@ -3,10 +3,12 @@ from asyncio import sleep
 
 from tests.build import daemon_set, need, node, pod, pods, pool, term
 from tests.control.harness import World, virtual
-from tests.decide.planning import DISKS, open_claim
+from tests.decide.planning import DISKS, disk, open_claim
+from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import ZONE
 from tonnage.model.pods import Owner, Pod
 from tonnage.model.selectors import NODE_NAME
+from tonnage.model.volumes import AZURE_DISK, CsiDriver, CsiNode, StorageCapacity, VolumeAttachment
 from tonnage.ports.errors import PortError
 
 
@@ -123,3 +125,45 @@ async def test_a_daemons_pod_takes_the_room_kept_for_it():
     async with World(node("a"), node("b", 1), daemon_set("agent", 1), daemon) as world:
         await sleep(1)
         assert world.pod("agent-x").node_name == "b"
+
+
+@virtual
+async def test_nodes_that_a_provisioner_refused_are_avoided_for_a_while():
+    world, asked = World(node("a"), node("b"), DISKS, open_claim("d"), pod("db", volume_claims=["d"])), []
+
+    async def refuse(_, claims, placement):
+        asked.append(placement.node)
+        world.change(claims[0], selected_node=placement.node)
+        asyncio.get_running_loop().call_later(1, lambda: world.change(claims[0], selected_node=""))
+
+    world.intercept(world.cluster, "bind_volumes", refuse)
+    async with world:
+        await sleep(9 * 60)
+        assert sorted(asked) == ["a", "b"]
+        await sleep(3 * 60)
+        assert sorted(asked) == ["a", "a", "b", "b"]
+
+
+@virtual
+async def test_a_pod_is_bound_when_a_detachment_frees_a_slot():
+    full = CsiNode("n", FrozenMap({AZURE_DISK: 1})), *(old := disk("old"))
+    stuck = VolumeAttachment("stuck", "n", next(each.volume for each in old if hasattr(each, "volume")))
+    async with World(node("n", zone=1), *full, stuck, *disk("d", 1), pod("db", volume_claims=["d"])) as world:
+        await sleep(60)
+        assert not world.pod("db").node_name
+        world.cluster.remove(VolumeAttachment, "stuck")
+        await sleep(30)
+        assert world.pod("db").node_name == "n"
+
+
+@virtual
+async def test_a_pod_is_bound_when_its_driver_reports_room():
+    storage = DISKS, CsiDriver(AZURE_DISK, reports_capacity=True), open_claim("d")
+    async with World(node("n"), *storage, pod("db", volume_claims=["d"])) as world:
+        await sleep(60)
+        assert not world.pod("db").node_name
+        world.cluster.put(
+            StorageCapacity(namespace="x", name="x", storage_class="disks", nodes=(), largest_bytes=2**40)
+        )
+        await sleep(30)
+        assert world.pod("db").node_name == "n"

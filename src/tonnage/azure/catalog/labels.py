@@ -12,6 +12,7 @@ from tonnage.model.labels import (
     NODE_CLASS,
     OS,
     PLACEMENT_SCOPE,
+    PREMIUM_STORAGE,
     REGION,
     REGIONAL,
     REGIONAL_ZONE,
@@ -19,6 +20,7 @@ from tonnage.model.labels import (
     SKU_FAMILY,
     SPOT,
     STABLE_KEYS,
+    ULTRA_SSD,
     ZONAL,
     ZONE,
     Labels,
@@ -34,9 +36,7 @@ GPU_COUNT = "karpenter.azure.com/sku-gpu-count"
 GPU_MANUFACTURER = "karpenter.azure.com/sku-gpu-manufacturer"
 GPU_NAME = "karpenter.azure.com/sku-gpu-name"
 ACCELERATED_NETWORKING = "karpenter.azure.com/sku-networking-accelerated"
-PREMIUM_STORAGE = "karpenter.azure.com/sku-storage-premium-capable"
 EPHEMERAL_OS_DISK = "karpenter.azure.com/sku-storage-ephemeralos-maxsize"
-ULTRA_SSD = "karpenter.azure.com/sku-storage-ultra-ssd"
 
 AKS_CPU = "kubernetes.azure.com/sku-cpu"
 AKS_MEMORY = "kubernetes.azure.com/sku-memory"

@@ -23,6 +23,8 @@ _KUBERNETES_NAMES = {
     "Volume": "PersistentVolume",
     "VolumeClaim": "PersistentVolumeClaim",
     "CsiNode": "CSINode",
+    "CsiDriver": "CSIDriver",
+    "StorageCapacity": "CSIStorageCapacity",
     "Buffer": "CapacityBuffer",
     "GroupPriorities": "priority expander",
 }

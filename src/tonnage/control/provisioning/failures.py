@@ -40,6 +40,7 @@ class PurchaseFailures:
         self._generations: dict[tuple[type, str], tuple[str, int]] = {}
         self._changed_at: dict[str, float] = {}  # By pool.
         hub.listeners.append(self._on_event)
+        hub.nudge_listeners.append(self._notice_refusals)
         hub.failure_listeners.append(self._failed)
         hub.removal_listeners.append(self._removed)
         hub.ownership.listeners.append(self._alarm.ring)  # The last owner's back-offs come with its pools.
@@ -56,13 +57,20 @@ class PurchaseFailures:
             avoided.forget(Avoid.PURCHASE, *mended)
             if mended or (due is not None and now >= due):
                 self._lifted()
-            ends = next_change(avoided), avoided.next_change(now, Avoid.OFFERING_FOR_POD, Avoid.BUFFER)
+            ends = (
+                next_change(avoided),
+                avoided.next_change(now, Avoid.OFFERING_FOR_POD, Avoid.BUFFER, Avoid.VOLUME_NODE),
+            )
             due = min(filter(None, ends), default=None)
             wake_ups = filter(None, (due, now + _LOOK_AGAIN if found else None))
             await self._alarm.wait(min((at - now for at in wake_ups), default=None))
 
     def look_again(self) -> None:
         self._alarm.ring()
+
+    def _notice_refusals(self) -> None:
+        if self._hub.view.avoided.has_any(Avoid.VOLUME_NODE):
+            self._alarm.ring()
 
     def _failed(self, claim: NodeClaim, reason: str, why: str) -> None:
         hub, avoided, bought_at = self._hub, self._hub.view.avoided, claim.created_at or 0

@@ -90,6 +90,7 @@ _TRIES = 3  # On one node, while each is refused.
 # for this long. Then the API server has a minute to finish the last try, and a dead watch 75 s to be noticed.
 _UNANSWERED_FOR, _SHOWS_WITHIN, _MOST_PAUSE = 5 * 60.0, 135.0, 10.0
 _AFTER_UNDO = Backoff(1, 60)
+_REFUSED_FOR = Backoff(10 * 60, HOUR, reset_after=3 * HOUR)  # A node for which no volume was made.
 _DOUBTED_FOR = Backoff(10 * 60)  # For this long, nobody is evicted for a pod whose binds keep failing.
 # A pod that fails for long gives up its node, which would otherwise be paid for without end.
 # It then rests for 15, 30 and 45 minutes.
@@ -229,6 +230,9 @@ class Binder:
             if pvc.selected_node:
                 attempt.provisioning |= {pvc.key}
             elif pvc.key in attempt.provisioning:  # This is how a provisioner says no.
+                refusal = pvc.key, attempt.placement.node
+                self._hub.view.avoided.add(Avoid.VOLUME_NODE, refusal, self._hub.now(), _REFUSED_FOR)
+                self._hub.nudge()  # So that the end of the back-off is awaited.
                 raise ConflictError(f"the volume of claim {pvc.name} cannot be made for that node")
         if unbound and not attempt.volumes_asked:
             await self._hub.cluster.bind_volumes(unbound, attempt.placement)

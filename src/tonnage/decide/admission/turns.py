@@ -13,7 +13,6 @@ from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.wording import missing_members, refusal, title, unused_room
 from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.offerings.nodegroups.delay import mark_young
-from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.decide.settings import Settings
 from tonnage.model.labels import INSTANCE_TYPE, NODE_POOL
@@ -24,6 +23,7 @@ from tonnage.state.avoidance import Avoid
 from tonnage.state.queues.accounts import Amounts
 from tonnage.state.queues.applications import Application, age_order
 from tonnage.state.queues.gangs import Gang
+from tonnage.state.table import UNNAMED
 from tonnage.state.view import View
 
 _EXISTS_ALREADY: NodeSelector = ((Requirement(NODE_NAME, Operator.NOT_IN, (UNNAMED,)),),)

@@ -5,12 +5,12 @@ from msgspec import structs
 from tonnage.decide.fit.asks import Ask, prefilter, within
 from tonnage.decide.fit.ties import Rule, rules_of
 from tonnage.decide.fit.topology import PLANNED, Topology
-from tonnage.decide.offerings.offers import UNNAMED
 from tonnage.model.labels import CAPACITY_TYPE, HOSTNAME, SPOT
 from tonnage.model.pods import AffinityTerm, Pod, PodSpec
 from tonnage.model.selectors import NODE_NAME, NodeSelector, Operator, Requirement, equal_to, matches
 from tonnage.state.fleet import Fleet
 from tonnage.state.storage import Storage
+from tonnage.state.table import UNNAMED
 
 NO_NEW_SPOT: NodeSelector = (
     (Requirement(NODE_NAME, Operator.NOT_IN, (UNNAMED,)),),

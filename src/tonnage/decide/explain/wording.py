@@ -85,11 +85,17 @@ def _volume_topology(clause: str | NodeSelector, case: Case) -> Words:
         if case.draft.fleet.rows_keeping(clause):
             message = f"it shares single-node claim {clause} with a pod on a node that cannot take it too"
             return message, "Give each pod its own claim, or make the claim ReadWriteMany"
+        if any(claim.key == clause and claim.room for claim in case.ask.open_claims):
+            message = f"no CSIStorageCapacity shows room for claim {clause} on a suitable {where.one}"
+            return message, "Ask for less storage, or add some to the driver"
         return (
             f"no free volume for claim {clause} is within reach of a {where.one}",
             "Add a PersistentVolume for it",
         )
-    claim = next(part.claim for part in case.ask.reach if part.nodes == clause)
+    part = next(part for part in case.ask.reach if part.nodes == clause)
+    claim = part.claim
+    if part.need:
+        return f"the volume of claim {claim} needs {part.need}, which no suitable {where.one} has", part.fix
     if not clause:
         return (
             f"no volume suits claim {claim}, and its class cannot make one",

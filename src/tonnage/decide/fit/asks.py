@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec import Struct, structs
 
+from tonnage.decide.fit.disks import Reach, Room, room_for, sku_reach, unrefused_reach
 from tonnage.decide.packing.effort import checkpoint
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.plan import Reason, Wait
@@ -27,13 +28,6 @@ _ANYWHERE: NodeSelector = ((),)
 BYTES_PER_MILLICORE = 4 * GIB / 1000
 
 
-class Reach(Struct, frozen=True):
-    """The nodes from which a claim's volume can be used."""
-
-    claim: str
-    nodes: NodeSelector
-
-
 class Shape(Struct, frozen=True, cache_hash=True):
     """All that matters about a pod on an empty node. Replicas share one."""
 
@@ -49,11 +43,12 @@ class Shape(Struct, frozen=True, cache_hash=True):
 
 
 class OpenClaim(Struct, frozen=True):
-    """A claim that waits for its first consumer and could be bound to a volume that exists."""
+    """A claim that waits for its first consumer and could get a volume that exists, or needs room for one."""
 
     key: str
     volumes: tuple[Volume, ...]  # Smallest first.
     provision_on: NodeSelector  # Where a new volume can be made instead.
+    room: Room | None = None  # None: its driver does not report any.
 
 
 class Ask(Struct, frozen=True, eq=False):
@@ -128,8 +123,14 @@ def _held_back(pod: Pod) -> Wait | None:
 
 def _unusable_claim(pod: Pod, storage: Storage) -> Wait | None:
     for name, claim in storage.claims_of(pod).items() if pod.volume_claims else ():
-        if fault := _claim_fault(claim, storage):
+        if fault := _foreign_claim(pod, name, claim) or _claim_fault(claim, storage):
             return Wait(pod.key, Reason.VOLUME_NOT_READY, f"volume claim {name} {fault[0]}", fault[1])
+    return None
+
+
+def _foreign_claim(pod: Pod, name: str, claim: VolumeClaim | None) -> tuple[str, str] | None:
+    if claim and pod.uid and claim.owner_uid not in (None, pod.uid) and name in pod.ephemeral_claims:
+        return "was not made for this pod", "Wait for it to go, delete it, or rename the ephemeral volume"
     return None
 
 
@@ -141,6 +142,8 @@ def _claim_fault(claim: VolumeClaim | None, storage: Storage) -> tuple[str, str]
     if claim.volume:
         if claim.volume not in storage.volumes:
             return f"names volume {claim.volume}, which does not exist", "Create it, or add it to the input"
+        if (volume := storage.volumes[claim.volume]).deleting and storage.must_attach(volume):
+            return f"has volume {volume.name}, which is being deleted", "Give the pod a new claim"
         return (
             None if claim.bound else (f"is not yet bound to {claim.volume}", "Wait for the volume controller")
         )
@@ -166,15 +169,16 @@ def _ask(pod: Pod, storage: Storage, shapes: dict[object, Shape]) -> Ask:
     open_claims, one_node = [], list(storage.single_node_disks(pod))
     for claim in sorted(claims, key=lambda claim: claim.size_bytes):
         if claim.volume:
-            reach += [Reach(claim.key, nodes) for nodes in storage.volumes[claim.volume].reachable_from]
+            reach += _reach_of(claim, storage.volumes[claim.volume], storage)
             continue
-        option = _open_claim(claim, storage)
+        making = _making_reach(claim, storage)
+        option = _open_claim(claim, making, storage)
         if claim.selected_node:
             reach.append(Reach(claim.key, ((Requirement(NODE_NAME, Operator.IN, (claim.selected_node,)),),)))
-        if option.volumes:
+        if option.volumes or option.room:
             open_claims.append(option)
-        elif option.provision_on != _ANYWHERE:
-            reach.append(Reach(claim.key, option.provision_on))
+        if not option.volumes:
+            reach += making
         if (option.volumes or READ_WRITE_ONCE in claim.access_modes) and claim.key not in one_node:
             one_node.append(claim.key)
     attachments = storage.attachments(pod)
@@ -198,11 +202,28 @@ def _shape(
     return shape
 
 
-def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:
+def _reach_of(claim: VolumeClaim, volume: Volume, storage: Storage) -> list[Reach]:
+    topology = (Reach(claim.key, nodes) for nodes in volume.reachable_from)
+    return [*topology, *sku_reach(claim.key, storage.sku_of(volume))]
+
+
+def _making_reach(claim: VolumeClaim, storage: Storage) -> list[Reach]:
+    """What a node must meet for a new volume to be made for it."""
     storage_class = storage.classes[claim.storage_class]
-    provision_on = storage_class.allowed_topologies or _ANYWHERE
     if storage_class.provisioner == NO_PROVISIONER:
-        provision_on = ()
+        return [Reach(claim.key, ())]
+    allowed = storage_class.allowed_topologies
+    return [
+        *([Reach(claim.key, allowed)] if allowed else ()),
+        *sku_reach(claim.key, storage_class.sku),
+        *unrefused_reach(claim.key, () if claim.selected_node else storage.refused_nodes(claim)),
+    ]
+
+
+def _open_claim(claim: VolumeClaim, making: list[Reach], storage: Storage) -> OpenClaim:
+    provision_on = _ANYWHERE
+    for part in making:
+        provision_on = tuple(term + more for term in provision_on for more in part.nodes)
     if claim.selected_node:  # Provisioning has begun.
         return OpenClaim(claim.key, (), provision_on)
     suitable = [
@@ -211,10 +232,10 @@ def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:
         if volume.storage_class == claim.storage_class
         and volume.size_bytes >= claim.size_bytes
         and volume.mode == claim.mode
+        and volume.attributes_class == claim.attributes_class
+        and not volume.deleting
     ]
-    if reserved := [volume for volume in suitable if volume.claim == claim.key]:
-        return OpenClaim(claim.key, tuple(reserved[:1]), provision_on)
-    free = [
+    free = [volume for volume in suitable if volume.claim == claim.key][:1] or [
         volume
         for volume in suitable
         if volume.available
@@ -222,4 +243,14 @@ def _open_claim(claim: VolumeClaim, storage: Storage) -> OpenClaim:
         and set(claim.access_modes) <= set(volume.access_modes)
         and matches(claim.selector, volume.labels)
     ]
-    return OpenClaim(claim.key, tuple(sorted(free, key=lambda v: (v.size_bytes, v.name))), provision_on)
+    volumes = tuple(
+        structs.replace(
+            volume, reachable_from=tuple(part.nodes for part in _reach_of(claim, volume, storage))
+        )
+        if storage.sku_of(volume)
+        else volume
+        for volume in sorted(free, key=lambda volume: (volume.size_bytes, volume.name))
+    )
+    capacities = storage.capacities_of(storage.classes[claim.storage_class])
+    room = None if capacities is None else room_for(claim.size_bytes, capacities)
+    return OpenClaim(claim.key, volumes, provision_on, room)

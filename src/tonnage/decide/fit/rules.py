@@ -15,7 +15,7 @@ from tonnage.model.plan import Reason
 from tonnage.model.pods import PodSpec
 from tonnage.model.selectors import equal_to
 from tonnage.model.taints import CORDONED, untolerated
-from tonnage.state.fleet import Fleet
+from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.table import Mask, NodeTable, attach_driver, attach_slots
 
 
@@ -111,4 +111,8 @@ def _match_volumes(ask: Ask, fleet: Fleet) -> Iterator[tuple[str, Mask, dict[str
             takes[volume.name] = rows
             taken[volume.name] |= rows
             served |= rows
-        yield claim.key, served | table.meets_any(claim.provision_on), takes
+        can_make = table.meets_any(claim.provision_on)
+        if room := claim.room:  # A driver reports a node's own disks only once it runs there.
+            too_early = (fleet.stage > Stage.READY.value) & ~table.meets_any(room.reported)
+            can_make &= table.meets_any(room.enough) | too_early
+        yield claim.key, served | can_make, takes

@@ -293,5 +293,8 @@ class Offerings:
             yield ~self.offers.daemons.where({daemon_set.key}.isdisjoint)
         claims = [claim for ask in self.ties.asks for claim in ask.open_claims]
         reaches = [nodes for claim in claims for volume in claim.volumes for nodes in volume.reachable_from]
+        reaches += [
+            nodes for claim in claims if claim.room for nodes in (claim.room.enough, claim.room.reported)
+        ]
         for nodes in dict.fromkeys(reaches + [claim.provision_on for claim in claims]):
             yield table.meets_any(nodes)

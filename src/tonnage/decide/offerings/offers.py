@@ -24,11 +24,10 @@ from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.resources import CPU, MEMORY, NODES, PODS, Resources, total
 from tonnage.model.selectors import Operator, Requirement, equal_to, matches
 from tonnage.state.machines import daemon_rows
-from tonnage.state.table import CEILING, Column, Ints, Mask, NodeTable, Row, with_attach_slots
+from tonnage.state.table import CEILING, UNNAMED, Column, Ints, Mask, NodeTable, Row, with_attach_slots
 
 MICRO = 1_000_000  # Prices are compared as whole microdollars an hour.
 _DEAREST_USD = 1e6  # Keeps sums of prices far from overflow.
-UNNAMED = "<new>"  # A hostname that no selector can spell.
 
 
 class Offer(Struct, frozen=True, kw_only=True):

@@ -34,12 +34,15 @@ _TO_SCHEDULE = {
     "poddisruptionbudgets.policy": "list watch",
     "storageclasses.storage.k8s.io": "list watch",
     "csinodes.storage.k8s.io": "list watch",
+    "csidrivers.storage.k8s.io": "list watch",
+    "csistoragecapacities.storage.k8s.io": "list watch",
+    "volumeattachments.storage.k8s.io": "list watch",
     "priorityclasses.scheduling.k8s.io": "list watch",
     "podgroups.scheduling.x-k8s.io": "list watch",
     "podgroups.scheduling.volcano.sh": "get list watch patch",
     "podgroups.scheduling.volcano.sh/status": "get patch",
 }
-_TO_REMOVE_NODES = {"nodes": "get patch delete", "volumeattachments.storage.k8s.io": "list watch"}
+_TO_REMOVE_NODES = {"nodes": "get patch delete"}
 _TO_KEEP_HEADROOM = {
     "capacitybuffers.autoscaling.x-k8s.io": "get list watch",
     "capacitybuffers.autoscaling.x-k8s.io/status": "patch",

@@ -28,6 +28,9 @@ _PLAIN_KINDS: dict[type[Manifest], Callable[[Any], Object]] = {
     storage.PersistentVolumeClaim: volumes.volume_claim,
     storage.StorageClass: volumes.storage_class,
     storage.CsiNode: volumes.csi_node,
+    storage.CsiDriver: volumes.csi_driver,
+    storage.StorageCapacity: volumes.storage_capacity,
+    storage.VolumeAttachment: volumes.volume_attachment,
     workloads.ReplicaSet: controllers.controller,
     workloads.StatefulSet: controllers.controller,
 }

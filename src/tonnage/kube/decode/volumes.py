@@ -10,7 +10,18 @@ from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import REGION, STABLE_KEYS, ZONE
 from tonnage.model.quantity import parse_resources
 from tonnage.model.selectors import NodeSelector, Operator, Requirement, Selector
-from tonnage.model.volumes import AZURE_DISK, Attachment, CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.model.volumes import (
+    AZURE_DISK,
+    PREMIUM_SKUS,
+    Attachment,
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+)
 
 AZURE_FILE = "file.csi.azure.com"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"  # Where it is set, it wins over the field.
@@ -42,7 +53,16 @@ def volume(manifest: wire.PersistentVolume) -> Volume:
         attachment=csi or in_tree_attachment(spec),
         claim=f"{claim.namespace or 'default'}/{claim.name}" if claim and claim.name else "",
         available=manifest.status.phase in ("", "Available") and metadata.deletion_timestamp is None,
+        deleting=metadata.deletion_timestamp is not None,
+        attributes_class=spec.volume_attributes_class_name,
+        sku=_sku(spec.csi.driver, spec.csi.volume_attributes) if spec.csi else "",
     )
+
+
+def _sku(driver: str, parameters: Mapping[str, str]) -> str:
+    named = next((value for key, value in parameters.items() if key.lower() in wire.SKU_KEYS), "")
+    spelt = next((sku for sku in PREMIUM_SKUS if sku.lower() == named.lower()), named)
+    return spelt if driver == AZURE_DISK else ""
 
 
 def in_tree_attachment(source: wire.VolumeSpec | pods.Volume) -> Attachment | None:
@@ -81,17 +101,21 @@ def volume_claim(manifest: wire.PersistentVolumeClaim) -> VolumeClaim:
         selected_node=metadata.annotations.get(_SELECTED_NODE, ""),
         lost=phase == "Lost",
         deleting=metadata.deletion_timestamp is not None,
+        attributes_class=spec.volume_attributes_class_name,
+        owner_uid=(metadata.controller.uid or None) if metadata.controller else "",
     )
 
 
 def storage_class(manifest: wire.StorageClass) -> StorageClass:
     terms = each("allowedTopologies", _topology_term, manifest.allowed_topologies)
+    provisioner = _MIGRATED.get(manifest.provisioner, manifest.provisioner)
     return StorageClass(
         name=manifest.metadata.name,
-        provisioner=_MIGRATED.get(manifest.provisioner, manifest.provisioner),
+        provisioner=provisioner,
         waits_for_consumer=manifest.volume_binding_mode == "WaitForFirstConsumer",
         allowed_topologies=tuple(filter(None, terms)) if terms else None,
         is_default=is_default(manifest),
+        sku=_sku(provisioner, manifest.parameters),
     )
 
 
@@ -110,3 +134,25 @@ def csi_node(manifest: wire.CsiNode) -> CsiNode:
     counts = {driver.name: driver.allocatable.count for driver in manifest.spec.drivers}
     limits = FrozenMap({driver: count for driver, count in counts.items() if count is not None})
     return CsiNode(manifest.metadata.name, limits)
+
+
+def csi_driver(manifest: wire.CsiDriver) -> CsiDriver:
+    return CsiDriver(manifest.metadata.name, manifest.spec.storage_capacity, manifest.spec.attach_required)
+
+
+def storage_capacity(manifest: wire.StorageCapacity) -> StorageCapacity:
+    field, largest = "maximumVolumeSize", manifest.maximum_volume_size
+    if largest is None:
+        field, largest = "capacity", manifest.capacity
+    return StorageCapacity(
+        namespace=manifest.metadata.home,
+        name=manifest.metadata.name,
+        storage_class=manifest.storage_class_name,
+        nodes=at("nodeTopology", label_selector, manifest.node_topology),
+        largest_bytes=parse_resources({"storage": largest or 0}, field).get("storage", 0),
+    )
+
+
+def volume_attachment(manifest: wire.VolumeAttachment) -> VolumeAttachment:
+    spec = manifest.spec
+    return VolumeAttachment(manifest.metadata.name, spec.node_name, spec.source.persistent_volume_name)

@@ -2,48 +2,24 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
 from tonnage.kube.client.http import ApiClient, path_of
-from tonnage.kube.informers.watch import Change, Pace, Watcher, list_all, parse
+from tonnage.kube.decode.volumes import volume_attachment
+from tonnage.kube.informers.feed import Feed
+from tonnage.kube.informers.watch import list_all, parse
+from tonnage.kube.wire import storage as wire
+from tonnage.model.objects import Object
+from tonnage.model.volumes import VolumeAttachment
 
 _PATH = path_of("storage.k8s.io/v1", "volumeattachments")
 
 
-class _Source(Struct, rename="camel"):
-    persistent_volume_name: str = ""  # Empty for a pod's inline volume.
-
-
-class _Spec(Struct, rename="camel"):
-    node_name: str
-    source: _Source
-
-
-class _Attachment(Struct):
-    spec: _Spec
-
-
-class Attachments:
-    """Watches VolumeAttachments, as the server cannot list them by node and each drain asks often."""
-
-    def __init__(self, client: ApiClient, pace: Pace) -> None:
-        self._client, self._pace = client, pace
-        self._watcher: Watcher | None = None
-        self._known: dict[str, _Spec] = {}
-
-    async def run(self) -> None:
-        self._known.clear()
-        self._watcher = Watcher(self._client, _PATH, self._take, pace=self._pace)
-        await self._watcher.run()
-
-    async def on(self, node: str) -> list[str]:
-        specs: Iterable[_Spec] = self._known.values()
-        if not (self._watcher and self._watcher.current):
-            specs = [parse(_PATH, raw, _Attachment).spec for raw in await list_all(self._client, _PATH)]
-        return sorted({spec.source.persistent_volume_name for spec in specs if spec.node_name == node} - {""})
-
-    def _take(self, change: Change) -> None:
-        if change.gone:
-            self._known.pop(change.key, None)
-        else:
-            self._known[change.key] = parse(_PATH, change.raw, _Attachment).spec
+async def attached_to(node: str, client: ApiClient, feed: Feed | None) -> list[str]:
+    """Reads the watch if it can, as the server cannot list attachments by node and each drain asks often."""
+    known: Iterable[Object]
+    if feed and feed.current:
+        known = feed.objects
+    else:
+        listed = await list_all(client, _PATH)
+        known = (volume_attachment(parse(_PATH, raw, wire.VolumeAttachment)) for raw in listed)
+    here = {each.volume for each in known if isinstance(each, VolumeAttachment) and each.node == node}
+    return sorted(here - {""})

@@ -49,6 +49,10 @@ class Feed:
     def current(self) -> bool:
         return self.watcher.current and not (self.unreadable and self.kind.name in _VITAL)
 
+    @property
+    def objects(self) -> list[Object]:
+        return list(self._last.values())
+
     def expect(self, claim: NodeClaim) -> None:
         """Registers a NodeClaim that was just created, so that its deletion is always reported."""
         self._last.setdefault(claim.key, claim)

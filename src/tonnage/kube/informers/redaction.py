@@ -12,6 +12,7 @@ from tonnage.kube.decode.pods import VPA_MARK
 from tonnage.kube.decode.task_groups import TASK_GROUPS
 from tonnage.kube.wire.kinds import CONFIG_MAP, Kind
 from tonnage.kube.wire.meta import Condition, Metadata
+from tonnage.kube.wire.storage import SKU_KEYS, CsiSource, StorageClass
 from tonnage.kube.writes.fields import Json
 from tonnage.model.disruption import DRIFTED
 
@@ -48,6 +49,11 @@ _READ_SETTINGS = (
 # Any controller may write anything into these kinds' conditions, and no plan repeats it. A claim's quote
 # the cloud's errors, and those may quote what the VM's start-up script printed.
 _MESSAGES_UNREAD = ("Pod", "Job", "Node", "NodeClaim")
+
+_DRIVER_SETTINGS: dict[type, str] = {
+    StorageClass: "parameters",
+    CsiSource: "volumeAttributes",
+}  # May hold keys.
 
 _type_of = cache(types.type_info)
 
@@ -89,6 +95,9 @@ class _Pruner:
             kept.pop("message", None)
         if wanted.cls is Metadata and (annotations := self._annotations(kept.pop("annotations", None) or {})):
             kept["annotations"] = annotations
+        if (name := _DRIVER_SETTINGS.get(wanted.cls)) and (settings := kept.pop(name, None)):
+            sku = {key: text for key, text in settings.items() if key.lower() in SKU_KEYS}
+            kept |= {name: sku} if sku else {}
         return kept
 
     def _is_message_read(self, condition: Json) -> bool:

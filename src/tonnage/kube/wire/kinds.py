@@ -24,6 +24,8 @@ class Kind(Struct, frozen=True):
 
     @property
     def plural(self) -> str:
+        if self.name.endswith("ty"):
+            return self.name.lower().removesuffix("y") + "ies"
         return self.name.lower() + ("es" if self.name.endswith("s") else "s")
 
     def versions(self) -> list["Kind"]:
@@ -60,6 +62,9 @@ KINDS = {
         Kind("RuntimeClass", "node.k8s.io/v1", cluster.RuntimeClass, older_versions=("v1beta1",)),
         Kind("StorageClass", "storage.k8s.io/v1", storage.StorageClass, older_versions=("v1beta1",)),
         Kind("CSINode", "storage.k8s.io/v1", storage.CsiNode),
+        Kind("CSIDriver", "storage.k8s.io/v1", storage.CsiDriver, older_versions=("v1beta1",)),
+        Kind("CSIStorageCapacity", "storage.k8s.io/v1", storage.StorageCapacity, True, ("v1beta1",)),
+        Kind("VolumeAttachment", "storage.k8s.io/v1", storage.VolumeAttachment),
         Kind("NodePool", "karpenter.sh/v1", karpenter.NodePool),
         Kind("NodeClaim", "karpenter.sh/v1", karpenter.NodeClaim),
         Kind("NodeOverlay", "karpenter.sh/v1alpha1", karpenter.NodeOverlay),

@@ -14,6 +14,7 @@ VolumeMode = Literal["Filesystem", "Block"]
 
 OTHER_SOURCES = """cephfs cinder fc flexVolume flocker glusterfs hostPath nfs photonPersistentDisk
     portworxVolume quobyte scaleIO storageos vsphereVolume"""
+SKU_KEYS = ("skuname", "storageaccounttype")  # The Azure disk driver reads them in any case.
 
 
 class AzureDisk(Wire, frozen=True):
@@ -32,6 +33,7 @@ class CsiSource(Wire, frozen=True):
     unused = None
     driver: Text
     volume_handle: str = ""
+    volume_attributes: dict[str, str] = {}
 
 
 class VolumeClaimReference(Wire, frozen=True):
@@ -46,11 +48,12 @@ class VolumeAffinity(Wire, frozen=True):
 
 class VolumeSpec(Wire, frozen=True):
     unused = f"""{OTHER_SOURCES} awsElasticBlockStore gcePersistentDisk iscsi local rbd mountOptions
-        persistentVolumeReclaimPolicy volumeAttributesClassName"""
+        persistentVolumeReclaimPolicy"""
     capacity: dict[str, Quantity] = {}
     access_modes: tuple[AccessMode, ...] = ()
     volume_mode: VolumeMode = "Filesystem"
     storage_class_name: str = ""
+    volume_attributes_class_name: str = ""
     claim_ref: VolumeClaimReference | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     csi: CsiSource | None = None
@@ -74,13 +77,14 @@ class VolumeClaimResources(Wire, frozen=True):
 
 
 class VolumeClaimSpec(Wire, frozen=True):
-    unused = "dataSource dataSourceRef volumeAttributesClassName"
+    unused = "dataSource dataSourceRef"
     access_modes: tuple[AccessMode, ...] = ()
     volume_mode: VolumeMode = "Filesystem"
     storage_class_name: str | None = None  # None asks for the default class, and "" for no class.
     resources: VolumeClaimResources = VolumeClaimResources()
     selector: LabelSelector | None = None
     volume_name: str = ""
+    volume_attributes_class_name: str = ""
 
 
 class PersistentVolumeClaim(Manifest, frozen=True):
@@ -98,8 +102,9 @@ class TopologyTerm(Wire, frozen=True):
 
 
 class StorageClass(Manifest, frozen=True):
-    unused = "apiVersion kind allowVolumeExpansion mountOptions parameters reclaimPolicy"
+    unused = "apiVersion kind allowVolumeExpansion mountOptions reclaimPolicy"
     provisioner: Text
+    parameters: dict[str, str] = {}
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
 
@@ -108,15 +113,47 @@ class DriverLimit(Wire, frozen=True):
     count: Count | None = None
 
 
-class CsiDriver(Wire, frozen=True):
+class NodeDriver(Wire, frozen=True):
     unused = "nodeID topologyKeys"
     name: Text
     allocatable: DriverLimit = DriverLimit()
 
 
 class CsiNodeSpec(Wire, frozen=True):
-    drivers: tuple[CsiDriver, ...] = ()
+    drivers: tuple[NodeDriver, ...] = ()
 
 
 class CsiNode(Manifest, frozen=True):
     spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class CsiDriverSpec(Wire, frozen=True):
+    unused = None
+    storage_capacity: bool = False
+    attach_required: bool = True
+
+
+class CsiDriver(Manifest, frozen=True):
+    spec: CsiDriverSpec = CsiDriverSpec()
+
+
+class StorageCapacity(Manifest, frozen=True):
+    storage_class_name: Text
+    node_topology: LabelSelector | None = None
+    capacity: Quantity | None = None
+    maximum_volume_size: Quantity | None = None
+
+
+class AttachmentSource(Wire, frozen=True):
+    unused = "inlineVolumeSpec"
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(Wire, frozen=True):
+    unused = "attacher"
+    node_name: Text
+    source: AttachmentSource = AttachmentSource()
+
+
+class VolumeAttachment(Manifest, frozen=True):
+    spec: AttachmentSpec

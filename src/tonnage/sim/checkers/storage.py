@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from tonnage.model.labels import INSTANCE_TYPE, PREMIUM_STORAGE, ULTRA_SSD, ZONE
 from tonnage.model.nodes import Node
 from tonnage.model.pods import Pod
 from tonnage.model.volumes import (
@@ -36,6 +37,8 @@ def readiness_faults(world: World, pod: Pod) -> Iterator[str]:
             yield f"claim {name} has lost its volume"
         elif claim.deleting:
             yield f"claim {name} is being deleted"
+        elif name in pod.ephemeral_claims and pod.uid and claim.owner_uid not in (None, pod.uid):
+            yield f"claim {name} is not the pod's own"
         elif claim.bound and claim.volume:
             if claim.volume not in world.volumes:
                 yield f"volume {claim.volume} does not exist"
@@ -47,10 +50,40 @@ def is_reachable(volume: Volume, node: Node) -> bool:
     return all(node_is_among(node, terms) for terms in volume.reachable_from)
 
 
+def _sku_faults(sku: str, node: Node) -> Iterator[str]:
+    if not sku.startswith(("Premium", "Ultra")):
+        return
+    family, _, rest = node.labels.get(INSTANCE_TYPE, "").lower().partition("_")
+    by_name = family != "standard" or "s" in rest.partition("_")[0]
+    if node.labels.get(PREMIUM_STORAGE, str(by_name).lower()) == "false":
+        yield f"a {sku} disk needs premium storage"
+    if not sku.startswith("Premium_") and node.labels.get(ZONE, "").isdigit():
+        yield f"a {sku} disk needs a zone"
+    if sku.startswith("Ultra") and node.labels.get(ULTRA_SSD) == "false":
+        yield f"a {sku} disk needs Ultra SSD enabled"
+
+
+def _is_full(world: World, claim: VolumeClaim, node: Node) -> bool:
+    """Whether the driver reports too little room. A node that it says nothing of may be a planned one."""
+    driver = world.csi_drivers.get(world.storage_classes[claim.storage_class].provisioner)
+    sizes = [
+        each.largest_bytes
+        for each in (world.capacities.values() if driver and driver.reports_capacity else ())
+        if each.storage_class == claim.storage_class
+        and each.nodes is not None
+        and not unmet(node.labels, each.nodes)
+    ]
+    return bool(sizes) and max(sizes) < claim.size_bytes
+
+
 def _suits(volume: Volume, claim: VolumeClaim) -> bool:
     if volume.storage_class != claim.storage_class or volume.mode != claim.mode:
         return False
-    if volume.size_bytes < claim.size_bytes:
+    if (
+        volume.size_bytes < claim.size_bytes
+        or volume.deleting
+        or volume.attributes_class != claim.attributes_class
+    ):
         return False
     if volume.claim:
         return volume.claim == claim.key
@@ -86,6 +119,9 @@ def _provisioning_faults(world: World, claim: VolumeClaim, node: Node) -> Iterat
         yield f"claim {claim.name} is given no volume, and class {storage_class.name} cannot make one"
     elif storage_class.allowed_topologies and not node_is_among(node, storage_class.allowed_topologies):
         yield f"class {storage_class.name} may not make a volume for claim {claim.name} there"
+    elif not claim.selected_node and _is_full(world, claim, node):
+        yield f"class {storage_class.name} has no room for claim {claim.name} there"
+    yield from _sku_faults(storage_class.sku, node)
 
 
 def reach_faults(world: World, pod: Pod, node: Node, chosen: Mapping[str, str]) -> Iterator[str]:
@@ -102,6 +138,9 @@ def reach_faults(world: World, pod: Pod, node: Node, chosen: Mapping[str, str]) 
                 yield f"claim {claim.name} cannot be bound to volume {given}"
             if volume and not is_reachable(volume, node):
                 yield f"volume {volume.name} cannot be reached"
+            if volume:
+                storage_class = world.storage_classes.get(volume.storage_class)
+                yield from _sku_faults(volume.sku or (storage_class.sku if storage_class else ""), node)
         elif claim.selected_node not in ("", node.name):
             yield f"claim {claim.name} is being provisioned for {claim.selected_node}"
         elif given is None:
@@ -149,6 +188,10 @@ def attach_faults(world: World, pod: Pod, node: Node) -> Iterator[str]:
     if not wanted or node.name not in world.csi_nodes:
         return
     attached = attachments_of(world, world.residents(node.name))
+    left = (
+        world.volumes.get(each.volume) for each in world.volume_attachments.values() if each.node == node.name
+    )
+    attached.update(volume.attachment for volume in left if volume and volume.attachment)
     totals = Counter(attachment.driver for attachment in attached | wanted)
     # A node that is already over a limit still takes a pod that attaches nothing new.
     for driver in sorted({attachment.driver for attachment in wanted - attached}):

@@ -28,7 +28,15 @@ from tonnage.model.pods import (
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.model.queues import DEFAULT_QUEUES, QueueConfig
 from tonnage.model.selectors import Operator
-from tonnage.model.volumes import CsiNode, StorageClass, Volume, VolumeClaim
+from tonnage.model.volumes import (
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+)
 from tonnage.sim.checkers.ledger import Ledger, age
 from tonnage.sim.checkers.matching import is_welcome, repelling_taints, satisfies, selects_node, unmet
 
@@ -79,6 +87,9 @@ class World:
         self.volume_claims: dict[str, VolumeClaim] = {}
         self.storage_classes: dict[str, StorageClass] = {}
         self.csi_nodes: dict[str, CsiNode] = {}
+        self.csi_drivers: dict[str, CsiDriver] = {}
+        self.capacities: dict[str, StorageCapacity] = {}
+        self.volume_attachments: dict[str, VolumeAttachment] = {}
         self.budgets: dict[str, PodDisruptionBudget] = {}
         self.pod_groups: dict[str, PodGroup] = {}
         self.groups: dict[str, NodeGroup] = {}
@@ -97,6 +108,9 @@ class World:
             VolumeClaim: self.volume_claims,
             StorageClass: self.storage_classes,
             CsiNode: self.csi_nodes,
+            CsiDriver: self.csi_drivers,
+            StorageCapacity: self.capacities,
+            VolumeAttachment: self.volume_attachments,
             PodDisruptionBudget: self.budgets,
             PodGroup: self.pod_groups,
             NodeGroup: self.groups,
