@@ -8,6 +8,7 @@ from msgspec import Struct
 from tonnage.azure.catalog.builtin import builtin_catalog
 from tonnage.azure.catalog.instance_types import dropped, market
 from tonnage.azure.catalog.labels import AKS_CLUSTER, on_aks
+from tonnage.azure.catalog.regions import USUAL_REGION, region_of
 from tonnage.azure.catalog.sizes import Catalog
 from tonnage.azure.nodegroups.offline import groups_of
 from tonnage.azure.nodegroups.specs import GroupSpecs
@@ -56,17 +57,21 @@ def read_inputs(
     *,
     catalog: str | None,
     usage: str | None,
-    region: str,
+    region: str | None,
     groups: GroupInputs | None = None,
     checking: bool = False,
     fetched: Mapping[str, bytes] = EMPTY,
 ) -> Inputs:
     manifests = read_manifests(paths, checking=checking, fetched=fetched)
-    sizes = builtin_catalog() if catalog is None else read_catalog(catalog)
     objects, warnings = list(manifests.objects), list(manifests.warnings)
+    nodes = [obj for obj in objects if isinstance(obj, Node)]
+    home = region_of(nodes)
+    region = (region or home or USUAL_REGION).lower()
+    if home and home != region:
+        warnings.append(f"The nodes are in {home}, but Tonnage plans for {region}. Leave out --region.")
+    sizes = builtin_catalog(region) if catalog is None else read_catalog(catalog)
     classes = {obj.name: obj for obj in objects if isinstance(obj, NodeClass)}
     if groups:
-        nodes = (obj for obj in objects if isinstance(obj, Node))
         registered = groups_of(read_scale_sets(groups.listing), groups.specs, sizes, region, nodes)
         objects += registered.groups
         warnings += registered.warnings
@@ -85,7 +90,6 @@ def read_inputs(
     quotas = EMPTY if usage is None else read_usage(usage)
     on_sale = market(sizes, classes.values(), region, quotas, common=_aks_label(objects))
     warnings += _stray_pods(objects)
-    warnings += _other_region(objects, region) if manifests.taken_at else ()
     warnings += _empty_catalog(catalog, sizes, on_sale, classes)
     return Inputs(manifests=manifests, objects=tuple(objects), market=on_sale, warnings=tuple(warnings))
 
@@ -97,14 +101,6 @@ def _aks_label(objects: Sequence[Object]) -> Labels:
         return EMPTY
     values = [node.labels[AKS_CLUSTER] for node in nodes if AKS_CLUSTER in node.labels]
     return on_aks(min(values, default="aks")) if values or not nodes else EMPTY
-
-
-def _other_region(objects: Sequence[Object], region: str) -> Iterator[str]:
-    found = {
-        obj.labels[keys.REGION] for obj in objects if isinstance(obj, Node) and keys.REGION in obj.labels
-    }
-    if found and region.lower() not in found:
-        yield f"The nodes are in {min(found)}, but Tonnage plans for {region}. Add --region {min(found)}."
 
 
 def _stray_pods(objects: Sequence[Object]) -> Iterator[str]:

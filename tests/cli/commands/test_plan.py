@@ -88,6 +88,28 @@ def test_the_region_names_the_zones(tonnage, write):
     assert plan["launch"][0]["zone"] == "westeurope-1"
 
 
+@pytest.mark.parametrize(
+    ("labels", "flags", "region", "factor"),
+    [
+        ({"region": "westeurope"}, [], "westeurope", 1.21),
+        ({"zone": "uksouth-2"}, [], "uksouth", 1.17),
+        ({"zone": "rack-2"}, [], "eastus", 1),
+        ({"region": "newland"}, [], "newland", 1),
+        ({"region": "westeurope"}, ["--region=JapanEast"], "japaneast", 1.29),
+    ],
+)
+def test_zones_and_built_in_prices_follow_the_nodes_region(tonnage, write, labels, flags, region, factor):
+    full = node("n1", "1m", {f"topology.kubernetes.io/{key}": value for key, value in labels.items()})
+    wanted = pod("p", nodeSelector={"node.kubernetes.io/instance-type": "Standard_D4s_v5"})
+    on_demand = {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]}
+    path = write(pool("default", on_demand), NODE_CLASS, full, wanted)
+    plan = tonnage("plan", "-f", path, *flags, "-o", "json").json
+    assert plan["launch"][0]["zone"].startswith(f"{region}-")
+    assert plan["launchUsdPerHour"] == pytest.approx(0.192 * factor, abs=1e-4)
+    assert (region in plan["priceNote"]) == (factor != 1)
+    assert any("The nodes are in" in warning for warning in plan["warnings"]) == bool(flags)
+
+
 def test_the_surcharge_counts_in_the_objective(tonnage, mixed):
     plan = tonnage("plan", *mixed, "--node-surcharge", "0.15", "-o", "json").json
     assert (plan["launchUsdPerHour"], plan["effective"]["launchUsdPerHour"]) == (0.4, 0.55)

@@ -87,7 +87,7 @@ def test_a_claim_keeps_why_it_drifted_but_not_what_the_cloud_said():
 
 
 def test_another_region_than_the_nodes_earns_a_warning(tonnage):
-    assert "Add --region eastus" in tonnage("plan", "-f", VERSION_1, "--region", "westus2").err
+    assert "The nodes are in eastus" in tonnage("plan", "-f", VERSION_1, "--region", "westus2").err
 
 
 @pytest.mark.parametrize(("to", "said"), [("", "not a regular file"), ("no/such.json", "cannot be written")])

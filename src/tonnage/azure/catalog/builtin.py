@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from functools import cache
 
+from msgspec.structs import replace
+
+from tonnage.azure.catalog.regions import PRICE_FACTORS, USUAL_REGION
 from tonnage.azure.catalog.sizes import Catalog, Size
 
 # Real spot prices differ by size and by day, and none was measured.
@@ -62,8 +65,18 @@ _GPU_SERIES = (
 
 
 @cache
-def builtin_catalog() -> Catalog:
-    return Catalog(tuple(_sizes()), PRICE_NOTE)
+def builtin_catalog(region: str = USUAL_REGION) -> Catalog:
+    """Returns the sizes at the region's estimated prices, or at East US's if its level is unknown."""
+    factor = PRICE_FACTORS.get(region.lower(), 1)
+    if factor == 1:
+        return Catalog(tuple(_sizes()), PRICE_NOTE)
+    note = PRICE_NOTE.replace(";", f", times {factor:.2f} for {region.lower()};")
+    return Catalog(tuple(_scaled(size, factor) for size in _sizes()), note)
+
+
+def _scaled(size: Size, factor: float) -> Size:
+    spot = size.spot_usd_per_hour and round(size.spot_usd_per_hour * factor, 6)
+    return replace(size, usd_per_hour=round(size.usd_per_hour * factor, 6), spot_usd_per_hour=spot)
 
 
 def _sizes() -> Iterator[Size]:

@@ -5,14 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from tonnage.azure.catalog.builtin import builtin_catalog
 from tonnage.azure.catalog.instance_types import market
 from tonnage.azure.catalog.labels import AKS_CLUSTER, on_aks
+from tonnage.azure.catalog.regions import USUAL_REGION, region_of
 from tonnage.model.frozen import EMPTY
-from tonnage.model.labels import REGION
 from tonnage.model.market import Market
 from tonnage.model.nodes import Condition, Node
 from tonnage.model.pools import NodeClass
 from tonnage.model.status import ClassStatus
-
-_USUAL_REGION = "eastus"
 
 
 class ListedSeller:
@@ -26,13 +24,13 @@ class ListedSeller:
         """Reports no changes, since the built-in catalogue has none."""
 
     async def market(self, node_classes: Sequence[NodeClass]) -> Market:
-        self._region = self._region or self._label(REGION)
+        self._region = self._region or region_of(self._nodes.values())
         self._cluster = self._cluster or self._label(AKS_CLUSTER)
         question = list(node_classes), self._region, self._cluster
         if question != self._latest[0]:
             common = on_aks(self._cluster) if self._cluster else EMPTY
-            region = self._region or _USUAL_REGION
-            self._latest = question, market(builtin_catalog(), node_classes, region, common=common)
+            region = self._region or USUAL_REGION
+            self._latest = question, market(builtin_catalog(region), node_classes, region, common=common)
         return self._latest[1]
 
     async def inspect(self, node_class: NodeClass) -> ClassStatus:

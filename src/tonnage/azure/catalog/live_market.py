@@ -39,13 +39,19 @@ class Feeds:
     """A region's three listings."""
 
     def __init__(
-        self, listings: Listings, now: Callable[[], float], notify: Callable[[], None] = lambda: None
+        self,
+        listings: Listings,
+        region: str,
+        now: Callable[[], float],
+        notify: Callable[[], None] = lambda: None,
     ) -> None:
         self._listings = listings
         self.sizes: Feed[tuple[Size, ...]] = Feed(
             listings.sizes, (), every=12 * _HOUR, now=now, notify=notify
         )
-        self.prices = Feed(self._fetch_prices, fallback_prices(), every=12 * _HOUR, now=now, notify=notify)
+        self.prices = Feed(
+            self._fetch_prices, fallback_prices(region), every=12 * _HOUR, now=now, notify=notify
+        )
         self.quotas: Feed[FrozenMap[Quota]] = Feed(
             listings.quotas, EMPTY, every=10 * _MINUTE, stale_after=15 * _MINUTE, now=now, notify=notify
         )
@@ -86,7 +92,7 @@ class LiveMarket:
     ) -> None:
         self._settings, self._has_image, self._now = settings, has_image, now
         self._stirred = asyncio.Event()
-        self.feeds = Feeds(listings, now, self._stirred.set)
+        self.feeds = Feeds(listings, settings.account.region, now, self._stirred.set)
         self.sizes, self.prices, self.quotas = self.feeds.sizes, self.feeds.prices, self.feeds.quotas
         self._open = False
         self.unavailable = UnavailableOfferings(now)

@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tonnage.azure.catalog.builtin import PRICE_NOTE, builtin_catalog
+from tonnage.azure.catalog.builtin import builtin_catalog
+from tonnage.azure.catalog.regions import USUAL_REGION
 from tonnage.azure.catalog.sizes import UNKNOWN_PRICE, Size
 from tonnage.azure.client.wire import Wire
 from tonnage.azure.settings import Account
@@ -58,12 +59,13 @@ class _Page(Struct):
 
 
 @cache
-def fallback_prices() -> Prices:
-    sizes = {size.name.lower(): size for size in builtin_catalog().sizes}
+def fallback_prices(region: str = USUAL_REGION) -> Prices:
+    catalog = builtin_catalog(region)
+    sizes = {size.name.lower(): size for size in catalog.sizes}
     return Prices(
         FrozenMap({name: size.usd_per_hour for name, size in sizes.items()}),
         FrozenMap({name: size.spot_usd_per_hour or size.usd_per_hour for name, size in sizes.items()}),
-        PRICE_NOTE,
+        catalog.price_note,
     )
 
 

@@ -40,7 +40,7 @@ class Catalogue:
         key = (feeds.sizes.generation, feeds.prices.generation) if feeds else None
         if self._built is None or self._built[0] != key:
             # The groups go on, with the sizes that Tonnage knows itself, while Azure lists none.
-            sizes = builtin_catalog().sizes
+            sizes = builtin_catalog(self.region).sizes
             if feeds and feeds.sizes.value:
                 sizes = tuple(map(feeds.prices.value.applied_to, feeds.sizes.value))
             assumed = Assumptions(

@@ -47,7 +47,7 @@ async def open_groups(
         arm = twin.arm if twin else await stack.enter_async_context(open_arm(settings.account, now, fence))
 
         def feeds_for(region: str) -> Feeds:
-            return twin.feeds if twin else Feeds(AzureListings(arm, now, region), now)
+            return twin.feeds if twin else Feeds(AzureListings(arm, now, region), region, now)
 
         catalogue = Catalogue(settings, feeds_for)
         feeding = asyncio.create_task(catalogue.run(), name="azure catalogue for groups")

@@ -36,7 +36,7 @@ def check(
         list[str] | None, typer.Argument(metavar="[PATH]...", help="More paths, as for -f.")
     ] = None,
     catalog: options.CatalogFile = None,
-    region: options.Region = "eastus",
+    region: options.Region = None,
     output: options.Output = Format.TABLE,
 ) -> None:
     """Validate manifests or a queues.yaml, and list what Tonnage would not honour."""

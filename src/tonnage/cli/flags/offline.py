@@ -24,7 +24,7 @@ from tonnage.model.pools import NodePool
 class Offline(DisruptionFlags):
     files: options.Files = None
     catalog: options.CatalogFile = None
-    region: options.Region = "eastus"
+    region: options.Region = None
     usage: options.UsageFile = None
     scale_sets: options.ScaleSets = None
     now: options.Now = None

@@ -12,6 +12,7 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from tonnage.azure.catalog.regions import REGION_NAME
 from tonnage.azure.nodegroups.specs import GroupSpecs
 from tonnage.cli.render.console import progress
 from tonnage.decide.settings import Settings
@@ -44,7 +45,10 @@ CatalogFile = Annotated[
     str | None, typer.Option("--catalog", metavar="FILE", help="Sizes and prices as CSV. [default: built in]")
 ]
 Region = Annotated[
-    str, typer.Option("--region", metavar="NAME", help="The Azure region, which names the zones.")
+    str | None,
+    typer.Option(
+        "--region", metavar="NAME", help="For zones and built-in prices. [default: the nodes', or eastus]"
+    ),
 ]
 UsageFile = Annotated[
     str | None, typer.Option("--usage", metavar="FILE", help="Quota, from `az vm list-usage -o json`.")
@@ -77,9 +81,9 @@ Surcharge = Annotated[
 
 
 @contextmanager
-def reading(files: Sequence[str], region: str) -> Iterator[None]:
+def reading(files: Sequence[str], region: str | None) -> Iterator[None]:
     """Checks --region, and shows progress while large files are read."""
-    if not re.fullmatch("[A-Za-z0-9]{1,50}", region):
+    if region is not None and not REGION_NAME.fullmatch(region):
         remedy = "Write it like eastus or westeurope"
         raise InputError(f"{region!r} is not a region's name", remedy, field="--region")
     with progress("Reading", long=sum(map(_size, files)) > _LARGE_INPUT_BYTES):
