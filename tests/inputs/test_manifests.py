@@ -210,3 +210,27 @@ def test_a_rendered_chart_is_not_blamed_for_the_templates_it_carries(tmp_path):
 def test_real_manifests_are_read_without_a_warning(shared):
     got = read_manifests([str(shared / "data/manifests"), str(shared / "data/karpenter-examples")])
     assert (len(by_name(got)), len(by_name(got, NodePool)), got.warnings) == (12, 2, ())
+
+
+TEMPLATE = {"spec": {"containers": [{"name": "app"}]}}
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize(
+    ("group", "kind", "spec", "made"),
+    [
+        ("kaito.sh", "Workspace", {}, "nodes"),
+        ("kubeflow.org", "JAXJob", {}, "pods"),
+        ("workload.codeflare.dev", "AppWrapper", {}, "pods"),
+        ("example.test", "Trainer", {"roles": [{"template": TEMPLATE}]}, "pods"),
+        ("example.test", "Database", {"resources": {"requests": {"cpu": 2}}}, "pods"),
+        ("example.test", "Farm", {"vmSize": "Standard_D4s_v5"}, "nodes"),
+        ("example.test", "Backup", {"resources": {"requests": {"storage": "1Gi"}}}, ""),
+        ("example.test", "Tap", {"containers": ["app"]}, ""),
+        ("kyverno.io", "ClusterPolicy", {"pattern": TEMPLATE}, ""),
+        ("apps", "ControllerRevision", {"template": TEMPLATE}, ""),
+    ],
+)
+def test_what_makes_pods_or_nodes_and_is_not_planned_earns_a_warning(tmp_path, dump, group, kind, spec, made):
+    warnings = read(tmp_path, dump(foreign(f"{group}/v1", kind) | {"spec": spec})).warnings
+    assert [f"{kind} makes {made}," in warning for warning in warnings] == [True] * bool(made)

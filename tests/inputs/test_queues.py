@@ -21,6 +21,10 @@ def config_map(data, name="yunikorn-configs", namespace="yunikorn"):
     return json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
 
 
+def values(queues, settings=()):
+    return yaml.safe_dump({"replicaCount": 1, "yunikornDefaults": {"queues.yaml": queues, **dict(settings)}})
+
+
 def stream(*documents):
     return "# several\n" + "\n---\n".join(documents)
 
@@ -36,6 +40,16 @@ FORMS = {
     "bare, in UTF-16": A.encode("utf-16"),
     "bare, between manifests": stream(NAMESPACE, A, NAMESPACE),
     "bare, after odd line breaks": stream(NAMESPACE + "\u2028\x85\r", A),
+    "a block": yaml.safe_dump({"queues.yaml": A}),
+    "a block under data": yaml.safe_dump({"data": {"queues.yaml": A, "log.level": "INFO"}}),
+    "a block without its bar": yaml.safe_dump({"queues.yaml": yaml.safe_load(A)}),
+    "Helm values": values(A),
+    "Helm values of an old chart": yaml.safe_dump({"configuration": A}),
+    "Helm values of a parent chart": json.dumps({"yunikorn": yaml.safe_load(values(A))}),
+    "Helm values and what they render": stream(
+        values(A), config_map({"queues.yaml": A}, "yunikorn-defaults")
+    ),
+    "configs over Helm values": stream(values(B), config_map({"queues.yaml": A})),
     "a ConfigMap": config_map({"queues.yaml": A}),
     "configs over defaults": stream(
         config_map({"queues.yaml": A}), config_map({"queues.yaml": B}, "yunikorn-defaults")
@@ -60,6 +74,10 @@ def test_a_bare_file_keeps_its_scalars_and_takes_the_maps_settings(tmp_path):
 
 
 FAULTS = {
+    "a bad block": ("queues.yaml: 'partition: []'", "queues.yaml: line 1"),
+    "bad Helm values": (values("partition: []"), "Write partitions"),
+    "Helm values that differ": (stream(values(A), values(B)), "Give it only once"),
+    "Helm values that are no mapping": ("yunikornDefaults: [a]", "must be a mapping"),
     "two bare ones": (stream(A, B), "differ from those earlier in this file"),
     "bare and a ConfigMap": (stream(A, config_map({"queues.yaml": B})), "differ from those in"),
     "two namespaces": (
@@ -85,6 +103,13 @@ def test_a_misspelt_queues_yaml_in_a_folder_is_not_passed_over(tmp_path):
     (tmp_path / "queues.yaml").write_text("partition: []")
     with pytest.raises(InputError, match="Write partitions"):
         read_manifests([str(tmp_path)])
+
+
+def test_a_release_gives_its_queues_and_settings(tmp_path):
+    spec = {"values": yaml.safe_load(values(A, {"service.disableGangScheduling": True}))}
+    release = {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "spec": spec}
+    config = only(read(tmp_path, release), QueueConfig)
+    assert (config.queues, config.gangs) == (only(read(tmp_path, A), QueueConfig).queues, False)
 
 
 def test_check_warns_of_what_plan_refuses(tmp_path, capsys):

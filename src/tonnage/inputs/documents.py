@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -32,6 +32,19 @@ class Document(Struct, frozen=True):
     @property
     def is_blank(self) -> bool:
         return self.kind is None and self.parsed(lambda _: None) == {}
+
+    def mappings_with(self, keys: Sequence[str]) -> Iterator[dict[str, object]]:
+        """Yields each mapping, at any depth, that has one of the keys."""
+        if isinstance(self.body, Raw) and not re.search("|".join(keys).encode(), memoryview(self.body)):
+            return
+        values = [self.parsed(lambda _: None)]
+        while values:
+            if isinstance(value := values.pop(), list):
+                values += value
+            elif isinstance(value, dict):
+                values += value.values()
+                if not value.keys().isdisjoint(keys):
+                    yield value
 
     def parsed(self, warn: Report) -> object:
         if not isinstance(self.body, Raw):

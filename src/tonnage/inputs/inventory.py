@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.inputs.documents import Document
+from tonnage.inputs.makers import what_it_makes
 from tonnage.inputs.snapshot import gap_note, is_snapshot, read_heading
 from tonnage.kube.decode.decoder import Decoder
 from tonnage.kube.decode.priorities import PRIORITY_MAP
@@ -30,24 +31,6 @@ MAX_PODS = 1_000_000
 HELM_TESTS = "Helm test"
 NOT_MANIFESTS = "other document"
 
-_POD_MAKERS = {
-    "": "ReplicationController",
-    "batch": "CronJob",
-    "apps.kruise.io": "CloneSet DaemonSet StatefulSet",
-    "apps.openshift.io": "DeploymentConfig",
-    "argoproj.io": "CronWorkflow Rollout Workflow",
-    "batch.volcano.sh": "Job",
-    "flink.apache.org": "FlinkDeployment",
-    "helm.toolkit.fluxcd.io": "HelmRelease",
-    "jobset.x-k8s.io": "JobSet",
-    "keda.sh": "ScaledJob",
-    "kubeflow.org": "MPIJob Notebook PyTorchJob TFJob XGBoostJob",
-    "leaderworkerset.x-k8s.io": "LeaderWorkerSet",
-    "monitoring.coreos.com": "Alertmanager Prometheus",
-    "ray.io": "RayCluster RayJob RayService",
-    "serving.knative.dev": "Service",
-    "sparkoperator.k8s.io": "ScheduledSparkApplication SparkApplication",
-}
 _SCALERS = (("autoscaling", "HorizontalPodAutoscaler"), ("keda.sh", "ScaledObject"))
 
 
@@ -220,9 +203,10 @@ class Inventory:
         ambiguous = group and kind in (*KINDS, "Service")
         name = f"{kind}.{group}" if ambiguous else kind
         self.passed_over[name] += 1
-        if kind in _POD_MAKERS.get(group, "").split():
-            problem = f"a {name} makes pods, and only those that are in the input are planned"
-            note = InputError(problem, "To count more, add them as a Job or a Deployment")
+        if made := what_it_makes(group, kind, document):
+            problem = f"a {name} makes {made}, and only those that are in the input are planned"
+            form = "a Job or a Deployment" if made == "pods" else "Nodes, or a NodePool with replicas"
+            note = InputError(problem, f"To count more, add them as {form}")
         elif (group, kind) in _SCALERS and not document.stored:
             note = InputError(
                 "autoscaling of replicas is not modelled", "Set spec.replicas to the count to plan for"

@@ -1,7 +1,9 @@
-"""Gathers the queue configuration from wherever the input has it: a bare queues.yaml, or ConfigMaps."""
+"""Gathers the queue configuration from wherever the input has it: a bare file, Helm values or ConfigMaps."""
 
 import codecs
+import json
 import re
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import PurePath
 
@@ -11,11 +13,14 @@ from msgspec import Raw
 from tonnage.inputs.documents import Document
 from tonnage.inputs.inventory import Inventory
 from tonnage.kube.yunikorn.maps import CONFIGS, DEFAULTS, ConfigData, Merged, judge_maps
+from tonnage.kube.yunikorn.spec import inside
 from tonnage.kube.yunikorn.verdict import Verdict, judge_queues
 from tonnage.model.errors import InputError
 from tonnage.model.queues import QueueConfig
 
 _BARE_NAMES = ("queues.yaml", "queues.yml")
+_QUEUES_KEY, _HELM_KEY = "queues.yaml", "yunikornDefaults"
+_RELEASES = ("HelmRelease", "Application")  # Flux's and Argo CD's, which hold a chart's values.
 _DOCUMENT_END = re.compile(rb"(?<=[\r\n])(---|\.\.\.)(\s|$)")
 _LINE_BREAK = re.compile("\r\n|\r|\n|\x85|\u2028|\u2029".encode())  # All that libyaml counts.
 
@@ -24,23 +29,68 @@ class QueueSources:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._bare: dict[str, Verdict] = {}  # By file.
+        # Keys that were given without their ConfigMap: by its name and the key, the text and its file.
+        self._loose: dict[str, dict[str, tuple[str, str]]] = {DEFAULTS: {}, CONFIGS: {}}
 
     def take(self, document: Document, data: bytes, file: str) -> bool:
-        """Keeps the document, which came from `data`, if it is a bare queues.yaml. Says if it was."""
+        """Keeps the document, which came from `data`, if it holds queues. Says if that was all of it."""
         if document.api_version is not None or document.kind is not None:
+            if document.kind in _RELEASES:
+                self._take_values(document, file)
             return False
-        body = document.parsed(lambda _: None)
-        if not (isinstance(body, dict) and ("partitions" in body or PurePath(file).name in _BARE_NAMES)):
+        if not isinstance(body := document.parsed(lambda _: None), dict):
             return False
-        verdict = judge_queues(_source_of(document, data)).inside(file=file)
-        if self._bare.setdefault(file, verdict).config != verdict.config:
-            raise _conflict("earlier in this file", obj=document.place)
+        block = body["data"] if body.keys() == {"data"} else body
+        if isinstance(block, dict) and _QUEUES_KEY in block:
+            self._take_text(block[_QUEUES_KEY], _QUEUES_KEY, document, file)
+            self._take_keys(CONFIGS, {key: block[key] for key in block if key != _QUEUES_KEY}, file)
+        elif isinstance(text := body.get("configuration"), str) and re.search("(?m)^partitions:", text):
+            self._take_text(text, "configuration", document, file)  # The chart's key before YuniKorn 1.2.
+        elif not self._take_values(document, file):
+            if "partitions" not in body and PurePath(file).name not in _BARE_NAMES:
+                return False
+            self._keep(judge_queues(_source_of(document, data)), document, file)
         return True
+
+    def _take_values(self, document: Document, file: str) -> bool:
+        """Keeps what YuniKorn's chart would put in `yunikorn-defaults`, also as another chart's part."""
+        found = [values[_HELM_KEY] or {} for values in document.mappings_with([_HELM_KEY])]
+        for keys in found:
+            if not isinstance(keys, dict):
+                raise InputError("must be a mapping", f"Put the queues under {_QUEUES_KEY}", field=_HELM_KEY)
+            self._take_keys(DEFAULTS, keys, file)
+        return bool(found)
+
+    def _take_keys(self, name: str, keys: Mapping[str, object], file: str) -> None:
+        for key, value in keys.items():
+            text, first_file = self._loose[name].setdefault(key, (_as_text(value), file))
+            if text != _as_text(value):
+                raise InputError(f"differs from the one in {first_file}", "Give it only once", field=key)
+
+    def _take_text(self, value: object, key: str, document: Document, file: str) -> None:
+        try:
+            verdict = judge_queues(_as_text(value).encode(errors="surrogatepass"))
+        except InputError as error:
+            raise inside(error, key) from None
+        self._keep(verdict.inside(key), document, file)
+
+    def _keep(self, verdict: Verdict, document: Document, file: str) -> None:
+        if self._bare.setdefault(file, verdict.inside(file=file)).config != verdict.config:
+            raise _conflict("earlier in this file", obj=document.place)
+
+    def _config_data(self, name: str) -> ConfigData:
+        found = self._inventory.config_map(name)
+        data = dict(found.data) if found else {}
+        for key, (text, file) in self._loose[name].items():
+            if data.setdefault(key, text).strip() != text.strip():
+                problem = f"differs from the one in ConfigMap/{name}"
+                raise InputError(problem, "Give it only once", file=file, field=key)
+        return ConfigData(data, found.binary_data if found else {})
 
     def resolve(self, *, checking: bool) -> tuple[QueueConfig | None, str]:
         """Returns the queues and their file. When `checking`, refusing valid queues only warns."""
-        notes, found = self._inventory.notes, map(self._inventory.config_map, (DEFAULTS, CONFIGS))
-        maps = Merged(*(ConfigData(one.data, one.binary_data) if one else None for one in found))
+        notes = self._inventory.notes
+        maps = Merged(self._config_data(DEFAULTS), self._config_data(CONFIGS))
         try:
             verdict, file = self._judge(maps)
         except InputError as error:
@@ -74,7 +124,14 @@ class QueueSources:
 
     def _file_of(self, name: str) -> str:
         found = self._inventory.config_map(name)
-        return self._inventory.file_of(found) if found else ""
+        files = {key: file for key, (_, file) in self._loose.get(name, {}).items()}
+        loose = files.get(_QUEUES_KEY) or min(files.values(), default="")
+        return self._inventory.file_of(found) if found else loose
+
+
+def _as_text(value: object) -> str:
+    """Returns a value as a ConfigMap would hold it: `true` is a text, and a mapping is YAML."""
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=str)
 
 
 def _conflict(where: str, *, file: str = "", obj: str = "") -> InputError:
