@@ -54,6 +54,13 @@ def test_the_required_columns_give_a_size_in_three_zones_with_no_spot(tmp_path):
         ("encryption_at_host", "0", False),
         ("trusted_launch", "", None),
         ("arch", "x64", "amd64"),
+        *(
+            ("name", cell, "Standard_D4s_v5")
+            for cell in ("D4s v5", "D4s_v5", "d4sv5", "STANDARD_D4S_V5", "Standard D4s v5", "standard-d4s-v5")
+        ),
+        ("name", "ds2 v2", "Standard_DS2_v2"),
+        ("name", "nv4ads v710 v5", "Standard_NV4ads_V710_v5"),
+        ("name", "E8-4s v5", "Standard_E8-4s_v5"),
         ("arch", "Arm64", "arm64"),
     ],
 )
@@ -64,6 +71,8 @@ def test_a_cell_sets_its_field(tmp_path, column, cell, want):
 @pytest.mark.parametrize(
     ("column", "cell"),
     [
+        ("name", "general purpose"),
+        ("name", "Standard_D4s_v5 (cheap)"),
         ("vcpus", "2.5"),
         ("vcpus", "2000000"),
         ("memory_mib", "8589934592"),
@@ -87,8 +96,22 @@ def test_a_bad_cell_is_refused_by_row_and_column(tmp_path, column, cell):
 
 
 def test_a_size_listed_twice_is_refused_whatever_its_case(tmp_path):
-    with pytest.raises(InputError, match=r"sizes.csv: row 3: name: Standard_D2s_V5 is also in row 2"):
+    with pytest.raises(InputError, match=r"sizes.csv: row 3: name: Standard_D2s_v5 is also in row 2"):
         read(tmp_path, {}, {"name": "Standard_D2s_V5"})
+
+
+@pytest.mark.parametrize(
+    ("header", "meant"),
+    [
+        ("Spot price", "spot_usd_per_hour"),
+        ("Availability Zones", "zones"),
+        ("permium_storage", "premium_storage"),
+    ],
+)
+def test_a_column_that_is_spelt_otherwise_is_refused(tmp_path, header, meant):
+    with pytest.raises(InputError, match=f"'{header}' would not be read. Rename it to {meant}"):
+        read(tmp_path, {header: "1"})
+    assert read(tmp_path, {header: "1", meant: "1", "notes": "x"}).sizes
 
 
 def test_a_catalogue_without_sizes_is_refused(tmp_path):

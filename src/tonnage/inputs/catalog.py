@@ -7,23 +7,24 @@ from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
-from tonnage.azure.catalog.sizes import USUAL_ZONES, Catalog, Size
+from tonnage.azure.catalog.sizes import USUAL_ZONES, Catalog, Size, azure_spelling
 from tonnage.inputs.table import Row, Table, shown
 from tonnage.model.errors import InputError
 
 _REQUIRED = ("name", "family", "vcpus", "memory_mib", "gpus", "arch", "usd_per_hour")
-_OPTIONAL = (
-    "spot_usd_per_hour",
-    "zones",
-    "max_data_disks",
-    "ephemeral_os_disk_gb",
-    "premium_storage",
-    "accelerated_networking",
-    "encryption_at_host",
-    "trusted_launch",
-    "ephemeral_os_placement",
-    "hyperv_generations",
-)
+# Each with what gives it away in a header that is spelt otherwise.
+_OPTIONAL = {
+    "spot_usd_per_hour": "^spot$|spot.*(usd|price|cost|hour|hr)|(usd|price|cost|hour|hr).*spot",
+    "zones": "^(availability|avail)?zone|^azs?$",
+    "max_data_disks": "datadisk|^(max)?disks$",
+    "ephemeral_os_disk_gb": "ephemeral.*(gb|gib|size)",
+    "premium_storage": "premium",
+    "accelerated_networking": "accel.*net",
+    "encryption_at_host": "encryption",
+    "trusted_launch": "trusted",
+    "ephemeral_os_placement": "ephemeral.*placement",
+    "hyperv_generations": "hyperv",
+}
 
 # Each is a few times Azure's largest.
 _MAX_VCPUS = 10_000
@@ -39,7 +40,8 @@ _ZONE = re.compile(r"(?:[a-z][a-z0-9]*-)?([1-9])")
 
 
 def read_catalog(path: str) -> Catalog:
-    table = Table(path, required=_REQUIRED, optional=_OPTIONAL)
+    table = Table(path, required=_REQUIRED, optional=tuple(_OPTIONAL))
+    table.refuse_lookalikes(_OPTIONAL)
     if not table.rows:
         raise InputError("the catalogue lists no sizes", "Add a row under the header", file=table.file)
     sizes: list[Size] = []
@@ -89,7 +91,7 @@ def _cell(size: Size, column: str) -> str:
 
 def _size(row: Row, zones: tuple[int, ...]) -> Size:
     return Size(
-        name=row.text("name"),
+        name=_name(row),
         quota_family=row.cell("family"),
         vcpus=row.whole("vcpus", at_most=_MAX_VCPUS),
         memory_mib=row.whole("memory_mib", at_most=_MAX_MEMORY_MIB),
@@ -107,6 +109,14 @@ def _size(row: Row, zones: tuple[int, ...]) -> Size:
         ephemeral_os_placement=_placement(row) if row.has("ephemeral_os_placement") else None,
         hyperv_generations=_generations(row) if row.has("hyperv_generations") else None,
     )
+
+
+def _name(row: Row) -> str:
+    spelled = row.text("name")
+    # Azure's own listing has names outside its pattern. They are kept, and earn a warning.
+    if (name := azure_spelling(spelled)) or re.fullmatch(r"(Standard|Basic)_[\w-]+", spelled):
+        return name or spelled
+    raise row.error("name", f"{shown(spelled)} is not a VM size", "Write it like Standard_D4s_v5")
 
 
 def _placement(row: Row) -> str:

@@ -1,15 +1,16 @@
 """Everything that an offline command is given, read and completed with stated assumptions."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tonnage.azure.catalog.builtin import builtin_catalog
 from tonnage.azure.catalog.instance_types import dropped, market
 from tonnage.azure.catalog.labels import AKS_CLUSTER, on_aks
 from tonnage.azure.catalog.regions import USUAL_REGION, region_of
-from tonnage.azure.catalog.sizes import Catalog
+from tonnage.azure.catalog.sizes import Catalog, parse_name
 from tonnage.azure.nodegroups.offline import groups_of
 from tonnage.azure.nodegroups.specs import GroupSpecs
 from tonnage.inputs.catalog import read_catalog
@@ -17,7 +18,7 @@ from tonnage.inputs.manifests import Manifests, read_manifests
 from tonnage.inputs.scale_sets import read_scale_sets
 from tonnage.inputs.usage import read_usage
 from tonnage.model import labels as keys
-from tonnage.model.frozen import EMPTY
+from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.labels import Labels
 from tonnage.model.market import Market
 from tonnage.model.nodes import Node
@@ -89,6 +90,8 @@ def read_inputs(
                 )
     quotas = EMPTY if usage is None else read_usage(usage)
     on_sale = market(sizes, classes.values(), region, quotas, common=_aks_label(objects))
+    on_sale = replace(on_sale, left_out=_left_out(sizes, classes.values()))
+    warnings += _odd_names(catalog, sizes)
     warnings += _stray_pods(objects)
     warnings += _empty_catalog(catalog, sizes, on_sale, classes)
     return Inputs(manifests=manifests, objects=tuple(objects), market=on_sale, warnings=tuple(warnings))
@@ -111,6 +114,23 @@ def _stray_pods(objects: Sequence[Object]) -> Iterator[str]:
         yield (
             f"Pod/{strays[0].key}{more}: bound to a node that is not in the input ({strays[0].node_name}), "
             "so neither planned nor counted. Add the nodes, as `kubectl get nodes -o yaml` prints them."
+        )
+
+
+def _left_out(sizes: Catalog, classes: Iterable[NodeClass]) -> FrozenMap[str]:
+    """Returns the sizes that suit no node class, each with a reason."""
+    by_class = [dropped(sizes, node_class) for node_class in classes] or [{}]
+    return FrozenMap(
+        {name: why for name, why in by_class[0].items() if all(name in each for each in by_class)}
+    )
+
+
+def _odd_names(path: str | None, sizes: Catalog) -> Iterator[str]:
+    if odd := sorted(size.name for size in sizes.sizes if not parse_name(size.name)):
+        more = f" and {len(odd) - 1:,} more" if len(odd) > 1 else ""
+        yield (
+            f"{path}: {odd[0]}{more}: the name does not follow Azure's pattern, so no NodePool buys it. "
+            "Write it like Standard_D4s_v5, or remove the row."
         )
 
 

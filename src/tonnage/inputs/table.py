@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tonnage.inputs.text import read_text, show_path
 from tonnage.model.errors import InputError
+from tonnage.model.wording import nearest
 
 MAX_ROWS = 2_000_000
 _HEADER_WITHIN_LINES = 50
@@ -36,7 +37,20 @@ class Table:
             self.rows = [Row(self, number, cells) for number, cells in _records(lines, header)]
         except InputError as error:
             raise error.within(file=self.file) from None
-        self._delimiter = header.delimiter
+        self._delimiter, self._header = header.delimiter, header
+
+    def refuse_lookalikes(self, signs: Mapping[str, str]) -> None:
+        """Refuses an unknown column that seems meant for an absent one. `signs` has a pattern for each."""
+        header = self._header
+        for position, name in enumerate(header.names):
+            if position in self.columns.values():
+                continue
+            for column, sign in signs.items():
+                alike = re.search(sign, name) or nearest(name, [_fold(column)], likeness=0.8)
+                if alike and column not in self.columns:
+                    problem = f"the column {shown(header.cells[position])} would not be read"
+                    remedy = f"Rename it to {column}, or remove it"
+                    raise InputError(problem, remedy, file=self.file, obj=f"row {header.line}")
 
     @cached_property
     def decimal_mark(self) -> str | None:
@@ -126,6 +140,7 @@ class _Header(NamedTuple):
     line: int
     delimiter: str
     names: list[str]  # Folded, without the empty ones at the end.
+    cells: list[str]  # As they are written.
 
 
 def _fold(name: str) -> str:
@@ -142,7 +157,7 @@ def _find_header(lines: list[str], required: Sequence[str]) -> _Header:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             except csv.Error:
                 continue
-            header = _Header(number, delimiter, _trimmed(map(_fold, cells)))
+            header = _Header(number, delimiter, _trimmed(map(_fold, cells)), cells)
             absent = [column for column in required if _fold(column) not in header.names]
             if not absent:
                 return header

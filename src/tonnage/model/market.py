@@ -53,6 +53,8 @@ class Market(Struct, frozen=True, kw_only=True):
     quotas: FrozenMap[Quota] = EMPTY  # By lower-case name. A quota that is absent does not limit.
     quotas_read_at: float | None = None  # VMs launched later are not in `used` yet. None: all are.
     price_note: str = ""  # Shown beside prices that are not live, such as "approximate list prices of ...".
+    # Why each size of the catalogue is not on sale. None where `--catalog` cannot change what is.
+    left_out: FrozenMap[str] | None = None
 
     @property
     def fixed_keys(self) -> frozenset[str]:

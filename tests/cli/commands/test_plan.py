@@ -185,3 +185,12 @@ def test_the_daemons_of_aks_are_counted_on_new_nodes(tonnage, write):
     spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
     proxy = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "proxy"}, "spec": spec}
     assert tonnage("plan", "-f", write(proxy, pod("p")), "-o", "json").json["launch"][0]["daemonSetPods"] == 1
+
+
+def test_no_row_of_a_catalogue_is_left_out_in_silence(tonnage, write):
+    rows = "Standard_F1s,,1,2048,0,amd64,0.05\nStandard_Mine,,4,16384,0,amd64,0.05\n"
+    inputs = "-f", write(pool(), NODE_CLASS, pod("p")), "--catalog", write(CATALOG + rows, name="sizes.csv")
+    plan = tonnage("plan", *inputs, "-o", "json").json
+    assert plan["sizesLeftOut"].keys() == {"Standard_F1s", "Standard_Mine"}
+    assert ["Standard_Mine" in warning for warning in plan["warnings"]] == [True]
+    assert "Left out of the catalogue: Standard_F1s, because" in tonnage("plan", *inputs).out

@@ -88,6 +88,25 @@ def parse_name(name: str) -> SizeName | None:
     )
 
 
+_LOOSE_NAME = re.compile(
+    r"(?:(standard|basic)_?)?([a-z]{1,3})_?([0-9]+(?:-[0-9]+)?)([a-z]*?)(?:(v[0-9]{1,2})|((?:[_-][a-z0-9]+)*))"
+)
+_MARKS = {mark.lower(): mark for mark in ("cc", "flex", "noIB", "xl", "NDR", "Promo")}
+
+
+def azure_spelling(name: str) -> str | None:
+    """Spells `D4s v5` or `standard_d4s_v5` as Azure's API does. Returns None if it is no size's name."""
+    if not (parts := _LOOSE_NAME.fullmatch("_".join(name.lower().replace("standard-", "standard_").split()))):
+        return None
+    tier, letters, cores, features, version, rest = parts.groups("")
+    marks = [
+        mark if re.fullmatch("v[0-9]{1,2}", mark) else _MARKS.get(mark, mark.upper())
+        for mark in re.findall("[a-z0-9]+", version + rest)
+    ]
+    spelled = "_".join([tier.title() or "Standard", letters.upper() + cores + features, *marks])
+    return spelled if parse_name(spelled) else None
+
+
 # The GPU series that AKS images can run. Azure's listing counts GPUs but does not say whose they are.
 class Gpu(Struct, frozen=True):
     manufacturer: str

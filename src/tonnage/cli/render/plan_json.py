@@ -29,6 +29,7 @@ def document(
         "baselineComparable": listed.baseline_comparable,
         "effective": _prices(effective, [launch.effective_usd_per_hour for launch in plan.launches]),
         "priceNote": inputs.market.price_note or None,
+        "sizesLeftOut": dict(inputs.market.left_out or {}),
         "passedOver": inputs.manifests.passed_over,
     }
 

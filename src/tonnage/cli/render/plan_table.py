@@ -87,6 +87,10 @@ def show_footnotes(inputs: Inputs, *, prices: bool) -> None:
     notes = []
     if prices and inputs.market.price_note:
         notes.append(f"Prices are {inputs.market.price_note}. Give your own with --catalog.")
+    if not inputs.market.price_note and (left_out := inputs.market.left_out):
+        name, why = min(left_out.items())
+        more = f", and {len(left_out) - 1:,} more that -o json lists" if len(left_out) > 1 else ""
+        notes.append(f"Left out of the catalogue: {name}, because {why}{more}.")
     if passed_over := inputs.manifests.passed_over:
         notes.append(
             f"Passed over: {', '.join(f'{number:,} {kind}' for kind, number in passed_over.items())}."
