@@ -194,3 +194,48 @@ def test_no_row_of_a_catalogue_is_left_out_in_silence(tonnage, write):
     assert plan["sizesLeftOut"].keys() == {"Standard_F1s", "Standard_Mine"}
     assert ["Standard_Mine" in warning for warning in plan["warnings"]] == [True]
     assert "Left out of the catalogue: Standard_F1s, because" in tonnage("plan", *inputs).out
+
+
+SIZE = "node.kubernetes.io/instance-type"
+
+
+def among(key, *values):
+    return {"key": key, "operator": "In", "values": list(values)}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "fix"),
+    [
+        ("agentpool", "etl", "or select karpenter.sh/nodepool=default instead"),
+        ("kubernetes.azure.com/agentpool", "etl", "or select karpenter.sh/nodepool=default instead"),
+        ("karpenter.sh/nodepool", "etl", "or add a NodePool"),
+        ("kubernetes.azure.com/os-sku", "AzureLinux", "whose AKSNodeClass"),
+        ("kubernetes.io/os", "windows", "Accept kubernetes.io/os=linux"),
+        ("accelerator", "nvidia", "Drop the requirement"),
+        (SIZE, "Standard_D2s_v4", "--catalog"),
+        (SIZE, "standard_d2s_v5", "Write Standard_D2s_v5"),
+        ("karpenter.azure.com/sku-family", "M", "--catalog"),
+        (SIZE, "Standard_D8s_v5", "allow it in NodePool"),
+        ("team", "etl", "allow it in NodePool"),
+    ],
+)
+def test_allowing_a_label_in_the_pool_is_suggested_only_where_it_works(
+    tonnage, write, catalog, key, value, fix
+):
+    def planned(*requirements):
+        path = write(pool("default", *requirements), NODE_CLASS, pod("p", nodeSelector={key: value}))
+        return tonnage("plan", "-f", path, *catalog, "-o", "json")
+
+    (wait,) = planned(among(SIZE, "Standard_D2s_v5")).json["waiting"]
+    tried = planned(among(key, value))
+    assert fix in wait["fix"]
+    assert ("allow it" in wait["fix"]) == (tried.status == 0 and not tried.json["waiting"])
+
+
+@pytest.mark.parametrize("others", [[], ["Standard_D2s_v5"]])
+def test_a_pools_size_that_the_catalogue_lacks_is_called_that(tonnage, write, catalog, others):
+    path = write(pool("default", among(SIZE, "Standard_D2s_v4", *others)), NODE_CLASS, pod("p"))
+    plan = tonnage("plan", "-f", path, *catalog, "-o", "json").json
+    (warning,) = plan["warnings"]
+    assert "the catalogue has no size Standard_D2s_v4" in warning
+    assert ["--catalog" in wait["fix"] for wait in plan["waiting"]] == ([] if others else [True])

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from tonnage.decide.explain.sizes import absent_sizes, names_sizes, no_such_size
 from tonnage.decide.offerings.nodegroups.sources import group_warnings
-from tonnage.decide.offerings.offers import Offers
+from tonnage.decide.offerings.offers import Offers, Stock
 from tonnage.model.market import Market
 from tonnage.model.pools import NodePool
 from tonnage.model.selectors import equal_to, matches
@@ -23,16 +24,24 @@ def faulty_pools(view: View, market: Market, offers: Offers) -> Iterator[str]:
         elif pool.node_class not in market.instance_types:
             yield f"NodePool/{name}: AKSNodeClass {pool.node_class} is missing or not Ready."
         elif name not in stocked and not pool.deleting:
-            unmet = _unmet(pool, market)
+            unmet = _unmet(pool, market, offers.stock)
             if unmet or pool.replicas is None:  # A static pool is never among the offers for pods.
                 why = unmet or "no size on sale meets them all. Widen them"
                 yield f"NodePool/{name}: spec.template.spec.requirements: {why}."
+        elif not pool.deleting:
+            named = filter(names_sizes, pool.requirements)
+            if absent := [words for need in named for words in absent_sizes(need, offers.stock)]:
+                more = f", and {len(absent) - 1:,} more cannot be bought either" if len(absent) > 1 else ""
+                problem, fix = absent[0]
+                yield f"NodePool/{name}: spec.template.spec.requirements: {problem}{more}. {fix}."
 
 
-def _unmet(pool: NodePool, market: Market) -> str | None:
+def _unmet(pool: NodePool, market: Market, stock: Stock) -> str | None:
     sizes = market.instance_types[pool.node_class]
     left = [{**size.labels, **offering.labels} for size in sizes for offering in size.offerings]
     for need in pool.requirements + equal_to(pool.labels):
+        if words := no_such_size(need, stock):
+            return ". ".join(words)
         if left and need.key in market.cloud_keys and any(need.key in labels for labels in left):
             left = [labels for labels in left if matches([need], labels)]
             if not left:

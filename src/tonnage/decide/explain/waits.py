@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonnage.decide.explain.case import Candidates, Case
+from tonnage.decide.explain.sizes import no_such_size
 from tonnage.decide.explain.wording import describe, tally
 from tonnage.decide.fit.asks import Ask
 from tonnage.decide.fit.rules import Check, node_checks, sharing_checks
@@ -167,6 +168,11 @@ def _no_supply(draft: Draft, view: View) -> tuple[str, str]:
         fix = "Add a NodePool that has no replicas and whose AKSNodeClass is Ready"
         return f"there is no node, and no NodePool ({names}) can buy one for a pod", fix
     if not len(draft.offerings.offers):
+        stock = draft.offerings.offers.stock
+        for pool, _ in stock.pools:
+            for need in pool.requirements:
+                if words := no_such_size(need, stock):
+                    return f"NodePool {pool.name} needs {need}, and {words[0]}", words[1]
         return (
             f"no size in the catalogue meets the requirements of {', '.join(pools)}",
             "Widen the pool's requirements",

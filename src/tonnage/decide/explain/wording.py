@@ -9,15 +9,16 @@ import numpy as np
 
 from tonnage.decide.explain.case import Case, Words
 from tonnage.decide.explain.purchases import PURCHASE_WORDINGS
+from tonnage.decide.explain.sizes import no_such_size
 from tonnage.decide.fit.rules import Check
 from tonnage.decide.fit.topology import PLANNED, Repelled, spread_floor
 from tonnage.decide.offerings.nodegroups.sources import GroupPool, title
-from tonnage.model.labels import HOSTNAME
+from tonnage.model.label_keys import is_open
+from tonnage.model.labels import HOSTNAME, NODE_POOL
 from tonnage.model.plan import Reason
 from tonnage.model.pods import AffinityTerm, Exclusive, PodQuery, Spread
-from tonnage.model.pools import NodePool
 from tonnage.model.resources import CPU, MEMORY, PODS, show_amount
-from tonnage.model.selectors import NodeSelector, Operator, Requirement, show_selector
+from tonnage.model.selectors import NodeSelector, Operator, Requirement, matches, show_selector
 from tonnage.model.taints import is_transient, untolerated
 from tonnage.state.table import CEILING, attach_driver
 
@@ -51,10 +52,27 @@ def _pods(query: PodQuery) -> str:
     return "an absent selector" if query.selector is None else show_selector(query.selector)
 
 
-def _allow(pool: NodePool | None) -> str:
+def _other_fix(need: Requirement, case: Case) -> str:
+    """Returns how nodes could come to meet the requirement, or the empty string if they cannot."""
+    pool, stock = case.where.pool, case.draft.offerings.offers.stock
+    if pool is None:
+        return "label a node so"
     if isinstance(pool, GroupPool):
         return f"give the nodes of {title(pool)} that label, and its scale set a node-template tag for it"
-    return f"allow it in NodePool {pool.name}" if pool else "label a node so"
+    if need.key == NODE_POOL:
+        return "add a NodePool that it accepts"
+    if not is_open(need.key):
+        if need.key.rpartition("/")[2] == "agentpool":
+            return f"select {NODE_POOL}={pool.name} instead, as no NodePool may set {need.key}"
+        return ""
+    if need.key in stock.cloud_keys:
+        sizes = stock.instance_types[pool.node_class]
+        if not any(
+            matches([need], {**size.labels, **one.labels}) for size in sizes for one in size.offerings
+        ):
+            by_class = need.key.endswith(("/aksnodeclass", "/os-sku", "/fips_enabled"))
+            return "add a NodePool whose AKSNodeClass gives that" if by_class else ""
+    return f"allow it in NodePool {pool.name}"
 
 
 def _selector(clause: Requirement | NodeSelector, case: Case) -> Words:
@@ -68,15 +86,18 @@ def _selector(clause: Requirement | NodeSelector, case: Case) -> Words:
             f"it needs {clause}, which a new node cannot have",
             "Select by another label, or bring that node back",
         )
-    allow = _allow(where.pool)
+    from_catalog = where.pool and not isinstance(where.pool, GroupPool)
+    if from_catalog and (words := no_such_size(clause, case.draft.offerings.offers.stock)):
+        return f"it needs {clause}, and {words[0]}", words[1]
+    otherwise = f", or {fix}" if (fix := _other_fix(clause, case)) else ""
     if not offered:
         keys = {key for row in np.flatnonzero(where.rows)[:50] for key in where.table[int(row)].labels}
         if close := difflib.get_close_matches(clause.key, sorted(keys), n=1, cutoff=0.9):
             return message, f"Check the key: {close[0]} exists"
-        return message, f"Drop the requirement, or {allow}"
+        return message, f"Drop the requirement{otherwise}"
     wanted = clause.values[0] if clause.operator is Operator.IN else ""
     nearest = difflib.get_close_matches(wanted, offered, n=1, cutoff=0.5) or offered
-    return f"{message} (found: {_listed(offered)})", f"Accept {clause.key}={nearest[0]}, or {allow}"
+    return f"{message} (found: {_listed(offered)})", f"Accept {clause.key}={nearest[0]}{otherwise}"
 
 
 def _volume_topology(clause: str | NodeSelector, case: Case) -> Words:

@@ -90,6 +90,7 @@ class OfferCache:
             settings.groups,
             settings.caps,
             features=tuple(_features(view, pools)) if any(spec.features for spec in specs) else (),
+            left_out=market.left_out,
         )
         if self._last is None or self._last.stock != stock:
             self._last = Offers(stock)

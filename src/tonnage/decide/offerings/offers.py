@@ -53,6 +53,7 @@ class Stock(Struct, frozen=True):
     policy: GroupPolicy = GroupPolicy()
     caps: Caps = Caps()
     features: tuple[tuple[NodePool, tuple[str, ...]], ...] = ()  # By pool, if any pod needs one.
+    left_out: FrozenMap[str] | None = None  # As in the market.
 
 
 def buys_for_pods(pool: NodePool, market: Market) -> bool:

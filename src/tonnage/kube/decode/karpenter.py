@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from tonnage.kube.decode import label_keys
 from tonnage.kube.decode.fields import (
     annotations,
     at,
@@ -17,6 +16,7 @@ from tonnage.kube.decode.fields import (
 )
 from tonnage.kube.wire import annotation_keys
 from tonnage.kube.wire import karpenter as wire
+from tonnage.model import label_keys
 from tonnage.model.cron import checked_schedule
 from tonnage.model.duration import parse_duration
 from tonnage.model.errors import InputError

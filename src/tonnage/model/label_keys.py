@@ -3,7 +3,7 @@
 import re
 
 from tonnage.model.errors import InputError
-from tonnage.model.labels import HOSTNAME
+from tonnage.model.labels import HOSTNAME, NODE_POOL
 from tonnage.model.wording import nearest, show_value
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -37,3 +37,12 @@ def check_open(key: str) -> None:
             meant = nearest(name, names.split())
             remedy = f"If you meant {reserved}/{meant}, correct it" if meant else "Use a domain of your own"
             raise InputError(f"{key} is not a known label, and {reserved} is reserved", remedy)
+
+
+def is_open(key: str) -> bool:
+    """Whether a NodePool may have the key among its labels or requirements."""
+    try:
+        check_open(key)
+    except InputError:
+        return False
+    return key != NODE_POOL
