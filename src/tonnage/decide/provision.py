@@ -21,6 +21,7 @@ from tonnage.decide.offerings.limits import Outlook
 from tonnage.decide.placement.growth import with_growth
 from tonnage.decide.placement.holds import gang_to_bind_with, review_holds
 from tonnage.decide.placement.launches import launches, with_claims
+from tonnage.decide.placement.nominations import with_nominees_held
 from tonnage.decide.placement.placements import placements
 from tonnage.decide.placement.price_bounds import price_bounds
 from tonnage.decide.placement.spreading import spread_out
@@ -64,7 +65,8 @@ def plan(view: View, market: Market, now: float, settings: Settings, cache: Offe
 
 def plan_pods(view: View, market: Market, now: float, settings: Settings, cache: OfferCache) -> Plan:
     """Decides about every pending pod of the view, which it does not change."""
-    # 1. Take back the room that pods hold and can no longer use.
+    # 1. Give nominated pods their room, and take back the room that pods hold and can no longer use.
+    view = with_nominees_held(view, settings)
     fleet = view.fleet.copy()
     held = review_holds(view, Fit(fleet, preferences=settings.preferences), list(view.holds), settings)
     if held.released:

@@ -206,7 +206,8 @@ class _Server:
     def _needs_only_room(self, ask: Ask) -> bool:
         spec, pod = ask.spec, ask.pod
         has_rules = spec.spread or spec.anti_affinity or spec.exclusives or pod.volume_claims
-        return not (has_rules or self._is_tied(ask) or self._fit.fleet.census.terms_against(pod))
+        fleet = self._fit.fleet
+        return not (has_rules or fleet.nominees or self._is_tied(ask) or fleet.census.terms_against(pod))
 
 
 def _bind_daemon(fit: Fit, ask: Ask) -> Iterator[Placement]:

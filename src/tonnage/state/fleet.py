@@ -68,6 +68,7 @@ class Fleet:
         self._attached: dict[int, frozenset[Attachment]] = {}  # By row, whether or not a pod uses them.
         self.volume_claims: Holders[str] = Holders()
         self.promised_volumes: dict[str, str] = {}  # Volume -> the claim that is to get it.
+        self.nominees: dict[str, Pod] = {}  # Another scheduler's, with a nominated node and no seat.
         self.node_sort: NodeSort | None = None  # For the pods that queues govern.
         self.disrupting: dict[str, str] = {}  # Nodes that a command has chosen and not deleted yet, and why.
         self.goes_if_empty: Mask = np.zeros(
@@ -182,6 +183,7 @@ class Fleet:
         twin.passing_taints, twin.promised_volumes = self.passing_taints.copy(), self.promised_volumes.copy()
         twin.exclusives, twin.attachments = self.exclusives.copy(), self.attachments.copy()
         twin.volume_claims, twin._attached = self.volume_claims.copy(), self._attached.copy()
+        twin.nominees = self.nominees.copy()
         return twin
 
     def _account(self, resident: Resident, change: int) -> None:

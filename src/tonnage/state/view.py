@@ -102,6 +102,7 @@ class View:
     ) -> None:
         """Queues and gangs govern only the pods of `schedulers`, which Tonnage binds. None: of all."""
         self.ledger = Ledger(schedulers, trust)
+        self._schedulers = schedulers
         self.fleet = Fleet()
         self.storage = Storage()
         self.quotas = Quotas()
@@ -268,7 +269,7 @@ class View:
         """A copy that later events do not reach."""
         twin = copy.copy(self)
         for name, value in vars(self).items():
-            setattr(twin, name, value if isinstance(value, bool) else value.copy())
+            setattr(twin, name, value if isinstance(value, bool | None) else value.copy())
         twin.avoided = twin.storage.avoided
         return twin
 
@@ -397,13 +398,19 @@ class View:
             self.fleet.reseat(key, Resident(pod, row, key not in self.holds, attachments, volumes))
         elif was:
             self.fleet.unseat(key)
+        self.fleet.nominees.pop(key, None)
         if pod and row is None and pod.pending and not pod.is_daemon:
+            if pod.nominated_node and self._is_anothers(pod):
+                self.fleet.nominees[key] = pod
             self.unplaced[key] = pod
             if is_new:
                 self.newly_unplaced[key] = None
         application = self.ledger.record(key, pod, self._seat_of(pod) if pod else None)
         if application and application.gang:
             self._retire_stand_ins(application.gang)
+
+    def _is_anothers(self, pod: Pod) -> bool:
+        return self._schedulers is not None and pod.spec.scheduler_name not in self._schedulers
 
     def _seat_of(self, pod: Pod) -> Seat | None:
         if pod.finished:

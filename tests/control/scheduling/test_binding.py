@@ -167,3 +167,14 @@ async def test_a_pod_is_bound_when_its_driver_reports_room():
         )
         await sleep(30)
         assert world.pod("db").node_name == "n"
+
+
+@virtual
+async def test_room_is_kept_for_another_schedulers_nominee_until_the_nomination_ends():
+    winner = pod("winner", 3, scheduler_name="other", nominated_node="n")
+    async with World(node("n"), winner, pod("p", 2)) as world:
+        await sleep(5)
+        assert world.pod("p").node_name == ""
+        world.change(world.pod("winner"), nominated_node="")
+        await sleep(0.1)
+        assert world.pod("p").node_name == "n"

@@ -74,6 +74,7 @@ class Scheduler:
         self._changed_pods: dict[str, None] = {}  # Since the last slice.
         self._changed_rows: set[int] = set()  # Since parked lanes were last looked at.
         self._arrived: set[str] = set()  # Since the backlog was last worked through.
+        self._nominees: set[str] = set()  # As of the last slice, to see when a nomination ends.
         self._room_may_have_opened = self._holds_may_be_due = self._doubts_holds = True
         self._has_looked = self._is_stuck = self._went_ahead = False
         self._conclude_by = 0.0  # Steady events may keep holds and daemon pods due for ever.
@@ -123,6 +124,9 @@ class Scheduler:
             self._daemons.pop(pod.key, None)
             if pod.pending and not event.gone and self._hub.config.settings.binds(pod):
                 self._daemons[pod.key] = pod
+        if isinstance(pod, Pod) and (pod.key in view.fleet.nominees or pod.key in self._nominees):
+            self._doubts_holds = True
+            self._look_again()
         if isinstance(pod, Pod) and (pod.key in view.unplaced or pod.key in view.holds):
             self._retry(pod.key)
         elif view.only_status_changed:
@@ -172,6 +176,7 @@ class Scheduler:
     def _catch_up(self) -> None:
         pods, rows, self._changed_pods = self._changed_pods, self._rows.take_changed(), {}
         self._changed_rows.update(rows)
+        self._nominees = set(self._hub.view.fleet.nominees)
         self._arrived.update(pods)
         self._backlog.update(pods)
         self._holds.update(pods, rows)

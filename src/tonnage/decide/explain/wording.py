@@ -220,6 +220,12 @@ def _host_port(wanted: Exclusive, case: Case) -> Words:
     return f"{wanted.name} is in use on every node that suits it", "Use another one, or add a node"
 
 
+def _nominated(_: None, case: Case) -> Words:
+    name = case.where.table[int(case.where.rows.argmax())].name
+    message = f"the room on {name} is kept for a pod of no lower priority that is nominated to it"
+    return message, "Add a node or a NodePool, or raise its priority"
+
+
 def _volume_in_use(claim: str, _: Case) -> Words:
     return (
         f"claim {claim} is ReadWriteOncePod, and another pod uses it",
@@ -301,6 +307,7 @@ _WORDINGS: dict[Reason, Callable[[Any, Case], Words]] = {
     Reason.RESOURCES: _resources,
     Reason.ATTACH_LIMIT: _attach_limit,
     Reason.HOST_PORT: _host_port,
+    Reason.NOMINATED: _nominated,
     Reason.VOLUME_IN_USE: _volume_in_use,
     Reason.POD_AFFINITY: _affinity,
     Reason.POD_ANTI_AFFINITY: _anti_affinity,
@@ -317,6 +324,7 @@ _FAULTS = {
     Reason.TAINT: "with a taint that it does not tolerate",
     Reason.ATTACH_LIMIT: "at the attach limit",
     Reason.HOST_PORT: "with its port or disk in use",
+    Reason.NOMINATED: "kept for a nominated pod",
     Reason.VOLUME_IN_USE: "barred while its volume is in use",
     Reason.POD_AFFINITY: "failing its pod affinity",
     Reason.POD_ANTI_AFFINITY: "barred by anti-affinity",

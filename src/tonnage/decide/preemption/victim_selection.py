@@ -184,6 +184,7 @@ class VictimSelection:
             or spec.exclusives
             or ask.pod.volume_claims
             or ask.attachments
+            or self._draft.fleet.nominees
         )
         return bool(own or any(not term.weight for term in self._draft.fleet.census.terms_against(ask.pod)))
 
