@@ -27,7 +27,7 @@ class Reason(StrEnum):
     RESOURCES = "Resources"
     ATTACH_LIMIT = "AttachLimit"
     HOST_PORT = "HostPort"
-    NOMINATED = "Nominated"  # The room is kept for a pod that another scheduler has nominated to it.
+    NOMINATED = "KeptForNominee"  # Another scheduler has nominated a pod to the room.
     VOLUME_IN_USE = "VolumeInUse"
     POD_AFFINITY = "PodAffinity"
     POD_ANTI_AFFINITY = "PodAntiAffinity"
