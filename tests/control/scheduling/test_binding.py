@@ -1,13 +1,16 @@
 import asyncio
 from asyncio import sleep
 
+import pytest
+
 from tests.build import daemon_set, need, node, pod, pods, pool, term
 from tests.control.harness import World, virtual
 from tests.decide.planning import DISKS, disk, open_claim
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import ZONE
+from tonnage.model.labels import HOSTNAME, ZONE
+from tonnage.model.nodes import Node, NodeClaim
 from tonnage.model.pods import Owner, Pod
-from tonnage.model.selectors import NODE_NAME
+from tonnage.model.selectors import NODE_NAME, equal_to
 from tonnage.model.volumes import AZURE_DISK, CsiDriver, CsiNode, StorageCapacity, VolumeAttachment
 from tonnage.ports.errors import PortError
 
@@ -178,3 +181,33 @@ async def test_room_is_kept_for_another_schedulers_nominee_until_the_nomination_
         world.change(world.pod("winner"), nominated_node="")
         await sleep(0.1)
         assert world.pod("p").node_name == "n"
+
+
+@virtual
+async def test_a_new_node_is_kept_for_its_pod_until_the_driver_reports():
+    storage = DISKS, CsiDriver(AZURE_DISK, reports_capacity=True), open_claim("d")
+    async with World(pool(), *storage, pod("db", volume_claims=["d"])) as world:
+        await sleep(5)
+        [bought] = world.cluster.all(NodeClaim)
+        await sleep(150)
+        world.cluster.put(
+            StorageCapacity(namespace="x", name="x", storage_class="disks", nodes=(), largest_bytes=2**40)
+        )
+        await sleep(30)
+        assert world.pod("db").node_name == bought
+
+
+@pytest.mark.parametrize("reports", [True, False])
+@virtual
+async def test_buying_backs_off_if_new_nodes_have_no_room_for_the_volume(reports):
+    storage, bought = (DISKS, CsiDriver(AZURE_DISK, reports_capacity=True), open_claim("d")), set()
+    async with World(pool(), *storage, pod("db", volume_claims=["d"])) as world:
+        for _ in range(120):
+            await sleep(15)
+            bought.update(world.cluster.all(NodeClaim))
+            for name in list(world.cluster.all(Node)) if reports else ():
+                host = equal_to({HOSTNAME: name})
+                world.cluster.put(
+                    StorageCapacity(namespace="x", name=name, storage_class="disks", nodes=host)
+                )
+        assert 1 < len(bought) <= 6

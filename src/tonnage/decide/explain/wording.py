@@ -209,6 +209,9 @@ def _resources(resource: str, case: Case) -> Words:
 def _attach_limit(resource: str, case: Case) -> Words:
     where, need = case.where, case.ask.shape.needs[resource]
     most, driver = max(int(where.table.free(resource)[where.rows].max()), 0), attach_driver(resource)
+    if not (most or where.pool):
+        fix = "Add a node, or look for VolumeAttachments that have outlived their pods"
+        return f"no suitable {where.one} can attach another {driver} volume", fix
     message = f"it attaches {need} {driver} volumes, and no suitable {where.one} takes more than {most}"
     return message, f"Use at most {most} volumes, or allow a size that attaches {need}"
 

@@ -86,6 +86,11 @@ def sharing_checks(ask: Ask, fleet: Fleet) -> Iterator[Check]:
     for claim in ask.one_node_claims:
         if rows := fleet.rows_keeping(claim):
             yield Check(Reason.VOLUME_TOPOLOGY, claim, fleet.only(rows))
+    yield from claim_checks(ask, fleet)
+
+
+def claim_checks(ask: Ask, fleet: Fleet) -> Iterator[Check]:
+    """That each open claim gets a volume."""
     for claim, served, _ in _match_volumes(ask, fleet) if ask.open_claims else ():
         yield Check(Reason.VOLUME_TOPOLOGY, claim, served)
 

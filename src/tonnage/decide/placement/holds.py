@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from tonnage.decide.admission.deadlines import has_ready_room
 from tonnage.decide.admission.tally import Tally, needs_of
 from tonnage.decide.admission.wording import rejection
 from tonnage.decide.fit.asks import Ask, prefilter
 from tonnage.decide.fit.fit import Fit, NodeFilter
-from tonnage.decide.fit.rules import node_checks, room_checks, sharing_checks
+from tonnage.decide.fit.rules import claim_checks, node_checks, room_checks, sharing_checks
 from tonnage.decide.fit.topology import NOW, PLANNED
 from tonnage.decide.settings import Settings
 from tonnage.model.plan import Placement, Reason
@@ -39,7 +39,7 @@ def review_holds(view: View, fit: Fit, keys: Sequence[str], settings: Settings) 
         ours = [ask for ask in kept if settings.binds(ask.pod) and ask.key not in awaited]
         unbound = _Binding(view, fit, review, settings).bind(ours)
     # Only affinity or spread keeps these back. With no other hold left, their peers will not come.
-    stuck = [ask for ask in unbound if _is_open_to(fit, ask)]
+    stuck = [ask for ask in unbound if _is_open_to(fit, ask) and not _awaits_report(fit, ask)]
     settled = {*(bind.pod for bind in review.binds), *review.released}
     done = len(settled) - sum(ask.awaits_volumes for ask in kept if ask.key in settled)
     if len(stuck) == len(view.holds) - done:
@@ -118,6 +118,9 @@ def suits_when_empty(view: View, pod: Pod, node: str) -> bool:
         if resident.pod.is_daemon:
             alone.use(0, resident.pod.spec.requests)
     asks, _ = prefilter([pod], view.storage)
+    reported = (ask for ask in asks if any(claim.room and not claim.volumes for claim in ask.open_claims))
+    if not all(check.passed[row] for ask in reported for check in claim_checks(ask, view.fleet)):
+        return False
     checks = (check for ask in asks for check in (*node_checks(ask.shape, alone), *room_checks(ask, alone)))
     return all(check.passed[0] for check in checks if check.reason is not Reason.CORDONED)
 
@@ -199,6 +202,11 @@ def _check_room(view: View, fit: Fit, keys: Sequence[str], review: HoldReview) -
 def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
     """Whether a held pod still fits, ignoring affinity and spread, which may await other holds."""
     fleet = fit.fleet
+    if waiting := _unreported(fit, ask, row):
+        claims = (
+            structs.replace(each, room=None) if each.key in waiting else each for each in ask.open_claims
+        )
+        ask = structs.replace(ask, open_claims=tuple(claims))
     checks = [*room_checks(ask, fleet.table, fleet), *sharing_checks(ask, fleet)]
     if not fit.suitable(ask.shape)[row]:
         # A node bought for the pod gets time to shed a startup taint that its pool does not declare.
@@ -207,6 +215,16 @@ def _still_fits(view: View, fit: Fit, ask: Ask, row: int) -> bool:
             return False
         checks += (check for check in node_checks(ask.shape, fleet.table) if check.reason is not Reason.TAINT)
     return NodeFilter(checks, fit.topology.repulsions(ask, PLANNED)).admits(row)
+
+
+def _unreported(fit: Fit, ask: Ask, row: int) -> list[str]:
+    """The claims whose driver has not reported on the node. It may do so only after the node is Ready."""
+    meets = fit.fleet.table.meets_any
+    return [claim.key for claim in ask.open_claims if claim.room and not meets(claim.room.reported)[row]]
+
+
+def _awaits_report(fit: Fit, ask: Ask) -> bool:
+    return bool(_unreported(fit, ask, fit.fleet.census.residents[ask.key].row))
 
 
 def _is_open_to(fit: Fit, ask: Ask) -> bool:

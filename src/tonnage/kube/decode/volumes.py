@@ -8,7 +8,7 @@ from tonnage.kube.wire import pods
 from tonnage.kube.wire import storage as wire
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import REGION, STABLE_KEYS, ZONE
-from tonnage.model.quantity import parse_resources
+from tonnage.model.quantity import parse_milli, parse_resources
 from tonnage.model.selectors import NodeSelector, Operator, Requirement, Selector
 from tonnage.model.volumes import (
     AZURE_DISK,
@@ -149,7 +149,7 @@ def storage_capacity(manifest: wire.StorageCapacity) -> StorageCapacity:
         name=manifest.metadata.name,
         storage_class=manifest.storage_class_name,
         nodes=at("nodeTopology", label_selector, manifest.node_topology),
-        largest_bytes=parse_resources({"storage": largest or 0}, field).get("storage", 0),
+        largest_bytes=at(field, parse_milli, largest or 0) // 1000,
     )
 
 
