@@ -13,6 +13,7 @@ from tonnage.azure.catalog.regions import USUAL_REGION, region_of
 from tonnage.azure.catalog.sizes import Catalog, parse_name
 from tonnage.azure.nodegroups.offline import groups_of
 from tonnage.azure.nodegroups.specs import GroupSpecs
+from tonnage.decide.offerings.observed import as_observed
 from tonnage.inputs.catalog import read_catalog
 from tonnage.inputs.manifests import Manifests, read_manifests
 from tonnage.inputs.scale_sets import read_scale_sets
@@ -90,6 +91,7 @@ def read_inputs(
                 )
     quotas = EMPTY if usage is None else read_usage(usage)
     on_sale = market(sizes, classes.values(), region, quotas, common=_aks_label(objects))
+    on_sale = as_observed(on_sale, objects)
     on_sale = replace(on_sale, left_out=_left_out(sizes, classes.values()))
     warnings += _odd_names(catalog, sizes)
     warnings += _stray_pods(objects)

@@ -17,6 +17,7 @@ NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
+ONCE_UP = {REGISTERED: "true", INITIALIZED: "true"}  # A pool's node gains these. Its claim never has them.
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 NO_TAINT_SYNC = "karpenter.sh/do-not-sync-taints"
 DRAIN_DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"

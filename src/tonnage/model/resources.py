@@ -26,6 +26,11 @@ def total(parts: Iterable[Mapping[str, int]]) -> Resources:
     return FrozenMap(summed)
 
 
+def huge_pages(amounts: Mapping[str, int]) -> int:
+    """The bytes of huge pages of every size. A kubelet takes them out of allocatable memory."""
+    return sum(amount for name, amount in amounts.items() if name.startswith("hugepages-"))
+
+
 def show_amount(resource: str, amount: int, *, round_up: bool = False) -> str:
     """An amount as a manifest would spell it. Bytes are rounded to a few digits."""
     if resource == CPU:

@@ -18,6 +18,7 @@ from tonnage.model.market import InstanceType, Market, Offering, Quota
 from tonnage.model.nodes import FEATURES, Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
+from tonnage.model.resources import MEMORY, huge_pages
 from tonnage.model.status import ClassStatus
 from tonnage.model.taints import UNREGISTERED, is_transient
 from tonnage.model.volumes import CsiNode
@@ -54,6 +55,7 @@ class MemoryCloud:
         self.class_status = ClassStatus(conditions=(Condition("Ready", True),))
         self.launched = self.most_vms = 0
         self._claims: dict[str, NodeClaim] = {}
+        self._starting: set[str] = set()
         self._stalled: set[str] = set()  # The nodes whose agents never start.
         self._unavailable, self._changed = UnavailableOfferings(now), asyncio.Event()
         self._on_sale = self._unavailable.generation, market
@@ -233,12 +235,15 @@ class MemoryCloud:
                 return
         size, _ = self._look_up(claim)
         # The claim adds what overlays promise, as a device plugin would.
+        own = dict(size.allocatable) if size else {}
+        if MEMORY in own:
+            own[MEMORY] = max(own[MEMORY] - huge_pages(claim.allocatable), 0)
         node = Node(
             name=claim.name,
             labels=FrozenMap({**claim.labels, keys.HOSTNAME: claim.name}),
             taints=(UNREGISTERED, *claim.taints, *claim.startup_taints),
             capacity=_merged(claim.capacity, size.capacity if size else {}),
-            allocatable=_merged(claim.allocatable, size.allocatable if size else {}),
+            allocatable=_merged(claim.allocatable, own),
             provider_id=vm.provider_id,
             features=FEATURES,
             kubelet_version=self.class_status.kubernetes_version,
@@ -259,6 +264,10 @@ class MemoryCloud:
             and node.labels.get(keys.REGISTERED)
             and keys.INITIALIZED not in node.labels
         ):
+            self._starting.add(node.name)
+            asyncio.get_running_loop().call_soon(self._start_up, node.name)
+        elif isinstance(node, Node) and node.name in self._starting:  # A daemon may select the last label.
+            self._starting.remove(node.name)
             asyncio.get_running_loop().call_soon(self._start_up, node.name)
 
     def _start_up(self, name: str) -> None:

@@ -34,6 +34,7 @@ from tonnage.ports.errors import ConflictError, EvictionRefusedError, PortError
 from tonnage.sim.attachments import Attachments
 from tonnage.sim.eviction import objection, replaced_at_once
 from tonnage.sim.faults.agents import AgentFaults
+from tonnage.state.daemon_room import DaemonPods
 from tonnage.state.machines import daemon_rows
 from tonnage.state.table import NodeTable, Row
 
@@ -66,6 +67,7 @@ class MemoryCluster:
         )
         self.faults: AgentFaults | None = None
         self._attachments = Attachments(self._when_detached)
+        self._daemon_pods = DaemonPods()  # Admission makes of a new daemon pod what it made of the last.
         self._successors: set[str] = set()  # The uids of those that have not started.
         self.ready_after = 0.0  # How long a pod takes to be Ready, unless its readiness probe says.
         self.evictions = 0
@@ -100,7 +102,10 @@ class MemoryCluster:
             stored = structs.replace(obj, uid=f"uid-{next(self._serial)}")
         if isinstance(obj, Node | NodeClaim):
             stored = structs.replace(stored, version=next(self._serial))
+        old = self.all(type(obj)).get(obj.key)
         self.all(type(obj))[obj.key] = stored
+        if isinstance(stored, Pod):
+            self._daemon_pods.note(old if isinstance(old, Pod) else None, stored, self.all(Pod))
         self._publish(Event(stored))
         if isinstance(stored, Pod) and stored.finished:
             self._attachments.release(stored)
@@ -112,6 +117,8 @@ class MemoryCluster:
         if isinstance(obj, Node):  # As the pod garbage collector would.
             for pod in [pod for pod in self.all(Pod).values() if pod.node_name == key and pod.is_daemon]:
                 self.remove(Pod, pod.key)
+        if isinstance(obj, Pod):
+            self._daemon_pods.note(obj, None, self.all(Pod))
         self._publish(Event(self.all(kind).pop(key), gone=True))
         if isinstance(obj, Pod):
             self._successors.discard(obj.uid)
@@ -139,7 +146,7 @@ class MemoryCluster:
             {f"{pod.namespace}/{pod.owner.name}" for pod in pods if pod.owner} if self.all(DaemonSet) else ()
         )
         for daemon_set in self.all(DaemonSet).values():
-            pod = daemon_set.pod_on(node.name)
+            pod = self._daemon_pods.as_admitted(daemon_set).pod_on(node.name)
             if daemon_set.key not in running and daemon_rows(daemon_set.spec, table)[0]:
                 self.put(structs.replace(pod, node_name=node.name, phase=Phase.RUNNING, ready=True))
 

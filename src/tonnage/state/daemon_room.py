@@ -1,12 +1,70 @@
-"""Room on each node for the DaemonSets that belong there and have no pod on it yet."""
+"""What each DaemonSet's next pod will ask for, and room for it on the nodes that have none yet."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec import structs
 
 from tonnage.model.pods import DaemonSet, Pod
 from tonnage.state.census import Resident
 from tonnage.state.fleet import Fleet
 from tonnage.state.machines import daemon_rows
+from tonnage.state.multimap import Multimap
 from tonnage.state.table import NodeTable
+
+
+class DaemonPods:
+    """Each DaemonSet's newest pod. It shows what LimitRanges, VPA and webhooks make of the template."""
+
+    def __init__(self) -> None:
+        self._keys: Multimap[str, str] = Multimap()
+        self._newest: dict[str, Pod] = {}
+
+    def note(self, old: Pod | None, new: Pod | None, pods: Mapping[str, Pod]) -> bool:
+        """Follows a change that `pods` already shows. Returns whether a next pod now asks otherwise."""
+        was, now = _set_of(old), _set_of(new)
+        if old and was:
+            self._keys.remove(was, old.key)
+        if new and now:
+            self._keys.add(now, new.key)
+        changed = False
+        for key in filter(None, {was, now}):
+            before = self._newest.pop(key, None)
+            rivals = [pod for pod in (before, new if key == now else None) if pod]
+            if before and old and before.key == old.key:
+                holds = new and key == now and _rank(new) >= _rank(before)
+                rivals = rivals[1:] if holds else [pods[each] for each in self._keys[key]]
+            if rivals:
+                self._newest[key] = max(rivals, key=_rank)
+            changed |= _asked(before) != _asked(self._newest.get(key))
+        return changed
+
+    def as_admitted(self, daemon_set: DaemonSet) -> DaemonSet:
+        """The template still says where it runs, as a pod's affinity names only its own node."""
+        if (pod := self._newest.get(daemon_set.key)) is None:
+            return daemon_set
+        exclusives = tuple(dict.fromkeys(daemon_set.spec.exclusives + pod.spec.exclusives))
+        spec = structs.replace(daemon_set.spec, requests=pod.spec.requests, exclusives=exclusives)
+        return structs.replace(daemon_set, spec=spec)
+
+    def copy(self) -> "DaemonPods":
+        twin = DaemonPods()
+        twin._keys, twin._newest = self._keys.copy(), self._newest.copy()
+        return twin
+
+
+def _set_of(pod: Pod | None) -> str:
+    if pod and pod.owner and pod.owner.kind == "DaemonSet" and not pod.finished:
+        return f"{pod.namespace}/{pod.owner.name}"
+    return ""
+
+
+def _rank(pod: Pod) -> tuple[bool, float, list[tuple[str, int]], str]:
+    """A pod that was resized in place says least about the next. Of two equally new, the larger counts."""
+    return not pod.resized, pod.created_at or 0, sorted(pod.spec.requests.items()), pod.name
+
+
+def _asked(pod: Pod | None) -> object:
+    return pod and (pod.spec.requests, pod.spec.exclusives)
 
 
 class DaemonRoom:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from tonnage.model.autoscaler_marks import SCALE_DOWN_DISABLED
 from tonnage.model.frozen import EMPTY, FrozenMap
-from tonnage.model.labels import HOSTNAME, INITIALIZED, REGISTERED, Labels, is_protected
+from tonnage.model.labels import HOSTNAME, INITIALIZED, ONCE_UP, REGISTERED, Labels, is_protected
 from tonnage.model.nodes import FEATURES, Node, NodeClaim
 from tonnage.model.pods import PodSpec
 from tonnage.model.resources import Resources
@@ -110,9 +110,12 @@ class Machine(Struct, frozen=True):
         allocatable = self._expected(promised, node.allocatable if node else EMPTY)
         room = with_attach_slots(allocatable, attach_limits or (claim.attach_limits if claim else EMPTY))
         cordoned = node is not None and node.cordoned
+        labels = self.labels
+        if self.pool and not self.group and self.stage in (Stage.STARTING, Stage.COMING):
+            labels = FrozenMap({**labels, **ONCE_UP})
         features = node.features if node else FEATURES  # It may have been bought for any of them.
         row = Row(
-            name=self.name, labels=self.labels, room=room, taints=taints, cordoned=cordoned, features=features
+            name=self.name, labels=labels, room=room, taints=taints, cordoned=cordoned, features=features
         )
         return row, passing
 

@@ -44,7 +44,7 @@ from tonnage.model.volumes import (
     VolumeClaim,
 )
 from tonnage.state.census import QueryIndex, Resident
-from tonnage.state.daemon_room import DaemonRoom
+from tonnage.state.daemon_room import DaemonPods, DaemonRoom
 from tonnage.state.fleet import Fleet, Stage
 from tonnage.state.history import History, Workload, workload_of
 from tonnage.state.machines import Machine
@@ -149,6 +149,7 @@ class View:
         self._replacements_by_workload: Multimap[Workload, str] = Multimap()
         self._revisions: Multimap[tuple[str, str], str] = Multimap()  # ReplicaSets, by their Deployment.
         self._pdbs: QueryIndex[str] = QueryIndex()
+        self._daemon_pods = DaemonPods()
         self._daemon_room = DaemonRoom()
         # Claims name the pods that they were bought for, so pods must be known first.
         for obj in sorted(
@@ -200,6 +201,10 @@ class View:
     def pods_on(self, node: str) -> list[Pod]:
         """The unfinished pods bound to a node."""
         return [self.pods[key] for key in self._pods_by_node[node]]
+
+    def daemons(self) -> tuple[DaemonSet, ...]:
+        """The DaemonSets in key order, each asking for what its real pods do."""
+        return tuple(self._daemon_pods.as_admitted(each) for _, each in sorted(self.daemon_sets.items()))
 
     def controller_of(self, pod: Pod) -> Controller | None:
         """Returns the pod's controller, if that is known and wants pods."""
@@ -310,7 +315,10 @@ class View:
                 self._inherit(new)
             if new.submission.provisioning_request and new.is_queued:
                 self._take_requested_room(new)
-        for node in dict.fromkeys(pod.node_name for pod in (old, new) if pod and pod.is_daemon):
+        nodes = dict.fromkeys(pod.node_name for pod in (old, new) if pod and pod.is_daemon)
+        if nodes and self._daemon_pods.note(old, new, self.pods) and self.daemon_sets:
+            self._survey_daemons(self.fleet.table)
+        for node in nodes:
             self._daemon_room.keep(self.fleet, node, self.pods_on(node))
 
     def _index(self, key: str, pod: Pod, change: int) -> None:
@@ -506,7 +514,7 @@ class View:
             self._reseat(key)
 
     def _survey_daemons(self, nodes: NodeTable) -> None:
-        for name in self._daemon_room.survey(nodes, self.daemon_sets.values()):
+        for name in self._daemon_room.survey(nodes, self.daemons()):
             self._daemon_room.keep(self.fleet, name, self.pods_on(name))
 
     def _attachment_changed(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:

@@ -8,7 +8,7 @@ from msgspec import structs
 from tests.build import daemon_set, need, node, pod, pods, pool
 from tests.control.harness import World, virtual
 from tests.random_cluster import Size, small_market
-from tonnage.control.provisioning.market import LEARNED
+from tonnage.decide.offerings.observed import LEARNED
 from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, NodeClaim

@@ -157,7 +157,7 @@ class Registry:
                 for m in machines
                 if m.node and ((m.node.created_at or 0) > doubt.since or tenants(view, m.name))
             ]
-        if seen := sample(self.groups[name], machines, self._policy):
+        if seen := sample(view, self.groups[name], machines, self._policy):
             view.history.samples[name] = seen
             if seen.taints and any(tenants(view, machine.name) for machine in machines):
                 self._meant[name] = seen.taints

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
-from tonnage.control.provisioning.market import LEARNED, Supply
+from tonnage.control.provisioning.market import Supply
 from tonnage.control.runtime.hub import Hub
 from tonnage.control.runtime.supervisor import Alarm, always, rounds
+from tonnage.decide.offerings.observed import LEARNED
 from tonnage.model.disruption import NO_SCALE_DOWN
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, NodeClaim

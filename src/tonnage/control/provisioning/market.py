@@ -3,16 +3,16 @@
 import logging
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
 from tonnage.control.runtime.hub import Hub
+from tonnage.decide.offerings.observed import Learned, Seen, as_seen, learn, recalled
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.labels import INSTANCE_TYPE, SPOT, ZONE, Labels
 from tonnage.model.market import InstanceType, Market
 from tonnage.model.nodes import Condition, Node, NodeClaim
 from tonnage.model.objects import Event
 from tonnage.model.pools import NodeClass
-from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.status import ClassStatus
 from tonnage.ports.cloud import Seller
 from tonnage.ports.errors import PortError
@@ -20,27 +20,14 @@ from tonnage.state.avoidance import Avoid
 
 log = logging.getLogger(__name__)
 
-LEARNED = "tonnage.sh/allocatable"  # An annotation on the node class, so that it outlives nodes and restarts.
-_SAME_SHARE = 0.005  # VMs of one size differ by a few pages.
 _INSPECT_AGAIN = 10.0
-
-
-class _Seen(Struct, frozen=True):
-    cpu: int
-    memory: int
-    at: int  # When the node that showed it was created.
-
-
-class _Learned(Struct):
-    generation: int = 0  # Of the node class. Another spec may reserve other amounts.
-    sizes: dict[str, _Seen] = {}
 
 
 class Supply:
     def __init__(self, hub: Hub, cloud: Seller) -> None:
         self._hub, self._cloud = hub, cloud
-        self._learned: dict[str, _Learned] = {}  # By node class.
-        self._corrected: dict[str, tuple[object, dict[str, _Seen], tuple[InstanceType, ...]]] = {}
+        self._learned: dict[str, Learned] = {}  # By node class.
+        self._corrected: dict[str, tuple[object, dict[str, Seen], tuple[InstanceType, ...]]] = {}
         self._thinned: dict[str, tuple[object, set[tuple[str, str]], tuple[InstanceType, ...]]] = {}
         self._statuses: dict[tuple[str, int], ClassStatus] = {}  # By name and generation.
         hub.listeners.append(self._on_event)
@@ -99,40 +86,22 @@ class Supply:
             self._thinned.pop(obj.name, None)
         if isinstance(obj, Node | NodeClaim) and not event.gone:
             machine = view.machine(obj.name)
-            if machine and machine.node and machine.claim:
-                self._learn(machine.node, machine.claim)
+            claim = machine.claim if machine else None
+            if machine and machine.node and claim and (made_by := view.node_classes.get(claim.node_class)):
+                learn(self._learned_for(made_by), made_by, machine.node, claim, view.overlays.values())
 
-    def _learned_for(self, node_class: NodeClass) -> _Learned:
+    def _learned_for(self, node_class: NodeClass) -> Learned:
         learned = self._learned.get(node_class.name)
-        if learned is None:
-            try:
-                learned = msgspec.json.decode(node_class.annotations.get(LEARNED, "{}"), type=_Learned)
-            except msgspec.DecodeError:
-                learned = _Learned()
-        if learned.generation != node_class.generation:
-            learned = _Learned(node_class.generation)
-        self._learned[node_class.name] = learned
+        if learned is None or learned.generation != node_class.generation:
+            learned = self._learned[node_class.name] = recalled(node_class)
         return learned
-
-    def _learn(self, node: Node, claim: NodeClaim) -> None:
-        """Records a size's real allocatable resources. The newest node of the size wins."""
-        node_class, size = self._hub.view.node_classes.get(claim.node_class), claim.labels.get(INSTANCE_TYPE)
-        seen = _Seen(node.allocatable.get(CPU, 0), node.allocatable.get(MEMORY, 0), int(node.created_at or 0))
-        if not (node_class and size and seen.cpu and seen.memory):
-            return
-        sizes = self._learned_for(node_class).sizes
-        known = sizes.get(size)
-        if known is None or (seen.at >= known.at and not _is_covered(seen, known)):
-            sizes[size] = seen
 
     def _correct(self, node_class: NodeClass, sizes: tuple[InstanceType, ...]) -> tuple[InstanceType, ...]:
         """Applies learned allocatable amounts. Unchanged input returns the same tuple, for the cache."""
         name, seen = node_class.name, self._learned_for(node_class).sizes
         source, applied, corrected = self._corrected.get(name, (None, {}, ()))
         if source is not sizes or applied != seen:
-            corrected = tuple(
-                _as_seen(size, seen[size.name]) if size.name in seen else size for size in sizes
-            )
+            corrected = as_seen(sizes, seen)
             self._corrected[name] = sizes, dict(seen), corrected
         return corrected
 
@@ -160,12 +129,3 @@ def _sold_out(size: InstanceType, lost: set[tuple[str, str]]) -> InstanceType:
         for each in size.offerings
     )
     return size if offerings == size.offerings else structs.replace(size, offerings=offerings)
-
-
-def _is_covered(seen: _Seen, known: _Seen) -> bool:
-    return seen.cpu == known.cpu and known.memory <= seen.memory <= known.memory * (1 + _SAME_SHARE)
-
-
-def _as_seen(size: InstanceType, seen: _Seen) -> InstanceType:
-    allocatable = FrozenMap({**size.allocatable, CPU: seen.cpu, MEMORY: seen.memory})
-    return size if allocatable == size.allocatable else structs.replace(size, allocatable=allocatable)

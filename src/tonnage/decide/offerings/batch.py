@@ -85,7 +85,7 @@ class OfferCache:
             market.instance_types,
             market.fixed_keys,
             tuple(overlay for _, overlay in sorted(view.overlays.items())),
-            tuple(daemon_set for _, daemon_set in sorted(view.daemon_sets.items())),
+            view.daemons(),
             settings.surcharge_usd_per_hour,
             settings.groups,
             settings.caps,

@@ -21,7 +21,7 @@ from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.plan import Reason
 from tonnage.model.pods import DaemonSet, PodSpec
 from tonnage.model.pools import NodeOverlay, NodePool
-from tonnage.model.resources import CPU, MEMORY, NODES, PODS, Resources, total
+from tonnage.model.resources import CPU, MEMORY, NODES, PODS, Resources, huge_pages, total
 from tonnage.model.selectors import Operator, Requirement, equal_to, matches
 from tonnage.state.machines import daemon_rows
 from tonnage.state.table import CEILING, UNNAMED, Column, Ints, Mask, NodeTable, Row, with_attach_slots
@@ -230,7 +230,7 @@ class Offers:
 
 
 def _offers(pool: NodePool, variants: Sequence[Labels], stock: Stock) -> Iterator[Offer]:
-    own = {} if isinstance(pool, GroupPool) else {keys.NODE_POOL: pool.name}
+    own = {} if isinstance(pool, GroupPool) else {keys.NODE_POOL: pool.name, **keys.ONCE_UP}
     own[keys.HOSTNAME] = UNNAMED
     features = next((declared for each, declared in stock.features if each is pool), ())
     wanted = pool.requirements + equal_to(pool.labels)
@@ -265,10 +265,11 @@ def _row(offer: Offer) -> Row:
 def _extended(offer: Offer, extra: dict[str, int]) -> Offer:
     if not extra or isinstance(offer.pool, GroupPool):  # A group's template alone says what its nodes have.
         return offer
+    memory = max(offer.allocatable.get(MEMORY, 0) - huge_pages(extra), 0)
     return structs.replace(
         offer,
         capacity=FrozenMap({**offer.capacity, **extra}),
-        allocatable=FrozenMap({**offer.allocatable, **extra}),
+        allocatable=FrozenMap({**offer.allocatable, **extra, MEMORY: memory}),
     )
 
 

@@ -32,6 +32,7 @@ from tonnage.state.history import Workload
 from tonnage.state.table import Ints
 from tonnage.state.view import View
 
+_NODE_ONLY = (keys.HOSTNAME, *keys.ONCE_UP)
 _FALLBACK_SIZES = 20  # More where minValues needs them.
 
 
@@ -157,7 +158,7 @@ def launch_of(offers: Offers, index: int, name: str, asks: list[Ask], sizes: lis
     stamps = {} if isinstance(pool, GroupPool) else {POOL_HASH: pool_hash(pool)}
     claim = NodeClaim(
         name=name,
-        labels=FrozenMap({key: value for key, value in offer.labels.items() if key != keys.HOSTNAME}),
+        labels=FrozenMap({key: value for key, value in offer.labels.items() if key not in _NODE_ONLY}),
         annotations=FrozenMap({**pool.annotations, **stamps}),
         node_class=pool.node_class,
         group=pool.name if isinstance(pool, GroupPool) else "",
@@ -211,9 +212,7 @@ def with_offering(claim: NodeClaim, market: Market) -> NodeClaim | None:
             offer.allocatable.get(r, 0) >= n for r, n in claim.requests.items()
         ):
             chosen = {
-                key: value
-                for key, value in offer.labels.items()
-                if key not in (keys.HOSTNAME, keys.NODE_POOL)
+                key: value for key, value in offer.labels.items() if key not in (*_NODE_ONLY, keys.NODE_POOL)
             }
             own = {key: value for key, value in claim.labels.items() if key not in cloud_keys}
             return structs.replace(

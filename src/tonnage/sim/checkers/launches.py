@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import HOSTNAME, INITIALIZED, INSTANCE_TYPE, NODE_CLASS, REGISTERED, STABLE_KEYS
+from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, NODE_CLASS, ONCE_UP, STABLE_KEYS
 from tonnage.model.market import InstanceType, Offering
 from tonnage.model.nodes import Node
 from tonnage.model.plan import Launch
@@ -30,7 +30,7 @@ from tonnage.sim.checkers.supply import (
 )
 from tonnage.sim.checkers.world import World
 
-_BOOKKEEPING_KEYS = {HOSTNAME, REGISTERED, INITIALIZED, NODE_CLASS}
+_BOOKKEEPING_KEYS = {HOSTNAME, NODE_CLASS, *ONCE_UP}
 
 
 class _Alternative(NamedTuple):
@@ -95,7 +95,8 @@ class LaunchInspector:
 
     def _shape_faults(self, launch: Launch, pool: NodePool, size: InstanceType) -> Iterator[str]:
         node, claim = launch.node, launch.claim
-        daemons = [daemon.key for daemon in self._world.daemons_for(node)]
+        once_up = Node(name=node.name, labels=FrozenMap({**node.labels, **ONCE_UP}), taints=node.taints)
+        daemons = [daemon.key for daemon in self._world.daemons_for(once_up)]
         for what, stated, real in (
             ("node name", node.name, launch.name),
             ("allocatable", _nonzero(node.allocatable), _nonzero(size.allocatable)),

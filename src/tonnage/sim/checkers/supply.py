@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import NODE_POOL
+from tonnage.model.labels import NODE_POOL, ONCE_UP
 from tonnage.model.market import InstanceType, Market, Offering
 from tonnage.model.pools import NodeOverlay, NodePool
 from tonnage.sim.checkers.matching import unmet
@@ -61,7 +61,7 @@ def _sets_price(overlay: NodeOverlay) -> bool:
 
 
 def _applies(overlay: NodeOverlay, pool: NodePool, size: InstanceType, offering: Offering) -> bool:
-    return not unmet(fixed_labels(pool, size, offering), overlay.requirements)
+    return not unmet(fixed_labels(pool, size, offering) | ONCE_UP, overlay.requirements)
 
 
 class Supply:
@@ -99,10 +99,12 @@ class Supply:
         for overlay in reversed(self._overlays):
             if any(_applies(overlay, pool, size, offering) for offering in size.offerings):
                 added.update(overlay.capacity)
+        pages = sum(amount for name, amount in added.items() if name.startswith("hugepages-"))
+        left = {"memory": max(size.allocatable["memory"] - pages, 0)} if pages else {}
         return replace(
             size,
             capacity=FrozenMap({**size.capacity, **added}),
-            allocatable=FrozenMap({**size.allocatable, **added}),
+            allocatable=FrozenMap({**size.allocatable, **added, **left}),
         )
 
     def sizes(self, pool: NodePool) -> dict[str, InstanceType]:

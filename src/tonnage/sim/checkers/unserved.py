@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tonnage.model.frozen import FrozenMap
-from tonnage.model.labels import HOSTNAME
+from tonnage.model.labels import HOSTNAME, ONCE_UP
 from tonnage.model.market import InstanceType, Market
 from tonnage.model.nodes import Node
 from tonnage.model.objects import Object
@@ -34,7 +34,7 @@ def _purchases(world: World, market: Market) -> Iterator[list[Node]]:
     for pool in filter(is_buying, world.pools.values()):
         for size in supply.sizes(pool).values():
             for offering in size.offerings:
-                labels = fixed_labels(pool, size, offering)
+                labels = fixed_labels(pool, size, offering) | ONCE_UP
                 if offering.available and not any(pool_faults(market, pool, labels)):
                     draw = pool_draw(pool.name, size.capacity) + quota_draw(size, offering.capacity_type)
                     yield _nodes(pool.name, size, labels, pool.taints, _affordable(left, draw))

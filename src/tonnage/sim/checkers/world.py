@@ -10,7 +10,7 @@ from tonnage.model.buffers import Buffer
 from tonnage.model.frozen import EMPTY, FrozenMap
 from tonnage.model.gangs import PodGroup
 from tonnage.model.groups import NodeGroup
-from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME
+from tonnage.model.labels import HOSTNAME, NAMESPACE_NAME, ONCE_UP
 from tonnage.model.nodes import FEATURES, Node, NodeClaim
 from tonnage.model.objects import Object
 from tonnage.model.pods import (
@@ -119,6 +119,7 @@ class World:
         # Tag sought -> anti-affinity term -> node name -> how many pods there carry the term.
         self._repellers: dict[_Tag, dict[AffinityTerm, Counter[str]]] = {}
         self._tagged: dict[_Tag, dict[str, Pod]] = {}
+        self._daemon_pods: dict[str, dict[str, Pod]] = {}  # By DaemonSet.
         self._residents: dict[str, dict[str, Pod]] = {}
         self._censuses: dict[_Tag, dict[_Census, Counter[str]]] = {}
         self._domains: dict[Hashable, tuple[dict[str, str], set[str]]] = {}
@@ -159,6 +160,8 @@ class World:
             self._censuses.clear()
 
     def _index(self, pod: Pod, change: int) -> None:
+        if pod.owner and pod.owner.kind == "DaemonSet" and not pod.finished:
+            _file(self._daemon_pods, f"{pod.namespace}/{pod.owner.name}", pod, change)
         if not pod.node_name or pod.finished:
             return
         _file(self._residents, pod.node_name, pod, change)
@@ -270,7 +273,25 @@ class World:
         )
 
     def daemons_for(self, node: Node) -> list[DaemonSet]:
-        return [daemon for _, daemon in sorted(self.daemon_sets.items()) if is_welcome(daemon.spec, node)]
+        due = (daemon for _, daemon in sorted(self.daemon_sets.items()) if is_welcome(daemon.spec, node))
+        return [self._as_admitted(daemon) for daemon in due]
+
+    def _as_admitted(self, daemon: DaemonSet) -> DaemonSet:
+        """Returns the DaemonSet with the requests and ports of its newest pod that was not resized."""
+        pods = self._daemon_pods.get(daemon.key)
+        if not pods:
+            return daemon
+        newest = max(
+            pods.values(),
+            key=lambda pod: (
+                not pod.resized,
+                pod.created_at or 0,
+                sorted(pod.spec.requests.items()),
+                pod.name,
+            ),
+        ).spec
+        ports = tuple(dict.fromkeys(daemon.spec.exclusives + newest.exclusives))
+        return replace(daemon, spec=replace(daemon.spec, requests=newest.requests, exclusives=ports))
 
     def claims_in_flight(self) -> list[NodeClaim]:
         return [
@@ -282,9 +303,10 @@ class World:
     def once_joined(self, claim: NodeClaim) -> Node:
         """The node that a claim in flight will be when it has started."""
         node = self.node_of(claim) or Node(name=claim.name, labels=FrozenMap({HOSTNAME: claim.name}))
+        gained = {} if claim.group else ONCE_UP
         return replace(
             node,
-            labels=FrozenMap({**claim.labels, **node.labels}),
+            labels=FrozenMap({**claim.labels, **node.labels, **gained}),
             taints=claim.taints,
             features=node.features if self.node_of(claim) else FEATURES,
             allocatable=claim.allocatable or node.allocatable,

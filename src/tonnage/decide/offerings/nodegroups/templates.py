@@ -1,6 +1,8 @@
 """A group's template, corrected by what its healthy nodes have turned out to be."""
 
 from collections.abc import Iterable, Sequence
+from heapq import nlargest
+from statistics import median_high
 
 from msgspec import structs
 
@@ -11,13 +13,18 @@ from tonnage.model.group_policy import GroupPolicy
 from tonnage.model.groups import NodeGroup
 from tonnage.model.labels import HOSTNAME, INSTANCE_TYPE, NODE_POOL, Labels
 from tonnage.model.market import InstanceType
-from tonnage.model.resources import Resources
+from tonnage.model.nodes import Node
+from tonnage.model.pods import Pod
+from tonnage.model.resources import PODS, Resources, total
 from tonnage.model.stamps import kind_hash
 from tonnage.state.history import Sample
 from tonnage.state.machines import Machine
+from tonnage.state.view import View
+
+_NEWEST = 5  # Enough nodes to outvote one with a static pod of its own.
 
 
-def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -> Sample | None:
+def sample(view: View, group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -> Sample | None:
     size = group.template.name.lower() if group.template else ""
     nodes = [
         node
@@ -36,8 +43,28 @@ def sample(group: NodeGroup, machines: Iterable[Machine], policy: GroupPolicy) -
         FrozenMap(sorted((key, value) for key, value in shared if key not in (HOSTNAME, NODE_POOL))),
         tuple(t for t in nodes[0].taints if is_lasting(t, policy) and all(t in n.taints for n in nodes)),
         _least([node.capacity for node in nodes]),
-        _least([node.allocatable for node in nodes]),
+        _less_static_pods(view, nodes, _least([node.allocatable for node in nodes])),
     )
+
+
+def _less_static_pods(view: View, nodes: Sequence[Node], allocatable: Resources) -> Resources:
+    """Takes off what most of the newest nodes give to pods that come with a node and no known DaemonSet."""
+    loads = []
+    for node in nlargest(_NEWEST, nodes, key=lambda node: (node.created_at or 0, node.name)):
+        own = [pod.spec.requests for pod in view.pods_on(node.name) if _is_static(view, pod)]
+        loads.append(total([*own, {PODS: len(own)}]))
+    return FrozenMap(
+        {
+            name: max(n - median_high(load.get(name, 0) for load in loads), 0)
+            for name, n in allocatable.items()
+        }
+    )
+
+
+def _is_static(view: View, pod: Pod) -> bool:
+    if not (pod.owner and pod.is_daemon) or pod.deleted_at is not None:
+        return False
+    return pod.owner.kind == "Node" or f"{pod.namespace}/{pod.owner.name}" not in view.daemon_sets
 
 
 def source_of(group: NodeGroup) -> str:
