@@ -13,7 +13,7 @@ from tonnage.model import labels as keys
 from tonnage.model.frozen import FrozenMap
 from tonnage.model.nodes import Condition, NodeClaim
 from tonnage.model.pods import Owner, Pod
-from tonnage.model.pools import NodeClass
+from tonnage.model.pools import NodeClass, NodeOverlay
 from tonnage.model.resources import GIB, NVIDIA_GPU
 from tonnage.model.status import ClassStatus
 from tonnage.model.taints import DISRUPTED, Effect, Taint
@@ -415,3 +415,16 @@ async def test_removing_a_node_is_logged_once_and_a_lost_race_is_no_warning(capl
         await sleep(120)
     assert (races, caplog.text.count("is gone, with its VM")) == ([], 1)
     assert "WARNING" not in caplog.text
+
+
+@virtual
+async def test_a_node_gets_the_daemon_of_its_last_label_and_gives_memory_to_huge_pages_once():
+    agent = daemon_set("agent", 1, node_selector={keys.INITIALIZED: "true"})
+    huge = NodeOverlay(name="huge", capacity=FrozenMap({"hugepages-2Mi": 4 * GIB}))
+    async with World(POOL, agent, huge, pod("p", 2.5)) as world:
+        await sleep(UP)
+        assert world.pod(f"agent@{world.nodes[0].name}").node_name
+        world.cluster.put(pod("q", 2.5))
+        await sleep(UP)
+        planned = [claim.allocatable["memory"] for claim in world.claims]
+        assert planned == [node.allocatable["memory"] for node in world.nodes] == [12 * GIB] * 2
